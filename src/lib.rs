@@ -17,7 +17,6 @@
 mod error;
 mod pipeline;
 mod presentation;
-mod profile;
 
 pub use error::{Error, Result};
 pub use factor_engine as factors;
@@ -25,7 +24,6 @@ pub use gpu_profiles as profiles;
 pub use pipeline::{Outcome, Pipeline};
 pub use ppo_core as ppo;
 pub use presentation::{Standing, Verdict};
-pub use profile::select_profile;
 pub use quantkiln_core::{Device, Event, Progress};
 pub use quantkiln_data as data;
 pub use quantkiln_report as report;

@@ -87,7 +87,7 @@ impl DataFlags {
             return Err("the tick model reads raw ticks, so --resample does not go with it".into());
         }
         // A session that runs past midnight decides which date a tick belongs to.
-        let overnight = session.filter(|session| session.hours_on(0, None).start < 0);
+        let overnight = session.filter(|session| session.crosses_midnight());
         let store = overnight
             .cloned()
             .into_iter()

@@ -1,5 +1,7 @@
 use std::{fmt, sync::Arc};
 
+use gpu_profiles::Selection;
+use once_cell::sync::OnceCell;
 use quantkiln_core::Device;
 use quantkiln_data::Panel;
 use rayon::ThreadPool;
@@ -13,6 +15,8 @@ use crate::{
 
 /// Ranks carry an asset's number as a float, which must stay exact in single precision.
 const MOST_ASSETS: usize = 1 << 22;
+/// With no profile, asking the system for its free memory pays only above this.
+const WORTH_A_PLAN: u64 = 256 << 20;
 
 /// Computes factor sets on panels. It is cheap to clone and safe to share between threads.
 #[derive(Clone)]
@@ -20,7 +24,10 @@ pub struct Engine {
     pub(crate) gpus: Arc<Gpus>,
     dtype: Option<Dtype>,
     pool: Option<Arc<ThreadPool>>,
-    pub(crate) limits: Limits,
+    limits: Limits,
+    profile: Option<Selection>,
+    /// Asked for once, since a card then counts the engine's own pages as taken.
+    card_budget: Arc<OnceCell<u64>>,
     pub(crate) level: Level,
 }
 
@@ -34,6 +41,8 @@ impl Engine {
             dtype: None,
             pool: None,
             limits: Limits { memory: None, streams: true },
+            profile: None,
+            card_budget: Arc::default(),
             level: Level::best(),
         })
     }
@@ -58,8 +67,15 @@ impl Engine {
         Ok(self)
     }
 
-    /// Caps the bytes that a run takes on its device. A GPU splits a larger job into pieces that
-    /// fit; the CPU, which must hold the results, refuses it before starting.
+    /// Keeps to this selection's memory cap, and not to that of the device's own profile. A GPU
+    /// splits a larger job into pieces that fit; the CPU, which must hold the results, refuses it
+    /// before starting.
+    pub fn with_profile(mut self, selection: &Selection) -> Self {
+        (self.profile, self.card_budget) = (Some(selection.clone()), Arc::default());
+        self
+    }
+
+    /// Caps the bytes that a run takes on its device, in place of any [profile](Self::with_profile).
     pub fn with_memory_budget(mut self, bytes: u64) -> Self {
         self.limits.memory = Some(bytes);
         self
@@ -88,6 +104,30 @@ impl Engine {
         Ok(Factors::new(set, panel, self.run_on_cpu(&job)?, Device::Cpu, placement))
     }
 
+    /// Computes several sets in one plan, so that what they have in common is done once, as when
+    /// they differ only in [a few values](FactorSet::with_values). Gives each set's factors.
+    pub fn run_together(&self, sets: &[FactorSet], panel: &Panel) -> Result<Vec<Factors>> {
+        sets.iter().try_for_each(|set| set.check_names(panel))?;
+        Ok(self.run(&FactorSet::side_by_side(sets)?, panel)?.split(sets))
+    }
+
+    fn planned_budget(&self, device: Device, name: Option<&str>) -> Result<u64> {
+        let selection = match &self.profile {
+            Some(selection) => selection.for_device(device, name),
+            None => gpu_profiles::select(None, device, name),
+        };
+        Ok(selection?.planner().budget_bytes()?)
+    }
+
+    pub(crate) fn limits_on(&self, gpu: &dyn Gpu) -> Result<Limits> {
+        let planned = || self.planned_budget(gpu.device(), Some(gpu.name()));
+        let budget = self
+            .limits
+            .memory
+            .map_or_else(|| self.card_budget.get_or_try_init(planned).copied(), Ok)?;
+        Ok(Limits { memory: Some(budget), ..self.limits })
+    }
+
     fn run_on_gpu(
         &self,
         gpu: &dyn Gpu,
@@ -95,8 +135,9 @@ impl Engine {
         set: &FactorSet,
         panel: &Panel,
     ) -> Result<Factors> {
-        let placement = gpu.placement(set.plan(), panel, self.limits, reason)?;
-        let results = gpu.run(set.plan(), panel, self.limits)?;
+        let limits = self.limits_on(gpu)?;
+        let placement = gpu.placement(set.plan(), panel, limits, reason)?;
+        let results = gpu.run(set.plan(), panel, limits)?;
         let results = Results::F32(results.into_iter().map(Into::into).collect());
         Ok(Factors::new(set, panel, results, gpu.device(), placement))
     }
@@ -113,7 +154,9 @@ impl Engine {
                     self.cpu_placement(&job, &reason)
                 )
             }
-            Choice::Gpu(gpu, reason) => gpu.placement(plan, panel, self.limits, &reason)?,
+            Choice::Gpu(gpu, reason) => {
+                gpu.placement(plan, panel, self.limits_on(gpu)?, &reason)?
+            }
         };
         let (graph, roots) = set.graph();
         Ok(format!(
@@ -132,7 +175,8 @@ impl Engine {
         set.check_inputs(panel)?;
         check_width(panel.assets())?;
         // The budget is for the user's job, not for the probes that time the CPU.
-        let free = Self { limits: Limits { memory: None, ..self.limits }, ..self.clone() };
+        let free =
+            Self { limits: Limits { memory: None, ..self.limits }, profile: None, ..self.clone() };
         let run_on_cpu =
             |set: &FactorSet, panel: &Panel| free.run_on_cpu(&free.cpu_job(set, panel)).map(drop);
         self.gpus.choose(set.plan(), panel, self.cpu_only(set), &run_on_cpu)
@@ -176,10 +220,14 @@ impl Engine {
     }
 
     fn run_on_cpu(&self, job: &Job) -> Result<Results> {
-        if let Some(budget) = self.limits.memory
-            && let needed = self.cpu_memory(job) as u64
-            && needed > budget
-        {
+        let needed = self.cpu_memory(job) as u64;
+        let budget = match self.limits.memory {
+            None if self.profile.is_some() || needed > WORTH_A_PLAN => {
+                self.planned_budget(Device::Cpu, None)?
+            }
+            given => given.unwrap_or(u64::MAX),
+        };
+        if needed > budget {
             return Err(Error::Memory(format!(
                 "the run needs {needed} bytes and the budget is {budget}; run fewer factors at a time, or use f32"
             )));

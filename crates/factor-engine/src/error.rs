@@ -28,6 +28,9 @@ pub enum Error {
     /// The job does not fit in memory or in its budget.
     #[error("{0}")]
     Memory(String),
+    /// The profile is unknown, or does not fit the card.
+    #[error(transparent)]
+    Profile(#[from] gpu_profiles::Error),
     /// A file cannot be read or written.
     #[error(transparent)]
     File(#[from] quantkiln_core::Error),

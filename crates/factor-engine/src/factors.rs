@@ -36,7 +36,6 @@ impl FromStr for Dtype {
 }
 
 /// A plan's results, row by row.
-#[derive(Clone)]
 pub(crate) enum Results {
     F32(Vec<Buffer<f32>>),
     F64(Vec<Buffer<f64>>),
@@ -49,7 +48,9 @@ pub struct Factors {
     names: Vec<String>,
     plan: Arc<Plan>,
     panel: Panel,
-    results: Results,
+    results: Arc<Results>,
+    /// The place of its first factor among the plan's, which other sets may share.
+    first: usize,
     device: Device,
     placement: String,
 }
@@ -64,7 +65,19 @@ impl Factors {
     ) -> Self {
         tracing::debug!(factors = set.len(), "{placement}");
         let names = set.names().map(str::to_owned).collect();
-        Self { names, plan: set.plan().clone(), panel: panel.clone(), results, device, placement }
+        let (plan, panel) = (set.plan().clone(), panel.clone());
+        Self { names, plan, panel, results: results.into(), first: 0, device, placement }
+    }
+
+    /// The factors of each of the sets that were computed side by side.
+    pub(crate) fn split(mut self, sets: &[FactorSet]) -> Vec<Self> {
+        self.names.clear();
+        let of_set = |set: &FactorSet| {
+            let own = Self { names: set.names().map(str::to_owned).collect(), ..self.clone() };
+            self.first += set.len();
+            own
+        };
+        sets.iter().map(of_set).collect()
     }
 
     /// The factors' names, in the set's order.
@@ -73,7 +86,7 @@ impl Factors {
     }
 
     fn result(&self, name: &str) -> Option<usize> {
-        Some(self.plan.factors[self.names().position(|known| known == name)?])
+        Some(self.plan.factors[self.first + self.names().position(|known| known == name)?])
     }
 
     /// A factor in double precision, copied only if it was computed in single.
@@ -86,19 +99,19 @@ impl Factors {
 
     /// A factor that was computed in single precision.
     pub fn as_f32(&self, name: &str) -> Option<&[f32]> {
-        let Results::F32(results) = &self.results else { return None };
+        let Results::F32(results) = &*self.results else { return None };
         Some(&results[self.result(name)?])
     }
 
     /// A factor that was computed in double precision.
     pub fn as_f64(&self, name: &str) -> Option<&[f64]> {
-        let Results::F64(results) = &self.results else { return None };
+        let Results::F64(results) = &*self.results else { return None };
         Some(&results[self.result(name)?])
     }
 
     /// The precision that the factors were computed in.
     pub fn dtype(&self) -> Dtype {
-        match self.results {
+        match *self.results {
             Results::F32(_) => Dtype::F32,
             Results::F64(_) => Dtype::F64,
         }
@@ -130,7 +143,8 @@ impl Factors {
     /// How many values are missing although their own row is complete, because a window reaches
     /// back to a gap. Rows before an asset's first bar are not gaps. This takes a pass over the data.
     pub fn suppressed_by_gaps(&self) -> usize {
-        gaps::suppressed(&self.plan, &self.panel, |result, cell| match &self.results {
+        let own = &self.plan.factors[self.first..][..self.names.len()];
+        gaps::suppressed(&self.plan, own, &self.panel, |result, cell| match &*self.results {
             Results::F32(results) => results[result][cell].is_nan(),
             Results::F64(results) => results[result][cell].is_nan(),
         })

@@ -18,12 +18,13 @@ struct Reach<'a> {
 
 pub(crate) fn suppressed(
     plan: &Plan,
+    results: &[usize],
     panel: &Panel,
     is_missing: impl Fn(usize, usize) -> bool,
 ) -> usize {
     let reaches = reaches(plan);
     let mut by_columns: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for &result in &plan.factors {
+    for &result in results {
         let reach = &reaches[plan.results[result]];
         if reach.exposure > 0 {
             by_columns.entry(&reach.columns).or_default().push((result, reach));

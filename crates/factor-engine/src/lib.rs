@@ -41,9 +41,10 @@ pub use error::{Error, Result};
 pub use factors::{Dtype, Factors};
 #[cfg(feature = "gpu")]
 pub use gpu::nn;
+pub use gpu_profiles as profiles;
 pub use language::{Expr, MAX_DEPTH, MAX_FORMULA_BYTES, MAX_WINDOW, col, lit};
 pub use quantkiln_core::Device;
-pub use quantkiln_data::Panel;
+pub use quantkiln_data::{self as data, Panel};
 pub use set::FactorSet;
 pub use stream::{Stream, StreamState};
 

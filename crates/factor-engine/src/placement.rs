@@ -23,6 +23,9 @@ pub(crate) struct Limits {
 /// An open GPU, whatever its backend.
 pub(crate) trait Gpu: Send + Sync {
     fn device(&self) -> Device;
+
+    /// What the driver calls it.
+    fn name(&self) -> &str;
     /// The sentence that says how the plan runs here.
     fn placement(&self, plan: &Plan, panel: &Panel, limits: Limits, reason: &str)
     -> Result<String>;
@@ -153,6 +156,10 @@ mod tests {
     impl Gpu for StandIn {
         fn device(&self) -> Device {
             Device::Cuda(0)
+        }
+
+        fn name(&self) -> &str {
+            "stand-in"
         }
 
         fn placement(&self, _: &Plan, _: &Panel, _: Limits, reason: &str) -> Result<String> {

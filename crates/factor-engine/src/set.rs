@@ -51,6 +51,17 @@ pub(crate) struct Settings {
     pub notes: Vec<String>,
 }
 
+impl Settings {
+    fn apply(&self, scope: &mut Scope) -> Result<()> {
+        (scope.interval, scope.own_rows, scope.universe) = (self.interval, self.own_rows, None);
+        scope.group_stand_ins = self.group_stand_ins.iter().cloned().collect();
+        if let Some(universe) = &self.universe {
+            scope.universe = Some(scope.lower(universe).map_err(|error| blame("universe", error))?);
+        }
+        Ok(())
+    }
+}
+
 impl FactorSet {
     /// An empty set.
     pub fn new() -> Self {
@@ -76,13 +87,33 @@ impl FactorSet {
     /// Replaces the formula of a definition or a factor, in all that use it. This is how the windows
     /// and thresholds of a built-in set are changed.
     pub fn with_setting(mut self, name: &str, formula: &str) -> Result<Self> {
+        self.entry(name)?.formula = parse(formula).map_err(|error| blame(name, error))?;
+        self.rebuilt()
+    }
+
+    /// As [`with_setting`](Self::with_setting), for several numbers at once.
+    pub fn with_values<'a>(
+        mut self,
+        values: impl IntoIterator<Item = (&'a str, f64)>,
+    ) -> Result<Self> {
+        for (name, value) in values {
+            self.entry(name)?.formula = crate::lit(value);
+        }
+        self.rebuilt()
+    }
+
+    fn entry(&mut self, name: &str) -> Result<&mut Entry> {
         let Some(index) = self.entries.iter().position(|e| e.name.eq_ignore_ascii_case(name))
         else {
             let hint = suggestion(name, self.entries.iter().map(|entry| entry.name.as_str()));
             return Err(Error::Invalid(format!("the set does not define `{name}`{hint}")));
         };
-        self.entries[index].formula = parse(formula).map_err(|error| blame(name, error))?;
-        self.rebuilt()
+        Ok(&mut self.entries[index])
+    }
+
+    /// The number that a definition or a factor comes to, if it depends on no data.
+    pub fn constant(&self, name: &str) -> Option<f64> {
+        self.scope.graph.as_constant(*self.scope.names.get(&name.to_lowercase())?)
     }
 
     /// Adds a window function, which formulas then call as `name(x, n)`, with the options of any
@@ -211,12 +242,30 @@ impl FactorSet {
         let Self { entries, settings, scope: old, .. } = self;
         let mut scope = Scope::default();
         scope.functions = old.functions;
-        (scope.interval, scope.own_rows) = (settings.interval, settings.own_rows);
-        scope.group_stand_ins = settings.group_stand_ins.iter().cloned().collect();
-        if let Some(universe) = &settings.universe {
-            scope.universe = Some(scope.lower(universe).map_err(|error| blame("universe", error))?);
-        }
+        settings.apply(&mut scope)?;
         entries.into_iter().try_fold(Self { settings, scope, ..Self::default() }, Self::add)
+    }
+
+    /// One set with the factors of all, each under its own names and settings. It can only be run.
+    pub(crate) fn side_by_side(sets: &[Self]) -> Result<Self> {
+        let mut all = Self::default();
+        for set in sets {
+            for (name, function) in &set.scope.functions {
+                if !all
+                    .scope
+                    .functions
+                    .iter()
+                    .any(|known| known.0 == *name && Arc::ptr_eq(&known.1, function))
+                {
+                    all.scope.add_function(name, function.clone())?;
+                }
+            }
+            all.scope.names.clear();
+            set.settings.apply(&mut all.scope)?;
+            all = set.entries.iter().cloned().try_fold(all, Self::add)?;
+        }
+        all.scope.used_names.clear();
+        Ok(all)
     }
 
     pub(crate) fn plan(&self) -> &Arc<Plan> {
@@ -271,6 +320,11 @@ impl FactorSet {
         if !problems.is_empty() {
             return Err(Error::MissingInput(problems.join("\n")));
         }
+        self.check_names(panel)
+    }
+
+    /// Checks that no formula uses a name that could mean a column or a factor.
+    pub(crate) fn check_names(&self, panel: &Panel) -> Result<()> {
         let is_factor = |name: &str| self.names().any(|factor| factor.to_lowercase() == name);
         match self
             .scope

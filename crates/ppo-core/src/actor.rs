@@ -55,7 +55,7 @@ impl Actor {
 
     /// The logits, or the means before clipping, for each observation.
     pub fn outputs(&mut self, observations: &[f32]) -> Result<Vec<f32>> {
-        let memory_len = self.rows(observations)? * self.description.memory_width();
+        let memory_len = self.rows(observations)? * self.description.architecture.memory_width();
         let Description { shape, normalizer, .. } = &self.description;
         require_finite(observations, shape.observation_len, |row| format!("observation {row}"))?;
         require(
@@ -73,10 +73,20 @@ impl Actor {
         Ok(inference.outputs)
     }
 
+    /// What an LSTM remembers, a row for each episode. It is empty without one.
+    pub fn memory(&self) -> &[f32] {
+        &self.memory
+    }
+
+    /// Takes back what [`memory`](Self::memory) gave. The next call checks its size.
+    pub fn remember(&mut self, memory: Vec<f32>) {
+        self.memory = memory;
+    }
+
     /// Starts a new episode in one row.
     pub fn forget(&mut self, row: usize) {
         self.memory
-            .chunks_mut(self.description.memory_width().max(1))
+            .chunks_mut(self.description.architecture.memory_width().max(1))
             .nth(row)
             .into_iter()
             .for_each(|memory| memory.fill(0.0));

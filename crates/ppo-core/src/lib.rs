@@ -5,8 +5,7 @@
 //! for one of your own, are in [`nn`].
 //!
 //! ```
-//! use ppo_core::{Batched, CartPole, PpoConfig, train};
-//! use quantkiln_core::{Device, Progress};
+//! use ppo_core::{Batched, CartPole, Device, PpoConfig, Progress, train};
 //!
 //! let mut envs = Batched::new(vec![CartPole::default(); 4])?;
 //! let config = PpoConfig::default().with_total_steps(512).with_rollout_steps(64);
@@ -38,9 +37,11 @@ pub use env::{
     Step, Transitions, check_env,
 };
 pub use error::{Error, Result};
+pub use gpu_profiles as profiles;
 pub use log::{Seconds, Update};
 pub use policy::Policy;
-pub use quantkiln_runtime::{Precision, RunFolder, Schedule, nn::Activation};
+pub use quantkiln_core::{Device, Event, Progress};
+pub use quantkiln_runtime::{self as runtime, Precision, RunFolder, Schedule, nn::Activation};
 pub use runner::{Status, Trained, Trainer, evaluate, train};
 
 type Generator = rand::rngs::Xoshiro256PlusPlus;

@@ -35,12 +35,25 @@ pub(crate) enum Architecture {
     Own(String),
 }
 
-impl Description {
+impl Architecture {
     /// The values that the network carries from one step to the next.
     pub fn memory_width(&self) -> usize {
-        match &self.architecture {
-            Architecture::BuiltIn(network) => network.memory_width(),
-            Architecture::Own(_) => 0,
+        match self {
+            Self::BuiltIn(network) => network.memory_width(),
+            Self::Own(_) => 0,
+        }
+    }
+
+    pub fn in_words(&self) -> String {
+        match self {
+            Self::BuiltIn(network) => format!(
+                "{} {:?} layers of {:?} and a memory of {}",
+                if network.shared { "shared" } else { "separate" },
+                network.activation,
+                network.hidden,
+                network.memory_width()
+            ),
+            Self::Own(name) => format!("the network `{name}`"),
         }
     }
 }
@@ -86,7 +99,7 @@ impl Policy {
         let open = if self.weights.count() > 1_000_000 {
             quantkiln_runtime::open
         } else {
-            quantkiln_runtime::open_for_small_job
+            quantkiln_runtime::internal::open_for_small_job
         };
         let opened = open(device)?;
         Ok(Actor::new(
@@ -101,9 +114,22 @@ impl Policy {
         Ok(self.weights.save(path.as_ref(), FORMAT, &self.description)?)
     }
 
+    /// What [`save`](Self::save) would write.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        Ok(self.weights.to_bytes(FORMAT, &self.description)?)
+    }
+
     /// Reads what [`save`](Self::save) wrote.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let (weights, description): (_, Description) = Weights::load(path.as_ref(), FORMAT)?;
+        Self::checked(Weights::load(path.as_ref(), FORMAT)?)
+    }
+
+    /// The reverse of [`to_bytes`](Self::to_bytes).
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Self::checked(Weights::from_bytes(bytes, FORMAT)?)
+    }
+
+    fn checked((weights, description): (Weights, Description)) -> Result<Self> {
         match &description.architecture {
             Architecture::BuiltIn(network) => network.validate(&description.shape)?,
             Architecture::Own(_) => description.shape.validate()?,

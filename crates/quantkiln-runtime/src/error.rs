@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use quantkiln_core::Device;
 
@@ -25,6 +25,24 @@ pub enum Error {
     /// The device failed while computing.
     #[error("the device failed: {0}")]
     Compute(String),
+    /// An allocation failed. A GPU cannot be trusted after that, so go on in a new process.
+    #[error("the device ran out of memory, so its results since the last checkpoint were dropped; {}", recovery(checkpoint.as_deref(), *smaller))]
+    #[non_exhaustive]
+    OutOfMemory {
+        /// The newest checkpoint, if the run has one.
+        checkpoint: Option<PathBuf>,
+        /// A smaller micro-batch to resume with, and the batch that accumulation then keeps.
+        smaller: Option<(usize, usize)>,
+    },
+    /// A setting cannot be used; the text says why.
+    #[error("{0}")]
+    Invalid(String),
+    /// A stop was requested before the work was done.
+    #[error("stopped on request")]
+    Stopped,
+    /// The profile is unknown, or the job does not fit it.
+    #[error(transparent)]
+    Profile(#[from] gpu_profiles::Error),
     /// The weights belong to a different model.
     #[error("the weights do not fit the model: {0}")]
     WeightsMismatch(String),
@@ -50,4 +68,17 @@ pub enum Error {
     /// A file could not be read or written.
     #[error(transparent)]
     File(#[from] quantkiln_core::Error),
+}
+
+fn recovery(checkpoint: Option<&Path>, smaller: Option<(usize, usize)>) -> String {
+    let start = match checkpoint {
+        Some(path) => format!("in a new process, resume from {}", path.display()),
+        None => "start again in a new process".into(),
+    };
+    match smaller {
+        Some((micro_batch, batch)) => {
+            format!("{start} with a micro-batch of {micro_batch}, which keeps the batch of {batch}")
+        }
+        None => format!("{start} with a lower memory cap or a smaller model"),
+    }
 }

@@ -1,5 +1,5 @@
-//! What quantkiln's trainers share: opening a Burn backend without a panic, the optimiser step
-//! with mixed precision, schedules, and weights and checkpoints that are saved as safetensors.
+//! What quantkiln's trainers share: opening a Burn backend without a panic, the optimiser step with
+//! mixed precision, checkpoints, a [`Tuner`] for batch sizes, [`Workers`] and the [`doctor`].
 //!
 //! ```
 //! use quantkiln_core::Device;
@@ -9,19 +9,39 @@
 //! # Ok::<(), quantkiln_runtime::Error>(())
 //! ```
 
+mod doctor;
 mod error;
+mod health;
 mod memory;
 pub mod nn;
 mod open;
 mod probe;
 mod run_folder;
 mod schedule;
+mod sizing;
+mod snapshot;
+mod tuner;
+mod watch;
 mod weights;
+mod workers;
 
 pub use burn;
+pub use doctor::{Diagnosis, doctor};
 pub use error::{Error, Result};
 pub use gpu_profiles::Precision;
-pub use open::{Opened, open, open_for_small_job};
-pub use run_folder::{Identity, Run, RunFolder};
+pub use health::inject_out_of_memory;
+pub use open::{Opened, open};
+pub use run_folder::{Identity, RunFolder};
 pub use schedule::Schedule;
+pub use tuner::{Trial, Tuned, Tuner};
 pub use weights::Weights;
+pub use workers::{Assignment, JobOutcome, JobResult, Workers};
+
+/// What quantkiln's own trainers need. Not part of the supported API.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::{
+        nn::parameters::share_weights, open::open_for_small_job, run_folder::Run, sizing::Sizing,
+        snapshot::Snapshot, watch::Watch,
+    };
+}

@@ -3,11 +3,12 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
+use gpu_profiles::Selection;
 use once_cell::sync::Lazy;
-use quantkiln_core::Device;
+use quantkiln_core::{Device, Progress};
 
 use crate::{
-    Error, Precision, Result, memory,
+    Error, Precision, Result, health, memory,
     nn::{Handle, Job, Supports},
     probe::{self, Found},
 };
@@ -61,6 +62,38 @@ impl Opened {
         memory::in_use(self.handle())
     }
 
+    /// The most that [`memory_bytes`](Self::memory_bytes) has been. A GPU keeps what it has reserved,
+    /// so there the two are the same, as they are on the CPU outside Linux.
+    pub fn peak_memory_bytes(&self) -> Option<u64> {
+        let peak = (self.device == Device::Cpu).then(memory::resident_peak).flatten();
+        peak.or_else(|| self.memory_bytes())
+    }
+
+    /// An error if the device has run out of memory or failed since it was opened. Its results
+    /// cannot be trusted then, though Burn may still give some.
+    pub fn health(&self) -> Result<()> {
+        self.run(health::Check)
+    }
+
+    /// Picks the device's profile, and tells `progress` which of each is used and why.
+    ///
+    /// With no `key`, that is the profile in `GPU_PROFILE`, else the card's, else `cpu`.
+    pub fn select_profile(&self, key: Option<&str>, progress: &Progress) -> Result<Selection> {
+        let selection = gpu_profiles::select(key, self.device, Some(self.name()))?;
+        progress.note(&format!(
+            "Backend: {} ({}), because {}.",
+            self.device,
+            self.name(),
+            self.reason
+        ));
+        let (key, reason) = (selection.profile().key(), selection.reason().trim_end_matches('.'));
+        progress.note(&format!("Profile: {key} ({reason})."));
+        if self.is_software() {
+            progress.warn("This adapter emulates a GPU on the processor; its timings say nothing about a card's.");
+        }
+        Ok(selection)
+    }
+
     /// Burn's value for the device.
     pub fn handle(&self) -> &Handle {
         &self.found.handle
@@ -77,6 +110,9 @@ impl Opened {
 /// [`Device::Auto`] takes the first of CUDA, ROCm and WGPU that works, and otherwise the CPU. Any
 /// other device is used or refused. The environment variable `QUANTKILN_BACKEND` says what `auto`
 /// means, and when it is `cpu` every GPU is refused. Each device is checked once in a process.
+///
+/// The first use of a GPU adds a panic hook in front of the program's own, as a failed allocation
+/// shows in no other way. Set your hook before, or have it call the one that it replaces.
 pub fn open(device: Device) -> Result<Opened> {
     choose(device, setting()?, &find_once)
 }

@@ -5,13 +5,18 @@ use std::{
 };
 
 use quantkiln_core::files::{self, Format};
-use safetensors::{Dtype, SafeTensors, tensor::TensorView};
+use safetensors::{
+    Dtype, SafeTensors,
+    tensor::{Metadata, TensorInfo},
+};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{Error, Result};
 
 const DESCRIPTION: &str = "quantkiln";
 const CHECKSUM: &str = "crc32";
+/// What errors call bytes that are in no file of their own.
+const IN_MEMORY: &str = "the embedded model";
 
 /// A model's parameters in main memory, by path, such as `blocks.0.first.weight`. They belong to
 /// no backend; [`nn::read_weights`](crate::nn::read_weights) and
@@ -72,28 +77,66 @@ impl Weights {
     /// Writes one safetensors file atomically. Its metadata holds `description`, as JSON in
     /// `format`, and a checksum of that and of the parameters.
     pub fn save<T: Serialize>(&self, path: &Path, format: Format, description: &T) -> Result<()> {
+        let header = self.header(path, format, description)?;
+        // Piece by piece, as a second copy of a checkpoint could break the memory cap.
+        Ok(files::write_atomic_with(path, |file| {
+            file.write_all(&header)?;
+            self.0.values().try_for_each(|(_, values)| file.write_all(&little_endian(values)))
+        })?)
+    }
+
+    /// What [`save`](Self::save) would write.
+    pub fn to_bytes<T: Serialize>(&self, format: Format, description: &T) -> Result<Vec<u8>> {
+        let mut bytes = self.header(Path::new(IN_MEMORY), format, description)?;
+        self.0.values().for_each(|(_, values)| bytes.extend_from_slice(&little_endian(values)));
+        Ok(bytes)
+    }
+
+    fn header<T: Serialize>(
+        &self,
+        path: &Path,
+        format: Format,
+        description: &T,
+    ) -> Result<Vec<u8>> {
         let description = format.encode(path, description)?;
-        let metadata = HashMap::from([
+        let fields = HashMap::from([
             (CHECKSUM.to_owned(), self.checksum(&description)),
             (DESCRIPTION.to_owned(), description),
         ]);
-        let bytes: Vec<_> = self.0.values().map(|(_, values)| little_endian(values)).collect();
-        let file = (self.0.iter().zip(&bytes))
-            .map(|((name, (shape, _)), bytes)| {
-                Ok((name, TensorView::new(Dtype::F32, shape.clone(), bytes)?))
-            })
-            .collect::<Result<Vec<_>, _>>()
-            .and_then(|views| safetensors::serialize(views, Some(metadata)))
+        let mut end = 0;
+        let tensors = self.0.iter().map(|(name, (shape, values))| {
+            let start = end;
+            end += size_of_val(&values[..]);
+            (
+                name.clone(),
+                TensorInfo { dtype: Dtype::F32, shape: shape.clone(), data_offsets: (start, end) },
+            )
+        });
+        let metadata = Metadata::new(Some(fields), tensors.collect())
             .map_err(|cause| format.malformed(path, cause))?;
-        Ok(files::write_atomic(path, &file)?)
+        let mut json =
+            serde_json::to_value(&metadata).map_err(|cause| format.malformed(path, cause))?;
+        // So that the same model always gives the same bytes.
+        json.sort_all_objects();
+        let mut json = json.to_string().into_bytes();
+        json.resize(json.len().next_multiple_of(8), b' ');
+        Ok([&(json.len() as u64).to_le_bytes()[..], &json].concat())
     }
 
     /// Reads what [`save`](Self::save) wrote, refusing a damaged file or a newer version.
     pub fn load<T: DeserializeOwned>(path: &Path, format: Format) -> Result<(Self, T)> {
-        let file = files::read(path)?;
+        Self::decode(&files::read(path)?, path, format)
+    }
+
+    /// The reverse of [`to_bytes`](Self::to_bytes).
+    pub fn from_bytes<T: DeserializeOwned>(bytes: &[u8], format: Format) -> Result<(Self, T)> {
+        Self::decode(bytes, Path::new(IN_MEMORY), format)
+    }
+
+    fn decode<T: DeserializeOwned>(file: &[u8], path: &Path, format: Format) -> Result<(Self, T)> {
         let damaged =
             |cause| format.malformed(path, format!("it is cut short or damaged ({cause})"));
-        let (_, header) = SafeTensors::read_metadata(&file).map_err(damaged)?;
+        let (_, header) = SafeTensors::read_metadata(file).map_err(damaged)?;
         let field = |key| {
             let value = header.metadata().as_ref().and_then(|fields| fields.get(key));
             value.ok_or_else(|| format.malformed(path, format!("its metadata has no `{key}`")))
@@ -101,7 +144,7 @@ impl Weights {
         let json = field(DESCRIPTION)?;
         let description = format.decode(path, json.as_bytes())?;
         let mut weights = Self::default();
-        for (name, view) in SafeTensors::deserialize(&file).map_err(damaged)?.iter() {
+        for (name, view) in SafeTensors::deserialize(file).map_err(damaged)?.iter() {
             if view.dtype() != Dtype::F32 {
                 return Err(format.malformed(path, format!("`{name}` is not f32")).into());
             }

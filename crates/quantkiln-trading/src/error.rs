@@ -1,22 +1,56 @@
 /// A result whose error is this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What can go wrong in a backtest or an environment.
+/// What can go wrong in a backtest, a search, an environment or a live session.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A setting or an argument cannot be used; the text says why.
     #[error("{0}")]
     Invalid(String),
+    /// A live session refused a bar, and is as it was before.
+    #[error("{0}")]
+    Rejected(String),
+    /// A live session refused a bar that is earlier than one it has taken, and is as it was before.
+    #[error("the bar of {} is late: the session is at {}", quantkiln_data::format_time(*time), quantkiln_data::format_time(*latest))]
+    #[non_exhaustive]
+    Late {
+        /// The bar's time.
+        time: i64,
+        /// The time of the session's latest bar.
+        latest: i64,
+    },
+    /// A stop was requested before there was a result.
+    #[error("stopped on request")]
+    Stopped,
     /// The panel lacks something.
     #[error(transparent)]
     Data(#[from] quantkiln_data::Error),
+    /// A formula cannot be used.
+    #[error(transparent)]
+    Factors(#[from] factor_engine::Error),
+    /// A file cannot be read or written.
+    #[error(transparent)]
+    File(#[from] quantkiln_core::Error),
     /// The policy failed.
     #[cfg(feature = "agents")]
     #[error(transparent)]
     Policy(#[from] ppo_core::Error),
+    /// The volatility model failed.
+    #[cfg(feature = "agents")]
+    #[error(transparent)]
+    Volatility(#[from] tcn_rv::Error),
 }
 
 pub(crate) fn require(condition: bool, otherwise: &str) -> Result<()> {
     if condition { Ok(()) } else { Err(Error::Invalid(otherwise.to_owned())) }
+}
+
+/// One of `choices` by its name, or an error that lists them.
+pub(crate) fn by_name<T: Copy>(what: &str, text: &str, choices: &[(&str, T)]) -> Result<T> {
+    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+    found.map(|&(_, choice)| choice).ok_or_else(|| {
+        let names: Vec<&str> = choices.iter().map(|&(name, _)| name).collect();
+        Error::Invalid(format!("unknown {what} `{text}`; choose {}", names.join(", ")))
+    })
 }

@@ -1,32 +1,63 @@
-//! What a strategy would have earned after costs. Backtests and PPO environments keep their books
-//! in the same [`Ledger`], decide on a bar's close and fill at the next bar's open.
+//! What a strategy would have earned after costs. Backtests, PPO environments and live sessions keep
+//! their books in the same [`Ledger`], decide on a bar's close and fill at the next bar's open.
 //!
 //! ```
-//! use quantkiln_data::Simulator;
-//! use quantkiln_trading::{BuyAndHold, Costs, Market, backtest};
+//! use quantkiln_trading::{Costs, Market, Playbook, backtest, data::Simulator};
 //!
-//! let synthetic_bars = Simulator::new(250, 3).generate()?;
+//! let synthetic_bars = Simulator::new(500, 3).generate()?;
 //! let market = Market::new(&synthetic_bars, Costs::default())?;
-//! let result = backtest(&market, 0..250, &mut BuyAndHold)?;
-//! assert_eq!(result.metrics().trades, 3);
+//! let trend = Playbook::signal("sma(close, 10) > sma(close, 50)")?;
+//! let result = backtest(&market, 0..500, &mut trend.strategy())?;
+//! assert!(result.metrics().trades > 0 && result.metrics().costs_paid > 0.0);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! The `agents` feature adds the environment and policy backtests. Only it needs Burn.
+//! A [`Playbook`] is a strategy written as formulas, which a [`Search`] can tune and a
+//! [`WalkForward`] can test. It saves as a [`Bundle`], which a [`Live`] session trades a bar at a
+//! time. The `agents` feature adds PPO policies and volatility forecasts; only it needs Burn.
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 #[cfg(feature = "agents")]
 pub mod agents;
 mod backtest;
+pub mod baselines;
+mod book;
+mod bundle;
+mod comparison;
 mod costs;
 mod error;
 mod ledger;
+mod live;
 mod market;
 mod metrics;
-mod sleeve;
+mod playbook;
+mod rules;
+mod search;
+mod strategy;
+mod walk_forward;
 
-pub use backtest::{Backtest, BuyAndHold, Strategy, backtest};
+pub use backtest::{Backtest, Trade, backtest};
+pub use bundle::Bundle;
+pub use comparison::Comparison;
 pub use costs::Costs;
 pub use error::{Error, Result};
-pub use ledger::Ledger;
+pub use factor_engine as factors;
+pub use ledger::{Fill, Ledger, Ohlc, Order, Reason};
+pub use live::{Live, Target, Targets};
 pub use market::Market;
 pub use metrics::Metrics;
+pub use playbook::{Playbook, Rebalance, Style};
+pub use quantkiln_core::{Device, Event, Progress};
+pub use quantkiln_data as data;
+pub use rules::Rules;
+pub use search::{Candidate, Found, Method, Objective, Parameter, Search};
+pub use strategy::{Accounts, Strategy, Turn, VolatilityTarget};
+pub use walk_forward::{Fold, WalkForward};
+
+type Generator = rand::rngs::Xoshiro256PlusPlus;
+
+/// The column that holds a forecast of each asset's yearly volatility.
+const FORECAST: &str = "forecast";
+const OHLC: [&str; 4] = ["open", "high", "low", "close"];
+const DAY: i64 = 86_400_000_000_000;

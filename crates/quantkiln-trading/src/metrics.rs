@@ -1,5 +1,10 @@
 use serde::Serialize;
 
+use crate::{Ledger, book::Book};
+
+/// A statistic within this of zero arises by chance about 19 times in 20.
+pub(crate) const CHANCE: f64 = 1.96;
+
 /// The summary of a backtest. Returns are fractions, annualised by the data's own calendar.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
@@ -12,8 +17,16 @@ pub struct Metrics {
     pub volatility: f64,
     /// Annualised mean return over volatility, with no risk-free rate; 0 if the equity never moved.
     pub sharpe: f64,
-    /// Half the width of the Sharpe ratio's 95% interval, for independent returns (Lo, 2002).
+    /// Half the width of the Sharpe ratio's 95% interval, which allows for skew and fat tails but
+    /// takes the returns as independent (Mertens, 2002).
     pub sharpe_margin: f64,
+    /// The chance that the true Sharpe ratio is above what luck would give the best of
+    /// [`trials`](Self::trials) (Bailey and López de Prado, 2014). Under 0.95 is no evidence.
+    pub deflated_sharpe: f64,
+    /// The candidates that this one was the best of, on these same rows.
+    pub trials: usize,
+    /// As the Sharpe ratio, over the root mean square of the losses. It is infinite with gains alone.
+    pub sortino: f64,
     /// The deepest fall from a peak, as a positive fraction.
     pub max_drawdown: f64,
     /// The value traded in a year, over the mean equity.
@@ -22,89 +35,149 @@ pub struct Metrics {
     pub exposure: f64,
     /// All costs, as a fraction of the starting capital.
     pub costs_paid: f64,
-    /// The number of purchases and sales.
+    /// The positions opened, with any that are still open.
     pub trades: u64,
-}
-
-/// What the ledgers add to the equity curve.
-pub(crate) struct Activity {
-    pub mean_gross_value: f64,
-    pub value_traded: f64,
-    pub costs_paid: f64,
-    pub trades: u64,
+    /// The purchases and sales.
+    pub fills: u64,
+    /// How often the leverage cap scaled an account's orders down.
+    pub capped: u64,
 }
 
 impl Metrics {
-    /// `equity` starts at 1 and has at least two values.
-    pub(crate) fn new(equity: &[f64], activity: &Activity, periods_per_year: f64) -> Self {
-        let solvent = equity.windows(2).take_while(|pair| pair[0] > 0.0);
-        let returns: Vec<f64> = solvent.map(|pair| pair[1] / pair[0] - 1.0).collect();
-        let count = returns.len() as f64;
-        let mean = returns.iter().sum::<f64>() / count;
-        let spread = (returns.iter().map(|r| (r - mean).powi(2)).sum::<f64>()
-            / (count - 1.0).max(1.0))
-        .sqrt();
-        let sharpe_a_period = if spread > 0.0 { mean / spread } else { 0.0 };
-
-        let (periods, last) = ((equity.len() - 1) as f64, equity[equity.len() - 1]);
-        let years = periods / periods_per_year;
-        let mean_equity = equity[1..].iter().map(|value| value.max(0.0)).sum::<f64>() / periods;
-        let over_equity = |value: f64| if mean_equity > 0.0 { value / mean_equity } else { 0.0 };
-        Self {
-            total_return: last - 1.0,
-            annual_return: last.max(0.0).powf(years.recip()) - 1.0,
-            volatility: spread * periods_per_year.sqrt(),
-            sharpe: sharpe_a_period * periods_per_year.sqrt(),
-            sharpe_margin: 1.96
-                * ((1.0 + sharpe_a_period.powi(2) / 2.0) / count * periods_per_year).sqrt(),
-            max_drawdown: drawdown(equity).into_iter().fold(0.0, f64::min).abs(),
-            turnover: over_equity(activity.value_traded) / years,
-            exposure: over_equity(activity.mean_gross_value),
-            costs_paid: activity.costs_paid,
-            trades: activity.trades,
+    /// `equity` has at least two values, and `gross_value` is the sum over all but the first.
+    pub(crate) fn new(
+        equity: &[f64],
+        gross_value: f64,
+        book: &Book,
+        periods_per_year: f64,
+    ) -> Self {
+        let (mut moves, mut count, mut sum) = (Vec::new(), 0.0, 0.0);
+        let (mut peak, mut lowest) = (equity[0], 1f64);
+        // Most bars of most strategies change nothing, and a search comes here for each candidate.
+        for pair in equity.windows(2).take_while(|pair| pair[0] > 0.0) {
+            (count, sum) = (count + 1.0, sum + pair[1].max(0.0));
+            if pair[0] != pair[1] {
+                moves.push(pair[1] / pair[0] - 1.0);
+                peak = peak.max(pair[1]);
+                lowest = lowest.min(pair[1] / peak);
+            }
         }
+        let mean = moves.iter().sum::<f64>() / count;
+        let still = count - moves.len() as f64;
+        let [second, third, fourth] = [2, 3, 4].map(|power| {
+            (moves.iter().map(|r| (r - mean).powi(power)).sum::<f64>()
+                + still * (-mean).powi(power))
+                / count
+        });
+        let spread = (second * count / (count - 1.0).max(1.0)).sqrt();
+        let downside = (moves.iter().map(|r| r.min(0.0).powi(2)).sum::<f64>() / count).sqrt();
+        let (sharpe, shape) = match spread > 0.0 {
+            true => (mean / spread, [third / second.powf(1.5), fourth / second.powi(2)]),
+            false => (0.0, [0.0, 3.0]),
+        };
+        let error = sharpe_error(sharpe, shape, count);
+
+        let (periods, growth) = ((equity.len() - 1) as f64, equity[equity.len() - 1] / equity[0]);
+        let (years, root) = (periods / periods_per_year, periods_per_year.sqrt());
+        let over_equity = |value: f64| if sum > 0.0 { value * periods / sum } else { 0.0 };
+        let [fills, trades, capped] =
+            [0, 1, 2].map(|which| book.ledgers.iter().map(|ledger| ledger.counts()[which]).sum());
+        Self {
+            total_return: growth - 1.0,
+            annual_return: growth.max(0.0).powf(years.recip()) - 1.0,
+            volatility: spread * root,
+            sharpe: sharpe * root,
+            sharpe_margin: CHANCE * error * root,
+            deflated_sharpe: normal_cdf(sharpe / error),
+            trials: 1,
+            sortino: if mean == 0.0 { 0.0 } else { mean / downside * root },
+            max_drawdown: 1.0 - lowest,
+            turnover: over_equity(book.total(Ledger::value_traded)) / years,
+            exposure: over_equity(gross_value / periods),
+            costs_paid: book.total(Ledger::costs_paid) / equity[0],
+            trades,
+            fills,
+            capped,
+        }
+    }
+
+    /// The same figures as the best of `trials`, whose Sharpe ratios have this standard deviation.
+    pub fn deflated(self, trials: usize, spread: f64) -> Self {
+        const EULER: f64 = 0.577_215_664_901_532_9;
+        let beyond = |count: f64| normal_quantile(1.0 - count.recip());
+        let count = trials as f64;
+        let luck = match trials {
+            0 | 1 => 0.0,
+            _ => {
+                spread
+                    * ((1.0 - EULER) * beyond(count) + EULER * beyond(count * std::f64::consts::E))
+            }
+        };
+        let deflated_sharpe = normal_cdf((self.sharpe - luck) * CHANCE / self.sharpe_margin);
+        Self { deflated_sharpe, trials: trials.max(1), ..self }
     }
 }
 
-pub(crate) fn drawdown(equity: &[f64]) -> Vec<f64> {
-    let mut peak = 0.0;
-    let below_peak = |&value: &f64| {
-        peak = value.max(peak);
-        value / peak - 1.0
+/// The standard error of a Sharpe ratio a period, from the returns' skew and kurtosis.
+fn sharpe_error(sharpe: f64, [skew, kurtosis]: [f64; 2], count: f64) -> f64 {
+    let variance = 1.0 - skew * sharpe + (kurtosis - 1.0) / 4.0 * sharpe * sharpe;
+    (variance.max(f64::EPSILON) / (count - 1.0).max(1.0)).sqrt()
+}
+
+fn normal_cdf(z: f64) -> f64 {
+    libm::erfc(-z / std::f64::consts::SQRT_2) / 2.0
+}
+
+fn normal_quantile(share: f64) -> f64 {
+    let halve = |(low, high): (f64, f64), _| match low.midpoint(high) {
+        middle if normal_cdf(middle) < share => (middle, high),
+        middle => (low, middle),
     };
-    equity.iter().map(below_peak).collect()
+    (0..60).fold((-10.0, 10.0), halve).0
 }
 
 #[cfg(test)]
 mod tests {
-    use approx::assert_relative_eq;
+    use approx::assert_abs_diff_eq;
 
     use super::*;
+    use crate::{Accounts, Costs, Rules};
+
+    fn of(equity: &[f64], gross_value: f64) -> Metrics {
+        let book = Book::new(1, Accounts::Shared, Costs::NONE, &Rules::default()).unwrap();
+        Metrics::new(equity, gross_value, &book, 16.0)
+    }
 
     #[test]
     fn figures_are_those_worked_out_by_hand() {
-        // Returns of 30%, -10% and 10%: mean 10%, standard deviation 20%, over a third of a year.
-        let activity = Activity {
-            mean_gross_value: 0.626_166_666_7,
-            value_traded: 3.757,
-            costs_paid: 0.0,
-            trades: 0,
-        };
-        let metrics = Metrics::new(&[1.0, 1.3, 1.17, 1.287], &activity, 9.0);
-        let found = [
-            metrics.total_return,
-            metrics.annual_return,
-            metrics.volatility,
-            metrics.sharpe,
-            metrics.max_drawdown,
-            metrics.turnover,
-            metrics.exposure,
-        ];
-        assert_relative_eq!(
-            found[..],
-            [0.287, 1.131_746_903, 0.6, 1.5, 0.1, 9.0, 0.5][..],
-            epsilon = 1e-9
-        );
-        assert_relative_eq!(metrics.sharpe_margin, 1.96 * 3.375f64.sqrt(), epsilon = 1e-9);
+        // Returns of 30%, 0, -10% and 20% over a quarter of a year: mean 10%, squared gaps of 0.1 in
+        // all, no skew, and a kurtosis of 1.36.
+        let metrics = of(&[10.0, 13.0, 13.0, 11.7, 14.04], 25.87);
+        let (spread, growth) = ((0.1f64 / 3.0).sqrt(), 1.404f64);
+        let error = ((1.0 + 0.09 * 0.3) / 3.0f64).sqrt();
+        for (found, expected) in [
+            (metrics.total_return, 0.404),
+            (metrics.annual_return, growth.powi(4) - 1.0),
+            (metrics.volatility, 4.0 * spread),
+            (metrics.sharpe, 0.4 / spread),
+            (metrics.sharpe_margin, 1.96 * 4.0 * error),
+            (metrics.sortino, 8.0),
+            (metrics.max_drawdown, 0.1),
+            (metrics.exposure, 0.5),
+        ] {
+            assert_abs_diff_eq!(found, expected, epsilon = 1e-9);
+        }
+    }
+
+    #[test]
+    fn the_deflated_sharpe_ratio_is_that_of_the_papers_example() {
+        // A ratio of 2.5 over 1,250 days, with a skew of -3 and a kurtosis of 10, as the best of 100
+        // trials whose ratios have a variance of one half.
+        let root = 250f64.sqrt();
+        let sharpe_margin = CHANCE * root * sharpe_error(2.5 / root, [-3.0, 10.0], 1250.0);
+        let metrics = Metrics { sharpe: 2.5, sharpe_margin, ..of(&[1.0, 1.0], 0.0) };
+        let deflated = |trials| metrics.deflated(trials, 0.5f64.sqrt()).deflated_sharpe;
+        assert_abs_diff_eq!(deflated(100), 0.9004, epsilon = 1e-4);
+        assert_abs_diff_eq!(deflated(46), 0.9505, epsilon = 1e-4);
     }
 }

@@ -11,31 +11,58 @@ pub(crate) struct LinearFit {
 }
 
 impl LinearFit {
-    /// Fits at least one sample, without storing any. A constant or collinear input gets a zero slope.
-    pub fn new<T: Copy + Into<f64>>(
-        samples: impl Iterator<Item = (impl AsRef<[T]>, f64)> + Clone,
-    ) -> Self {
-        let width = samples.clone().next().map_or(0, |(x, _)| x.as_ref().len());
-        let (mut count, mut means, mut mean_y) = (0.0, vec![0.0; width], 0.0);
-        for (x, y) in samples.clone() {
-            means.iter_mut().zip(x.as_ref()).for_each(|(sum, &value)| *sum += value.into());
-            (count, mean_y) = (count + 1.0, mean_y + y);
-        }
-        means.iter_mut().chain([&mut mean_y]).for_each(|sum| *sum /= count);
+    /// Fits at least one sample, without storing any.
+    pub fn new<T: Copy + Into<f64>>(samples: impl Iterator<Item = (impl AsRef<[T]>, f64)>) -> Self {
+        let mut sums = Sums::default();
+        samples.for_each(|(x, y)| sums.add(x.as_ref(), y));
+        sums.solve().0
+    }
 
-        let (mut xx, mut xy) = (vec![vec![0.0; width]; width], vec![0.0; width]);
-        let mut centred = Vec::new();
-        for (x, y) in samples {
-            centred.clear();
-            centred.extend(x.as_ref().iter().zip(&means).map(|(&value, mean)| value.into() - mean));
-            for (i, own) in centred.iter().enumerate() {
-                xy[i] += own * (y - mean_y);
-                xx[i].iter_mut().zip(&centred).for_each(|(sum, other)| *sum += own * other);
-            }
+    pub fn predict<T: Copy + Into<f64>>(&self, inputs: &[T]) -> f64 {
+        self.intercept + dot(&self.slopes, inputs)
+    }
+}
+
+/// What a fit needs of its samples: the means of the inputs and then the outcome, and the sums of
+/// their centred products, by Welford's update.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Sums {
+    count: u64,
+    means: Vec<f64>,
+    products: Vec<Vec<f64>>,
+    #[serde(skip)]
+    gaps: Vec<f64>,
+}
+
+impl Sums {
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    pub fn add<T: Copy + Into<f64>>(&mut self, inputs: &[T], outcome: f64) {
+        if self.count == 0 {
+            self.means = vec![0.0; inputs.len() + 1];
+            self.products = vec![self.means.clone(); inputs.len() + 1];
         }
+        self.count += 1;
+        let share = (self.count as f64).recip();
+        let values = inputs.iter().map(|&input| input.into()).chain([outcome]);
+        self.gaps.clear();
+        self.gaps.extend(values.zip(&self.means).map(|(value, mean)| value - mean));
+        for ((mean, row), gap) in self.means.iter_mut().zip(&mut self.products).zip(&self.gaps) {
+            *mean += share * gap;
+            let weight = (1.0 - share) * gap;
+            row.iter_mut().zip(&self.gaps).for_each(|(sum, other)| *sum += weight * other);
+        }
+    }
+
+    /// The fit, and the mean of its squared errors. A constant or collinear input gets a zero slope.
+    pub fn solve(&self) -> (LinearFit, f64) {
+        let (count, means, width) = (self.count as f64, &self.means, self.means.len() - 1);
+        let (mut xx, mut xy) = (self.products[..width].to_vec(), self.products[width].clone());
 
         // Gauss-Jordan on the normal equations, which are symmetric and so need no row swaps.
-        // Centring leaves a constant input some rounding noise, which the second term covers.
+        // An input that is constant but for rounding is covered by the second term.
         let floors: Vec<f64> = (0..width)
             .map(|i| COLLINEAR * (xx[i][i] + COLLINEAR * count * means[i].powi(2)))
             .collect();
@@ -54,11 +81,9 @@ impl LinearFit {
         }
         let slopes: Vec<f64> =
             (0..width).map(|i| if kept[i] { xy[i] / xx[i][i] } else { 0.0 }).collect();
-        Self { intercept: mean_y - dot(&slopes, &means), slopes }
-    }
-
-    pub fn predict<T: Copy + Into<f64>>(&self, inputs: &[T]) -> f64 {
-        self.intercept + dot(&self.slopes, inputs)
+        let unexplained = self.products[width][width] - dot(&slopes, &self.products[width]);
+        let intercept = means[width] - dot(&slopes, means);
+        (LinearFit { intercept, slopes }, unexplained.max(0.0) / count)
     }
 }
 

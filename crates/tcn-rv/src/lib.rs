@@ -6,9 +6,8 @@
 //! paths; the generic networks are in [`nn`].
 //!
 //! ```
-//! use quantkiln_core::{Device, Progress};
-//! use quantkiln_data::{Simulator, TimeSplit};
-//! use tcn_rv::{Evaluation, Measuring, SeriesConfig, train};
+//! use tcn_rv::data::{Simulator, TimeSplit};
+//! use tcn_rv::{Device, Evaluation, Measuring, Progress, SeriesConfig, train};
 //!
 //! let synthetic_bars = Simulator::new(500, 4).generate()?;
 //! let measures = Measuring::default().of_bars(&synthetic_bars)?.into_panel();
@@ -39,9 +38,12 @@ pub use burn;
 pub use error::{Error, Result};
 pub use evaluation::{Evaluation, Model, Scores};
 pub use forecasts::{Forecast, Forecasts};
+pub use gpu_profiles as profiles;
 pub use measures::{Measured, Measuring, RangeEstimator, Removed, join, yang_zhang};
-pub use model::{Forecaster, SeriesConfig, Stepper, train, walk_forward};
-pub use quantkiln_runtime::{Precision, RunFolder, Schedule};
+pub use model::{Forecaster, SeriesConfig, Stepper, StepperState, train, walk_forward};
+pub use quantkiln_core::{Device, Event, Progress};
+pub use quantkiln_data as data;
+pub use quantkiln_runtime::{self as runtime, Precision, RunFolder, Schedule};
 pub use target::{Quantity, Target};
 pub use training::{Epoch, Trained};
 

@@ -29,8 +29,8 @@ use crate::{
 };
 
 const STREAMS: usize = 4;
-/// WGPU does not tell how much memory an adapter has.
-const WGPU_BUDGET: u64 = 1 << 30;
+/// For the small probes that time a card, which have no plan.
+const PROBE_BUDGET: u64 = 1 << 30;
 /// CubeCL reserves pages larger than the buffers in them.
 const RESERVED_PER_USED: u64 = 2;
 /// Mesa's software adapter silently ends a thread's loops after about this many iterations.
@@ -133,10 +133,8 @@ impl Card {
                     .into(),
             ));
         }
-        // On CUDA and ROCm the largest buffer is a quarter of the card, so this is three quarters.
-        let largest = self.queue.largest_buffer();
-        let is_wgpu = matches!(self.opened.device(), Device::Wgpu(_));
-        let budget = limits.memory.unwrap_or(if is_wgpu { WGPU_BUDGET } else { 3 * largest });
+        let (largest, budget) =
+            (self.queue.largest_buffer(), limits.memory.unwrap_or(PROBE_BUDGET));
 
         let mut whole = Pass::new(plan, 0..plan.steps.len());
         for streams in if limits.streams { [STREAMS, 1] } else { [1, 1] } {
@@ -261,7 +259,15 @@ impl Card {
             .or_default()
             .clone();
         let _turn = turn.lock().unwrap_or_else(PoisonError::into_inner);
-        catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let outcome = catch_unwind(AssertUnwindSafe(work));
+        // After a failed allocation a read can succeed over stale memory.
+        self.opened.health().map_err(|failure| match failure {
+            quantkiln_runtime::Error::OutOfMemory { .. } => Error::Memory(
+                "the GPU ran out of memory; start a new process with a lower memory cap".into(),
+            ),
+            other => Error::Device(other.to_string()),
+        })?;
+        outcome.unwrap_or_else(|panic| {
             let text = panic.downcast_ref::<String>().map(String::as_str);
             let cause = text.or(panic.downcast_ref::<&str>().copied());
             Err(Error::Device(format!("the GPU failed: {}", cause.unwrap_or("no cause was given"))))
@@ -281,6 +287,10 @@ fn cell_runs(
 impl Gpu for Card {
     fn device(&self) -> Device {
         self.opened.device()
+    }
+
+    fn name(&self) -> &str {
+        self.opened.name()
     }
 
     fn placement(

@@ -89,7 +89,7 @@ impl Engine {
             refuse(&format!("the engine is on {}, which is another backend", gpu.device()))
         })?;
         let shape = Shape::new([panel.rows(), panel.assets()]);
-        let buffers = card.run_resident(set.plan(), panel, self.limits)?;
+        let buffers = card.run_resident(set.plan(), panel, self.limits_on(card)?)?;
         let tensors: Vec<_> =
             buffers.into_iter().map(|buffer| B::adopt(buffer, shape.clone(), device)).collect();
         Ok(set.plan().factors.iter().map(|&result| tensors[result].clone()).collect())

@@ -18,7 +18,7 @@ pub(super) enum Pool {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Cap {
+pub(crate) enum Cap {
     Fraction(f64),
     Gb(f64),
 }

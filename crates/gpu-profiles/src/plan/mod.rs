@@ -7,6 +7,7 @@ mod workload;
 
 use std::{collections::BTreeMap, fmt};
 
+pub(crate) use budget::Cap;
 pub use planner::{Aim, Planner};
 use serde::Serialize;
 pub use workload::Workload;
@@ -91,8 +92,7 @@ impl Plan {
         self.peak_bytes
     }
 
-    /// [`Origin::Measured`] if the workload's memory was, and otherwise [`Origin::Derived`]: an
-    /// estimate that has not been validated against a trainer.
+    /// [`Origin::Measured`] if the workload's memory was, and otherwise [`Origin::Derived`].
     pub fn memory_origin(&self) -> Origin {
         self.memory_origin
     }

@@ -87,6 +87,10 @@ impl Planner {
         Self { checkpointing: Some(on), ..self }
     }
 
+    pub(crate) fn with_cap(self, cap: Cap) -> Self {
+        Self { cap, ..self }
+    }
+
     pub(crate) fn with_precision_limit(
         self,
         precision_limit: Option<(Precision, &'static str)>,
@@ -105,6 +109,11 @@ impl Planner {
             Pool::System(_) => total,
         };
         Self { pool: Pool::Card { total, free }, ..self }
+    }
+
+    /// The memory that a plan may use now.
+    pub fn budget_bytes(&self) -> Result<u64> {
+        Ok(self.pool.budget(self.cap)?.0)
     }
 
     /// Plans `workload`. It is an error if even one sample does not fit.

@@ -4,9 +4,10 @@ use quantkiln_core::Device;
 use serde::Serialize;
 
 use crate::{
-    Card, Detection, Error, Figure, Origin, Planner, Precision, Profile, Registry, Result,
+    Aim, Card, Detection, Error, Figure, Origin, Planner, Precision, Profile, Registry, Result,
     detect::{Machine, SystemMemory},
     names::{self, has_word},
+    plan::Cap,
     registry::MEMORY_TOLERANCE,
     units::{GB, bytes_to_gb, gb_to_bytes, size},
 };
@@ -38,6 +39,16 @@ pub struct Selection {
     /// The best precision that the device is known to run, and why.
     #[serde(skip)]
     precision_limit: Option<(Precision, &'static str)>,
+    /// `None` if it was chosen only to plan with.
+    #[serde(skip)]
+    device: Option<Device>,
+    /// Whether the profile was asked for, and so holds on another device too.
+    #[serde(skip)]
+    named: bool,
+    #[serde(skip)]
+    cap: Cap,
+    #[serde(skip)]
+    aim: Aim,
 }
 
 /// Chooses the profile for the opened `device`, whose driver calls it `adapter_name`.
@@ -73,9 +84,51 @@ impl Selection {
         self.card.as_ref()
     }
 
+    /// Whether the work is on the CPU backend.
+    pub fn is_cpu(&self) -> bool {
+        self.device.map_or(self.profile.vram_gb() == 0.0, |device| device == Device::Cpu)
+    }
+
+    /// As [`Planner::with_memory_gb`], for every plan made from it.
+    #[must_use]
+    pub fn with_memory_gb(self, gb: f64) -> Self {
+        Self { cap: Cap::Gb(gb), ..self }
+    }
+
+    /// As [`Planner::with_memory_fraction`], for every plan made from it.
+    #[must_use]
+    pub fn with_memory_fraction(self, fraction: f64) -> Self {
+        Self { cap: Cap::Fraction(fraction), ..self }
+    }
+
+    /// As [`Planner::with_aim`], for every plan made from it.
+    #[must_use]
+    pub fn with_aim(self, aim: Aim) -> Self {
+        Self { aim, ..self }
+    }
+
+    /// The same choice for another device. The cap, the aim and a profile that was asked for by
+    /// name stay, and that profile is checked against the card.
+    pub fn for_device(&self, device: Device, adapter_name: Option<&str>) -> Result<Self> {
+        if self.device == Some(device) {
+            return Ok(self.clone());
+        }
+        let registry = Registry::from_env()?;
+        let chosen = match self.named {
+            true => registry.with_profile(self.profile.clone()).select(
+                Some(self.profile.key()),
+                device,
+                adapter_name,
+            ),
+            false => registry.select(None, device, adapter_name),
+        };
+        Ok(Self { cap: self.cap, aim: self.aim, ..chosen? })
+    }
+
     /// A planner for the profile, held to what the device can run and has free at this moment.
     pub fn planner(&self) -> Planner {
         let planner = Planner::new(&self.profile).with_precision_limit(self.precision_limit);
+        let planner = planner.with_cap(self.cap).with_aim(self.aim);
         match self.memory {
             Memory::OfProfile => planner,
             Memory::System => planner.in_system_memory((self.system_memory)()),
@@ -87,7 +140,19 @@ impl Selection {
 
     fn alone(profile: &Profile, reason: String, machine: &Machine) -> Self {
         let (profile, memory, system_memory) = (profile.clone(), Memory::OfProfile, machine.memory);
-        Self { profile, reason, card: None, memory, system_memory, precision_limit: None }
+        let (cap, aim) = Default::default();
+        Self {
+            profile,
+            reason,
+            card: None,
+            memory,
+            system_memory,
+            precision_limit: None,
+            device: None,
+            named: false,
+            cap,
+            aim,
+        }
     }
 }
 
@@ -99,7 +164,12 @@ impl Registry {
         device: Device,
         adapter_name: Option<&str>,
     ) -> Result<Selection> {
-        let selection = self.select_on(&Machine::local(), key, device, adapter_name)?;
+        let machine = Machine::local();
+        let selection = Selection {
+            device: Some(device),
+            named: self.named(&machine, key)?.is_some(),
+            ..self.select_on(&machine, key, device, adapter_name)?
+        };
         tracing::debug!(
             profile = selection.profile.key(),
             reason = selection.reason,
@@ -116,7 +186,10 @@ impl Registry {
 
     fn select_for_planning_on(&self, machine: &Machine, key: Option<&str>) -> Result<Selection> {
         if let Some((profile, reason)) = self.named(machine, key)? {
-            return Ok(Selection::alone(profile, reason.into(), machine));
+            return Ok(Selection {
+                named: true,
+                ..Selection::alone(profile, reason.into(), machine)
+            });
         }
         let detected = self.select_on(machine, None, Device::Auto, None)?;
         if detected.card.is_some() {

@@ -1,10 +1,10 @@
 //! Fitting a run to the machine.
 
-use gpu_profiles::{Selection, Workload};
+use gpu_profiles::{Plan, Selection, Workload};
 use quantkiln_core::Device;
-use quantkiln_runtime::Opened;
+use quantkiln_runtime::{Opened, internal::open_for_small_job};
 
-use super::PpoConfig;
+use super::{PpoConfig, USUAL_MINIBATCH};
 use crate::{BatchEnv, Result};
 
 /// A CPU takes a few milliseconds over a gradient step of this many multiplications, which is about
@@ -15,38 +15,61 @@ impl PpoConfig {
     /// Opens the device that training would use. [`Device::Auto`] keeps a built-in network on the
     /// CPU while its parameters times the minibatch are under 2^27.
     pub fn open(&self, env: &dyn BatchEnv, device: Device) -> Result<Opened> {
-        let work = self
-            .network
-            .parameters(&self.validate(env)?)
-            .saturating_mul(self.minibatch.unwrap_or(1024));
+        let parameters = self.network.parameters(&self.validate(env)?);
+        let work = parameters.saturating_mul(self.sizing.batch.unwrap_or(1024));
         let small = self.own_network.is_none() && work < WORTH_A_GPU;
-        Ok(if small {
-            quantkiln_runtime::open_for_small_job(device)
-        } else {
-            quantkiln_runtime::open(device)
-        }?)
+        Ok(if small { open_for_small_job(device) } else { quantkiln_runtime::open(device) }?)
     }
 
-    /// Takes from a profile's plan the precision, a micro-batch that fits in memory beside the
-    /// rollout, and the minibatch unless one has been set. Set the network and the rollout first.
-    pub fn with_profile(self, selection: &Selection, env: &dyn BatchEnv) -> Result<Self> {
+    /// Takes the minibatch and the precision from a profile, unless they are set, and keeps to its
+    /// memory cap.
+    pub fn with_profile(mut self, selection: &Selection) -> Self {
+        self.sizing.profile = Some(selection.clone());
+        self
+    }
+
+    /// Its updates in numbers, on the selection's device. A network of your own is taken to be as
+    /// large as the profile's.
+    pub fn workload(&self, selection: &Selection, env: &dyn BatchEnv) -> Result<Workload> {
         let (shape, samples) = (self.validate(env)?, self.rollout_steps * env.envs());
-        let a_sample = shape.observation_len + shape.action_space.outputs() + 4 + 2 * self.epochs;
-        let mut workload = Workload::ppo()
-            .with_samples(samples)
-            .with_resident_bytes(4 * (samples * a_sample) as u64);
-        if self.own_network.is_none() {
-            workload = workload.with_model(
-                self.network.parameters(&shape) as u64,
-                self.network.activations(&shape) as u64,
-            );
+        let a_sample = shape.observation_len + shape.action_space.width() + 4 + 2 * self.epochs;
+        // On the CPU the rollout as it was collected lies beside its table.
+        let rollout = 4 * samples * a_sample * if selection.is_cpu() { 2 } else { 1 };
+        let workload = Workload::ppo().with_samples(samples);
+        if self.own_network.is_some() {
+            return Ok(workload.with_resident_bytes(rollout as u64));
         }
-        let plan = selection
-            .planner()
-            .plan(&self.minibatch.into_iter().fold(workload, Workload::with_batch))?;
-        Ok(self
-            .with_minibatch(plan.batch())
-            .with_micro_batch(plan.micro_batch())
-            .with_precision(plan.precision()))
+        let activations = self.network.activations(&shape, selection.is_cpu());
+        Ok(workload
+            .with_model(self.network.parameters(&shape) as u64, activations as u64)
+            .with_resident_bytes(
+                (rollout + self.network.scratch_bytes(&shape, selection.is_cpu())) as u64,
+            ))
+    }
+
+    /// The sizes that training would take from this profile.
+    pub fn plan(&self, selection: &Selection, env: &dyn BatchEnv) -> Result<Plan> {
+        self.clone().with_profile(selection).plan_on(selection, env)
+    }
+
+    fn plan_on(&self, selection: &Selection, env: &dyn BatchEnv) -> Result<Plan> {
+        Ok(self.sizing.plan(
+            selection.planner(),
+            self.workload(selection, env)?,
+            USUAL_MINIBATCH,
+        )?)
+    }
+
+    /// These settings with the sizes of their plan for an opened device.
+    pub(crate) fn fitted(
+        &self,
+        opened: &Opened,
+        env: &dyn BatchEnv,
+    ) -> Result<(Self, Selection, Plan)> {
+        let selection = self.sizing.selection(opened)?;
+        let plan = self.plan_on(&selection, env)?;
+        opened.require(plan.precision())?;
+        let fitted = self.clone().with_minibatch(plan.batch()).with_micro_batch(plan.micro_batch());
+        Ok((fitted.with_precision(plan.precision()), selection, plan))
     }
 }

@@ -6,22 +6,24 @@ mod presets;
 use std::sync::Arc;
 
 pub use presets::Preset;
-use quantkiln_runtime::Identity;
+use quantkiln_runtime::{Identity, internal::Sizing};
 
 use crate::{
     Activation, BatchEnv, Precision, Result, Schedule,
     entropy::EntropyBounds,
     error::require,
-    nn::{ActorCriticConfig, Maker, NetworkFactory, Shape},
+    nn::{ActorCriticConfig, Maker, NetworkFactory, Shape, UpdateSettings},
+    policy::Architecture,
 };
+
+const USUAL_MINIBATCH: usize = 64;
 
 /// Settings of a training run. The defaults are those of Stable-Baselines3.
 #[derive(Clone, Debug)]
 pub struct PpoConfig {
     pub(crate) total_steps: u64,
     pub(crate) rollout_steps: usize,
-    minibatch: Option<usize>,
-    pub(crate) micro_batch: usize,
+    sizing: Sizing,
     pub(crate) epochs: usize,
     pub(crate) network: ActorCriticConfig,
     pub(crate) own_network: Option<Arc<dyn Maker>>,
@@ -39,7 +41,7 @@ pub struct PpoConfig {
     pub(crate) max_gradient_norm: f64,
     pub(crate) normalize_observations: bool,
     pub(crate) normalize_rewards: bool,
-    pub(crate) precision: Precision,
+
     pub(crate) seed: u64,
 }
 
@@ -48,8 +50,7 @@ impl Default for PpoConfig {
         Self {
             total_steps: 100_000,
             rollout_steps: 2048,
-            minibatch: None,
-            micro_batch: usize::MAX,
+            sizing: Sizing::default(),
             epochs: 10,
             network: ActorCriticConfig::default(),
             own_network: None,
@@ -67,7 +68,7 @@ impl Default for PpoConfig {
             max_gradient_norm: 0.5,
             normalize_observations: false,
             normalize_rewards: false,
-            precision: Precision::F32,
+
             seed: 0,
         }
     }
@@ -85,13 +86,15 @@ impl PpoConfig {
     }
 
     /// Sets the samples in one gradient step (64, or the [profile](Self::with_profile)'s).
-    pub fn with_minibatch(self, minibatch: usize) -> Self {
-        Self { minibatch: Some(minibatch), ..self }
+    pub fn with_minibatch(mut self, minibatch: usize) -> Self {
+        self.sizing.batch = Some(minibatch);
+        self
     }
 
     /// Computes a minibatch in parts of at most this many samples, to save memory.
-    pub fn with_micro_batch(self, micro_batch: usize) -> Self {
-        Self { micro_batch, ..self }
+    pub fn with_micro_batch(mut self, micro_batch: usize) -> Self {
+        self.sizing.micro_batch = Some(micro_batch);
+        self
     }
 
     /// Sets the passes over each rollout (10).
@@ -218,8 +221,9 @@ impl PpoConfig {
 
     /// Sets the number format of the hidden layers in training (f32). Weights, log-probabilities
     /// and losses stay in f32, and f16 brings loss scaling.
-    pub fn with_precision(self, precision: Precision) -> Self {
-        Self { precision, ..self }
+    pub fn with_precision(mut self, precision: Precision) -> Self {
+        self.sizing.precision = Some(precision);
+        self
     }
 
     /// Seeds the weights, the actions, the shuffling and the environments (0).
@@ -228,7 +232,36 @@ impl PpoConfig {
     }
 
     pub(crate) fn minibatch(&self) -> usize {
-        self.minibatch.unwrap_or(64)
+        self.sizing.batch.unwrap_or(USUAL_MINIBATCH)
+    }
+
+    pub(crate) fn micro_batch(&self) -> usize {
+        self.sizing.micro_batch.unwrap_or(usize::MAX)
+    }
+
+    pub(crate) fn precision(&self) -> Precision {
+        self.sizing.precision.unwrap_or(Precision::F32)
+    }
+
+    /// What builds the network, and what a policy records of it.
+    pub(crate) fn maker(&self) -> (&dyn Maker, Architecture) {
+        match &self.own_network {
+            Some(own) => (&**own, Architecture::Own(own.label())),
+            None => (&self.network, Architecture::BuiltIn(self.network.clone())),
+        }
+    }
+
+    /// The scheduled settings when the share `done` of the run is over.
+    pub(crate) fn settings_at(&self, done: f64, entropy_lean: f64) -> UpdateSettings {
+        UpdateSettings {
+            learning_rate: self.learning_rate.at(done),
+            clip_range: self.clip_range.at(done),
+            value_clip_range: self.value_clip_range.map(|range| range.at(done)),
+            target_kl: self.target_kl.map(|target| target.at(done)),
+            entropy_weight: self.entropy_weight.at(done),
+            entropy_rule: self.entropy_bounds.rule(done, entropy_lean),
+            value_weight: self.value_weight,
+        }
     }
 
     /// The steps that are shuffled as one: 1 without memory.
@@ -242,7 +275,7 @@ impl PpoConfig {
             ("total_steps", self.total_steps.min(1) as usize),
             ("rollout_steps", self.rollout_steps),
             ("minibatch", self.minibatch()),
-            ("micro_batch", self.micro_batch),
+            ("micro_batch", self.micro_batch()),
             ("epochs", self.epochs),
             ("sequence_steps", self.sequence_steps),
             ("the steps between draws of gSDE", self.noise_steps),

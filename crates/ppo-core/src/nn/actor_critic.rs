@@ -73,9 +73,15 @@ impl ActorCriticConfig {
     }
 
     /// Roughly the values that an update keeps for each sample, gradients included.
-    pub(crate) fn activations(&self, shape: &Shape) -> usize {
-        let tower = 2 * self.hidden.iter().sum::<usize>() + 16 * self.lstm.unwrap_or(0);
+    pub(crate) fn activations(&self, shape: &Shape, fused: bool) -> usize {
+        let tower = if fused { 2 } else { 3 } * self.hidden.iter().sum::<usize>()
+            + 16 * self.lstm.unwrap_or(0);
         shape.observation_len + self.towers() * tower + 6 * shape.action_space.outputs()
+    }
+
+    /// What an update takes beside the weights, their optimiser state and the activations.
+    pub(crate) fn scratch_bytes(&self, shape: &Shape, on_cpu: bool) -> usize {
+        self.parameters(shape) * if on_cpu { 8 } else { 4 }
     }
 
     pub(crate) fn memory_width(&self) -> usize {

@@ -29,7 +29,7 @@ impl Order {
     pub fn new(rollout: &Rollout, config: &PpoConfig, rng: &mut Generator) -> Self {
         let (steps, envs) = (config.sequence_steps(), rollout.len() / config.rollout_steps);
         let [a_minibatch, a_part] =
-            [config.minibatch(), config.micro_batch].map(|samples| (samples / steps).max(1));
+            [config.minibatch(), config.micro_batch()].map(|samples| (samples / steps).max(1));
         let mut order = Self { sequence_steps: steps, ..Self::default() };
         let mut sequences: Vec<usize> = (0..rollout.len() / steps).collect();
         for _ in 0..config.epochs {
@@ -52,6 +52,12 @@ impl Order {
             }
         }
         order
+    }
+
+    /// Only the first minibatch.
+    pub fn first(mut self) -> Self {
+        self.minibatches.truncate(1);
+        self
     }
 }
 

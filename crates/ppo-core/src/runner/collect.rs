@@ -183,7 +183,7 @@ impl<'a> Collector<'a> {
         observations: &[f32],
         memories: &[f32],
     ) -> Result<Vec<f32>> {
-        let rows = self.config.minibatch().max(256).min(self.config.micro_batch);
+        let rows = self.config.minibatch().max(256).min(self.config.micro_batch());
         let mut memories = memories
             .chunks(rows.saturating_mul(self.memory.len() / self.stepper.steps.len()).max(1));
         let mut values = Vec::new();

@@ -5,6 +5,7 @@ mod evaluate;
 mod session;
 mod stepper;
 mod trainer;
+mod tune;
 
 pub use evaluate::evaluate;
 #[cfg(test)]

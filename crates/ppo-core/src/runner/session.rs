@@ -1,10 +1,13 @@
 //! The training loop, and its checkpoints.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+use gpu_profiles::Monitor;
 
 use quantkiln_core::{Device, Progress, files::Format};
 use quantkiln_runtime::{
-    Run, Weights,
+    Weights,
+    internal::{Run, Snapshot, Watch},
     nn::{AdamWConfig, OptimizerState},
 };
 use rand::{RngExt, SeedableRng};
@@ -20,8 +23,8 @@ use crate::{
     Error, Generator, Policy, PpoConfig, Result, Seconds, Update, entropy,
     error::require,
     log::{EventFile, History},
-    nn::{Learner, Maker, Order, UpdateSettings},
-    policy::{Architecture, Description},
+    nn::{Learner, Maker, Order},
+    policy::Description,
 };
 
 const CHECKPOINT: Format = Format::new("ppo-checkpoint", 1);
@@ -49,7 +52,9 @@ struct Session<'a> {
     progress: &'a Progress,
     device: Device,
     description: Description,
+    maker: &'a dyn Maker,
     learner: Box<dyn Learner>,
+    monitor: &'a Monitor,
     collector: Collector<'a>,
     record: Record,
     best: Option<(Policy, f64)>,
@@ -60,14 +65,14 @@ pub(crate) fn optimizer(config: &PpoConfig) -> AdamWConfig {
     AdamWConfig::default()
         .with_epsilon(1e-5)
         .with_max_norm(config.max_gradient_norm)
-        .with_precision(config.precision)
+        .with_precision(config.precision())
 }
 
 pub(super) fn run(trainer: Trainer<'_>) -> Result<Trained> {
     let Trainer { env, config, device, progress, folder, identity, mut evaluation, mut callbacks } =
         trainer;
     let (shape, opened) = (config.validate(env)?, config.open(env, device)?);
-    opened.require(config.precision)?;
+    let (config, selection, plan) = &config.fitted(&opened, env)?;
     if let Some(evaluation) = &evaluation {
         require(
             evaluation.every > 0 && evaluation.episodes > 0,
@@ -77,21 +82,28 @@ pub(super) fn run(trainer: Trainer<'_>) -> Result<Trained> {
     }
     let (identity, rollout_len) =
         (config.identity(env, identity), (config.rollout_steps * env.envs()) as u64);
-    let (maker, architecture): (&dyn Maker, _) = match &config.own_network {
-        Some(own) => (&**own, Architecture::Own(own.label())),
-        None => (&config.network, Architecture::BuiltIn(config.network.clone())),
-    };
+    let (maker, architecture) = config.maker();
+    let watch = Watch::start(&opened, selection, plan, folder.as_ref(), &progress)?;
     let mut rng = Generator::seed_from_u64(config.seed);
     let description = Description { shape, architecture, normalizer: None };
     let mut session = Session {
-        learner: maker.learner(
-            &opened,
-            &description.shape,
-            optimizer(config),
-            config.precision,
+        learner: watch.guard(|| {
+            maker.learner(
+                &opened,
+                &description.shape,
+                optimizer(config),
+                plan.precision(),
+                rng.random(),
+            )
+        })?,
+        maker,
+        monitor: watch.monitor(),
+        collector: Collector::start(
+            env,
+            config,
+            description.architecture.memory_width(),
             rng.random(),
         )?,
-        collector: Collector::start(env, config, description.memory_width(), rng.random())?,
         record: Record {
             steps: 0,
             seconds: 0.0,
@@ -108,34 +120,36 @@ pub(super) fn run(trainer: Trainer<'_>) -> Result<Trained> {
     };
     let (mut run, resumed) =
         folder.as_ref().map(|folder| folder.open(CHECKPOINT, identity)).transpose()?.unzip();
-    resumed
-        .flatten()
-        .map_or(Ok(()), |(weights, checkpoint)| session.resume(weights, checkpoint))?;
-    let mut events =
-        folder.map(|folder| EventFile::create(folder.path(), session.record.steps)).transpose()?;
-
-    let mut ended = false;
-    while session.record.steps < session.total_steps && !ended && !progress.stop_requested() {
-        let mut update = session.learn()?;
-        let is_due = |evaluation: &&mut Evaluation<'_>| {
-            update.steps % evaluation.every < rollout_len || update.steps >= session.total_steps
-        };
-        if let Some(evaluation) = evaluation.as_mut().filter(is_due) {
-            session.evaluate(evaluation, &mut update)?;
+    let policy = watch.guard(|| {
+        resumed
+            .flatten()
+            .map_or(Ok(()), |(weights, checkpoint)| session.resume(weights, checkpoint))?;
+        let events =
+            folder.as_ref().map(|folder| EventFile::create(folder.path(), session.record.steps));
+        let (mut events, mut ended) = (events.transpose()?, false);
+        while session.record.steps < session.total_steps && !ended && !progress.stop_requested() {
+            let mut update = session.learn()?;
+            let is_due = |evaluation: &&mut Evaluation<'_>| {
+                update.steps % evaluation.every < rollout_len || update.steps >= session.total_steps
+            };
+            if let Some(evaluation) = evaluation.as_mut().filter(is_due) {
+                session.evaluate(evaluation, &mut update)?;
+            }
+            session.record.history.push(update);
+            run.iter_mut().try_for_each(|run| run.log(&update))?;
+            events.iter_mut().try_for_each(|events| events.add(&update))?;
+            session.report(&update);
+            let status = Status { update: &update, policy: &|| session.policy() };
+            ended = callbacks
+                .iter_mut()
+                .fold(false, |ended, callback| callback(&status).is_break() | ended);
+            run.iter_mut().filter(|run| run.is_due()).try_for_each(|run| session.save(run))?;
         }
-        session.record.history.push(update);
-        run.iter_mut().try_for_each(|run| run.log(&update))?;
-        events.iter_mut().try_for_each(|events| events.add(&update))?;
-        session.report(&update);
-        let status = Status { update: &update, policy: &|| session.policy() };
-        ended = callbacks
-            .iter_mut()
-            .fold(false, |ended, callback| callback(&status).is_break() | ended);
-        run.iter_mut().filter(|run| run.is_due()).try_for_each(|run| session.save(run))?;
-    }
-    run.iter_mut().try_for_each(|run| session.save(run))?;
+        run.iter_mut().try_for_each(|run| session.save(run))?;
 
-    let (policy, Session { record, best, device, total_steps, .. }) = (session.policy()?, session);
+        session.policy()
+    })?;
+    let Session { record, best, device, total_steps, .. } = session;
     let Record { steps, seconds, history, .. } = record;
     Ok(Trained {
         policy,
@@ -145,16 +159,23 @@ pub(super) fn run(trainer: Trainer<'_>) -> Result<Trained> {
         seconds,
         device,
         stopped: steps < total_steps,
+        plan: plan.clone(),
+        usage: watch.finish(),
     })
 }
 
 impl Session<'_> {
     /// One rollout and one update.
     fn learn(&mut self) -> Result<Update> {
-        let (started, settings) = (Instant::now(), self.settings());
+        let done = self.record.steps as f64 / self.total_steps as f64;
+        let (started, settings) =
+            (Instant::now(), self.config.settings_at(done, self.record.entropy_lean));
+        self.monitor.phase("acting");
         let Collected { rollout, returns, environment_seconds } =
             self.collector.collect(self.learner.network(), &mut self.record.rng)?;
         let collecting = started.elapsed().as_secs_f64();
+        self.monitor.waited_for_data(Duration::from_secs_f64(environment_seconds));
+        self.monitor.phase("learning");
         let order = Order::new(&rollout, self.config, &mut self.record.rng);
         let (statistics, gradient_steps) =
             self.learner.update(&rollout, &order, &settings, self.progress)?;
@@ -198,19 +219,6 @@ impl Session<'_> {
         })
     }
 
-    fn settings(&self) -> UpdateSettings {
-        let (config, done) = (self.config, self.record.steps as f64 / self.total_steps as f64);
-        UpdateSettings {
-            learning_rate: config.learning_rate.at(done),
-            clip_range: config.clip_range.at(done),
-            value_clip_range: config.value_clip_range.map(|range| range.at(done)),
-            target_kl: config.target_kl.map(|target| target.at(done)),
-            entropy_weight: config.entropy_weight.at(done),
-            entropy_rule: config.entropy_bounds.rule(done, self.record.entropy_lean),
-            value_weight: config.value_weight,
-        }
-    }
-
     fn policy(&self) -> Result<Policy> {
         let description = Description {
             normalizer: self.collector.normalizer.clone(),
@@ -221,10 +229,7 @@ impl Session<'_> {
 
     fn evaluate(&mut self, evaluation: &mut Evaluation<'_>, update: &mut Update) -> Result<()> {
         let (started, policy) = (Instant::now(), self.policy()?);
-        let mut actor = match &self.config.own_network {
-            Some(own) => policy.actor_from(&**own, self.device)?,
-            None => policy.actor(self.device)?,
-        };
+        let mut actor = policy.actor_from(self.maker, self.device)?;
         let mean_return =
             mean(&evaluate(evaluation.env, &mut actor, evaluation.episodes, !self.config.seed)?);
         // A tie goes to the later policy, which has learned more.
@@ -247,10 +252,7 @@ impl Session<'_> {
     }
 
     fn save(&self, run: &mut Run) -> Result<()> {
-        let (moments, optimizer) = self.learner.moments()?;
-        let mut weights = Weights::default()
-            .with_part("model", self.learner.network().weights()?)
-            .with_part("adam", moments);
+        let Snapshot { tensors: mut weights, optimizer } = self.learner.snapshot()?;
         let mut best = None;
         if let Some((policy, mean_return)) = &self.best {
             (weights, best) = (
@@ -272,11 +274,10 @@ impl Session<'_> {
     }
 
     fn resume(&mut self, mut weights: Weights, checkpoint: Checkpoint) -> Result<()> {
-        let (model, moments) = (weights.take_part("model"), weights.take_part("adam"));
-        self.learner.restore(&model, &moments, &checkpoint.optimizer)?;
         self.best = checkpoint.best.map(|(description, mean_return)| {
             (Policy { description, weights: weights.take_part("best") }, mean_return)
         });
+        self.learner.restore(Snapshot { tensors: weights, optimizer: checkpoint.optimizer })?;
         self.record = checkpoint.record;
         self.progress.note(&format!("Resuming after {} steps.", self.record.steps));
         if !self.collector.restore(checkpoint.collector, self.record.rng.clone().random())? {

@@ -1,5 +1,6 @@
 use std::{fmt, ops::ControlFlow};
 
+use gpu_profiles::{PhaseUsage, Plan};
 use quantkiln_core::{Device, Progress};
 use quantkiln_runtime::{Identity, RunFolder};
 
@@ -135,6 +136,8 @@ pub struct Trained {
     pub(super) seconds: f64,
     pub(super) device: Device,
     pub(super) stopped: bool,
+    pub(super) plan: Plan,
+    pub(super) usage: Vec<PhaseUsage>,
 }
 
 impl Trained {
@@ -166,6 +169,17 @@ impl Trained {
     /// Where the network ran.
     pub fn device(&self) -> Device {
         self.device
+    }
+
+    /// The sizes that it trained with, and why.
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// What the card did while acting and while learning. Time in the environments counts as waiting
+    /// for data.
+    pub fn usage(&self) -> &[PhaseUsage] {
+        &self.usage
     }
 
     /// Whether a request to stop, or a callback, ended the run early.

@@ -39,7 +39,8 @@ impl Interval {
         Self(if nanos < DAY { Length::Nanos(nanos) } else { Length::Days(nanos / DAY) })
     }
 
-    pub(crate) fn is_intraday(self) -> bool {
+    /// Whether it is shorter than a day.
+    pub fn is_intraday(self) -> bool {
         matches!(self.0, Length::Nanos(_))
     }
 }

@@ -15,7 +15,8 @@ use crate::{
 /// A session that runs past midnight, such as `18:00-17:00`, belongs to the date on which it
 /// closes. Its zone applies to data whose times are UTC; times that came with no zone are taken as
 /// the market's own clock.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct Session {
     /// From midnight of the trading day's date; negative if it opens the evening before.
     open: i64,
@@ -48,6 +49,16 @@ impl Session {
             self.zone_for(zone).map_or(local, |zone| zone.to_utc(local))
         };
         at(self.open)..at(self.close)
+    }
+
+    /// The date of the trading day that `time` falls in, for data in `zone`; none outside the session.
+    pub fn date_of(&self, time: i64, zone: Option<&Zone>) -> Option<i64> {
+        Buckets::new(self, zone).date(time)
+    }
+
+    /// Whether it opens on the evening before its date.
+    pub fn crosses_midnight(&self) -> bool {
+        self.open < 0
     }
 
     pub(crate) fn zone_for<'a>(&'a self, data: Option<&'a Zone>) -> Option<&'a Zone> {
@@ -89,6 +100,20 @@ impl fmt::Display for Session {
         };
         write!(f, "{}-{}", clock(self.open.rem_euclid(DAY)), clock(self.close))?;
         self.zone.iter().try_for_each(|zone| write!(f, " {zone}"))
+    }
+}
+
+impl From<Session> for String {
+    fn from(session: Session) -> Self {
+        session.to_string()
+    }
+}
+
+impl TryFrom<String> for Session {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
     }
 }
 

@@ -12,7 +12,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use burn::tensor::backend::AutodiffBackend;
 use quantkiln_core::Device;
 
-use crate::nn::{self, Handle, Job};
+use crate::{
+    health,
+    nn::{self, Handle, Job},
+};
+
+pub(crate) const NO_SUCH_CARD: &str = "there is no card";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Found {
@@ -23,6 +28,20 @@ pub(crate) struct Found {
 
 /// The device, or why it cannot be used and what to do about it.
 pub(crate) fn find(device: Device, allow_software: bool) -> Result<Found, String> {
+    let probe = || try_out(device, allow_software);
+    if device.card().is_some() && is_compiled(device) { health::first_use(probe) } else { probe() }
+}
+
+pub(crate) fn is_compiled(device: Device) -> bool {
+    match device {
+        Device::Cuda(_) => cfg!(feature = "cuda"),
+        Device::Rocm(_) => cfg!(feature = "rocm"),
+        Device::Wgpu(_) => cfg!(feature = "wgpu"),
+        _ => device == Device::Cpu,
+    }
+}
+
+fn try_out(device: Device, allow_software: bool) -> Result<Found, String> {
     // A driver that is present but broken can still panic, and that must not end the program.
     catch_unwind(AssertUnwindSafe(|| {
         let found = locate(device)?;
@@ -68,7 +87,7 @@ fn require_card(card: usize, count: usize) -> Result<(), String> {
     match count {
         0 => Err("the driver reports no card".into()),
         _ if card >= count => {
-            Err(format!("there is no card {card}; the cards are numbered 0 to {}", count - 1))
+            Err(format!("{NO_SUCH_CARD} {card}; the cards are numbered 0 to {}", count - 1))
         }
         _ => Ok(()),
     }

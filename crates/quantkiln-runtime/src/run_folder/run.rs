@@ -35,6 +35,7 @@ struct Checkpoint<T> {
 
 impl RunFolder {
     /// Claims the folder for a run, and gives the checkpoint to go on from if there is one.
+    #[doc(hidden)]
     pub fn open<T: DeserializeOwned>(
         &self,
         format: Format,
@@ -84,6 +85,11 @@ impl RunFolder {
         let run =
             Run { folder: self.clone(), format, identity, last_saved: Instant::now(), _lock: lock };
         Ok((run, resumed.map(|(weights, checkpoint)| (weights, checkpoint.state))))
+    }
+
+    /// The checkpoint that a run would resume from.
+    pub fn newest_checkpoint(&self) -> Option<PathBuf> {
+        self.checkpoints().ok()?.pop()
     }
 
     /// Oldest first.

@@ -1,122 +1,185 @@
 use std::{ops::Range, sync::Arc};
 
-use ppo_core::{Action, ActionSpace, Env, Step};
-use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
+use ppo_core::{Action, ActionSpace, Batched, Env, Step};
+use quantkiln_data::Panel;
+use rand::{RngExt, SeedableRng};
+use serde::{Deserialize, Serialize};
 
-use super::{TradingTask, log_equity};
-use crate::{Result, error::require, sleeve::Sleeve};
+use super::{
+    Agent, Outcome, Reward,
+    reward::Moments,
+    task::{self, Task},
+};
+use crate::{Generator, Ledger, Market, Result, book::Book, error::require, ledger::is_price};
 
-/// Episodes that each trade one asset, starting flat at a random asset and row.
-///
-/// The reward is the log of the equity's growth after costs. Ruin is termination; the episode's
-/// length and the end of the rows are truncation. Clones share the data.
+/// Ruin is rewarded as if this much of the starting equity were left, since zero has no logarithm.
+const RUIN_FLOOR: f64 = 1e-3;
+
+/// An [`Agent`]'s episodes on a market. Each starts in cash on a random row and, unless it holds a
+/// portfolio, a random asset. Ruin is termination; an episode's length and the end of the rows are
+/// truncation. Clones share the data.
 #[derive(Clone, Debug)]
-pub struct SingleAssetEnv {
-    task: TradingTask,
-    /// The cells, `row * assets + asset`, that have a close and a row after them.
-    starts: Arc<[usize]>,
-    last_row: usize,
-    episode_len: usize,
-    rng: Xoshiro256PlusPlus,
-    empty_sleeve: Sleeve,
-    sleeve: Sleeve,
-    asset: usize,
-    row: usize,
-    episode_end: usize,
+pub struct TradingEnv {
+    world: Arc<World>,
+    episode: Episode,
 }
 
-impl SingleAssetEnv {
-    /// An environment that reads nothing outside `rows`, with episodes of at most `episode_len` steps.
-    pub fn new(task: &TradingTask, rows: Range<usize>, episode_len: usize) -> Result<Self> {
-        let market = &task.market;
+#[derive(Debug)]
+struct World {
+    market: Market,
+    task: Task,
+    reward: Reward,
+    features: usize,
+    /// For each asset its bars in time order, so that a lookback is one slice.
+    pasts: Vec<Vec<f32>>,
+    /// The rows and first assets that an episode may start on.
+    starts: Vec<(u32, u32)>,
+    rows: Range<usize>,
+    episode_bars: usize,
+    fresh: Ledger,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Episode {
+    rng: Generator,
+    ledger: Ledger,
+    first_asset: usize,
+    row: usize,
+    end: usize,
+    /// The log of the equity's growth so far, and its highest.
+    growth: f64,
+    peak: f64,
+    moments: Moments,
+}
+
+impl TradingEnv {
+    pub(super) fn new(
+        agent: &Agent,
+        market: &Market,
+        features: &Panel,
+        rows: Range<usize>,
+    ) -> Result<Self> {
         market.require_rows(&rows)?;
-        require(episode_len > 0, "an episode needs at least one step")?;
-        let (assets, last_row) = (market.bars().assets(), rows.end - 1);
-        let cells = rows.start * assets..last_row * assets;
-        let starts: Arc<[usize]> =
-            cells.filter(|cell| market.has_close(cell / assets, cell % assets)).collect();
+        let (bars, task) = (market.bars(), agent.task.clone());
+        let aligned = features.symbols() == bars.symbols()
+            && features.times().get(..rows.end) == Some(&bars.times()[..rows.end]);
+        require(aligned, "the features must have the times and symbols of the bars")?;
+        let columns = agent
+            .feature_names()
+            .map(|name| features.require(&name.to_lowercase()))
+            .collect::<Result<Vec<_>, _>>()?;
+        let (assets, width, closes) =
+            (bars.assets(), task.width(bars.assets()), bars.require("close")?);
+        let past = |asset: usize| {
+            let mut past = task::unknown(task.lookback - 1 + rows.end, columns.len());
+            for (row, bar) in past.chunks_mut(columns.len() + 1).skip(task.lookback - 1).enumerate()
+            {
+                task::encode(|feature| columns[feature][row * assets + asset], bar);
+            }
+            past
+        };
+        let cells = (rows.start * assets..(rows.end - 1) * assets).step_by(width);
+        let priced = cells.filter(|&cell| closes[cell..cell + width].iter().copied().any(is_price));
+        let starts: Vec<_> =
+            priced.map(|cell| ((cell / assets) as u32, (cell % assets) as u32)).collect();
         require(!starts.is_empty(), "no asset has a price in the rows to train on")?;
-        let sleeve = Sleeve::new(market)?;
-        let rng = Xoshiro256PlusPlus::seed_from_u64(0);
-        let (task, empty_sleeve) = (task.clone(), sleeve.clone());
-        Ok(Self {
+        let fresh = Book::new(assets, task.accounts(), market.costs(), market.rules())?
+            .ledgers
+            .swap_remove(0);
+        let world = World {
+            market: market.before(rows.end)?,
+            reward: agent.reward.clone(),
+            features: columns.len(),
+            pasts: (0..assets).map(past).collect(),
+            episode_bars: agent.episode_bars,
             task,
             starts,
-            last_row,
-            episode_len,
-            rng,
-            empty_sleeve,
-            sleeve,
-            asset: 0,
-            row: rows.start,
-            episode_end: rows.start,
-        })
+            rows,
+            fresh,
+        };
+        Ok(Self { episode: world.episode(Generator::seed_from_u64(0)), world: world.into() })
+    }
+
+    /// This many copies, which step together.
+    pub fn batched(self, count: usize) -> Result<Batched<Self>> {
+        Ok(Batched::new(vec![self; count])?)
+    }
+
+    fn observe(&self, observation: &mut [f32]) {
+        let (World { task, pasts, features, .. }, episode) = (&*self.world, &self.episode);
+        let (start, len) = (episode.row * (features + 1), task.window_len(*features));
+        task.observe(
+            &episode.ledger,
+            |asset| &pasts[episode.first_asset + asset][start..][..len],
+            observation,
+        );
     }
 }
 
-impl Env for SingleAssetEnv {
+impl World {
+    fn episode(&self, mut rng: Generator) -> Episode {
+        let (row, asset) = self.starts[rng.random_range(0..self.starts.len())];
+        let (row, first_asset, mut ledger) = (row as usize, asset as usize, self.fresh.clone());
+        self.market.step(&mut ledger, first_asset, row, drop);
+        let end = row.saturating_add(self.episode_bars).min(self.rows.end - 1);
+        let moments = Moments::new(self.market.periods_per_year());
+        Episode { rng, ledger, first_asset, row, end, growth: 0.0, peak: 0.0, moments }
+    }
+}
+
+impl Env for TradingEnv {
     fn observation_len(&self) -> usize {
-        self.task.observation_len()
+        self.world.task.observation_len(self.world.pasts.len(), self.world.features)
     }
 
     fn action_space(&self) -> ActionSpace {
-        self.task.action_space()
+        self.world.task.action_space(self.world.pasts.len())
     }
 
     fn reset(&mut self, seed: Option<u64>, observation: &mut [f32]) {
-        if let Some(seed) = seed {
-            self.rng = Xoshiro256PlusPlus::seed_from_u64(seed);
-        }
-        let (cell, assets) = (
-            self.starts[self.rng.random_range(0..self.starts.len())],
-            self.task.market.bars().assets(),
-        );
-        (self.row, self.asset) = (cell / assets, cell % assets);
-        self.episode_end = self.row.saturating_add(self.episode_len).min(self.last_row);
-        self.sleeve.clone_from(&self.empty_sleeve);
-        self.task.observe(self.row, self.asset, 0.0, observation);
+        self.episode =
+            self.world.episode(seed.map_or(self.episode.rng.clone(), Generator::seed_from_u64));
+        self.observe(observation);
     }
 
-    /// An action outside the space keeps the position, and a step past the episode's end does nothing.
+    /// An action outside the space keeps the positions, and a step past the episode's end does nothing.
     fn step(&mut self, action: Action<'_>, observation: &mut [f32]) -> Step {
-        let before = log_equity(&self.sleeve.ledger);
-        if self.row < self.episode_end {
-            let chosen =
-                action.indices().first().and_then(|&choice| self.task.positions.get(choice));
-            let target = chosen.copied().unwrap_or(self.sleeve.position);
-            self.sleeve.advance(&self.task.market, self.asset, self.row, target);
-            self.row += 1;
+        let (world, episode) = (&*self.world, &mut self.episode);
+        let (ledger, cash) = (&mut episode.ledger, world.fresh.cash());
+        let (before, traded) = (ledger.equity().max(RUIN_FLOOR * cash), ledger.value_traded());
+        if episode.row < episode.end {
+            world.task.act(ledger, action);
+            episode.row += 1;
+            world.market.step(ledger, episode.first_asset, episode.row, drop);
         }
-        self.task.observe(self.row, self.asset, self.sleeve.position, observation);
-        Step::new((log_equity(&self.sleeve.ledger) - before) as f32)
-            .with_terminated(self.sleeve.ledger.equity() <= 0.0)
-            .with_truncated(self.row >= self.episode_end)
+        let equity = ledger.equity();
+        let growth = (equity / cash).max(RUIN_FLOOR).ln();
+        let outcome = Outcome {
+            log_return: growth - episode.growth,
+            drawdown_before: episode.peak - episode.growth,
+            drawdown: (episode.peak - growth).max(0.0),
+            turnover: (ledger.value_traded() - traded) / before,
+            exposure: ledger.gross_value() / before,
+        };
+        (episode.growth, episode.peak) = (growth, episode.peak.max(growth));
+        let step = Step::new(world.reward.of(&outcome, &mut episode.moments) as f32);
+        let step = step.with_terminated(equity <= 0.0).with_truncated(episode.row >= episode.end);
+        self.observe(observation);
+        step
     }
 
     fn save_state(&self) -> Option<String> {
-        serde_json::to_string(&(
-            &self.rng,
-            self.sleeve.ledger.books(),
-            self.sleeve.position,
-            [self.asset, self.row, self.episode_end],
-        ))
-        .ok()
+        serde_json::to_string(&self.episode).ok()
     }
 
     fn restore_state(&mut self, state: &str) -> bool {
-        let Ok((rng, books, position, [asset, row, end])) =
-            serde_json::from_str::<(_, _, _, [usize; 3])>(state)
-        else {
-            return false;
+        let (world, width) = (&self.world, self.world.fresh.holdings().len());
+        let fits = |saved: &Episode| {
+            saved.ledger.holdings().len() == width
+                && saved.first_asset <= world.pasts.len() - width
+                && saved.row <= saved.end
+                && saved.end < world.rows.end
         };
-        let fits = asset < self.task.market.bars().assets()
-            && row <= end
-            && end <= self.last_row
-            && self.sleeve.ledger.take_over(books);
-        if fits {
-            (self.rng, self.sleeve.position, self.asset, self.row, self.episode_end) =
-                (rng, position, asset, row, end);
-        }
-        fits
+        serde_json::from_str(state).ok().filter(fits).map(|saved| self.episode = saved).is_some()
     }
 }

@@ -1,18 +1,36 @@
-//! PPO environments that trade one asset or a portfolio, and backtests of single-asset policies.
+//! PPO agents that trade one asset at a time or a portfolio, and volatility forecasts for playbooks.
+//!
+//! ```
+//! use quantkiln_trading::agents::{Agent, ppo_config};
+//! use quantkiln_trading::{Costs, Device, Market, Progress, backtest, data::Simulator};
+//!
+//! let market = Market::new(&Simulator::new(300, 2).generate()?, Costs::default())?;
+//! let agent = Agent::standard(market.bars())?;
+//! let config = ppo_config().with_total_steps(2048);
+//! let (playbook, _) = agent.train(&market, 0..200, &config, Device::Cpu, &Progress::default())?;
+//! assert!(!backtest(&market, 200..300, &mut playbook.strategy())?.is_in_sample());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
+mod agent;
 mod env;
-mod policy_strategy;
-mod portfolio_env;
+mod forecast;
+mod live_forecast;
+mod reward;
 mod task;
+mod trader;
 
-pub use env::SingleAssetEnv;
-pub use policy_strategy::PolicyStrategy;
-pub use portfolio_env::PortfolioEnv;
-pub use task::TradingTask;
+pub use agent::{Agent, ppo_config};
+pub use env::TradingEnv;
+pub use forecast::Forecast;
+pub use ppo_core as ppo;
+pub use reward::{Outcome, Reward};
+pub use task::Actions;
+pub use tcn_rv as volatility;
+pub(crate) use trader::Trader;
 
-/// Ruin is rewarded as if this much of the starting equity were left, since zero has no logarithm.
-const RUIN_FLOOR: f64 = 1e-3;
-
-fn log_equity(ledger: &crate::Ledger) -> f64 {
-    ledger.equity().max(RUIN_FLOOR).ln()
+fn from_json<T: serde::de::DeserializeOwned>(value: serde_json::Value) -> crate::Result<T> {
+    let damaged =
+        |cause| crate::Error::Invalid(format!("a saved model or its state is damaged: {cause}"));
+    serde_json::from_value(value).map_err(damaged)
 }

@@ -1,69 +1,156 @@
-use std::sync::Arc;
+//! What an agent sees and may do. Training, backtests and live sessions share it.
 
-use ppo_core::ActionSpace;
-use quantkiln_data::Panel;
+use ppo_core::{Action, ActionSpace};
+use serde::{Deserialize, Serialize};
 
-use crate::{Market, Result, error::require, sleeve::Sleeve};
+use crate::{Accounts, Ledger, Order, Result, error::require};
 
-/// What an agent sees and may do. Training and backtests share it, so they cannot disagree.
-///
-/// An observation is one asset's features on one row, then the share of them that is missing,
-/// then the position. A missing feature is shown as 0. An action picks one of the positions.
-#[derive(Clone, Debug)]
-pub struct TradingTask {
-    pub(super) market: Market,
-    pub(super) positions: Vec<f64>,
-    /// `[row, asset, feature]`
-    features: Arc<[f32]>,
-    feature_count: usize,
+/// The bound on each score, so that one asset can have at most about 400 times another's weight.
+const LARGEST_SCORE: f32 = 3.0;
+const LONGEST_LOOKBACK: usize = 10_000;
+
+/// What a policy's actions mean.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Actions {
+    /// One asset at a time, held at one of these weights. The units stay until the choice changes.
+    Choices(Vec<f64>),
+    /// One asset at a time. A number from -1 to 1 sets its weight between these two, on every bar.
+    Position(f64, f64),
+    /// All assets in one long-only account. The weights are the softmax of a score for each asset
+    /// and then one for cash, on every bar. An asset with no close is left as it is.
+    Portfolio,
 }
 
-impl TradingTask {
-    /// Every column of `features` is a feature, in order. It must have the market's times and symbols.
-    ///
-    /// `positions` are the choices, as shares of the account: `[-1.0, 0.0, 1.0]` is short, flat or long.
-    pub fn new(market: &Market, features: &Panel, positions: &[f64]) -> Result<Self> {
-        let bars = market.bars();
-        let aligned = features.times() == bars.times() && features.symbols() == bars.symbols();
-        require(aligned, "the features must have the times and symbols of the bars")?;
-        let columns: Vec<&[f64]> =
-            features.column_names().filter_map(|name| features.column(name)).collect();
-        require(!columns.is_empty(), "an agent needs at least one feature")?;
-        require(positions.len() >= 2, "an agent needs at least two positions to choose from")?;
-        let ledger = Sleeve::new(market)?.ledger;
-        positions.iter().try_for_each(|&position| ledger.require_weight(position))?;
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Task {
+    pub actions: Actions,
+    pub lookback: usize,
+}
 
-        let cells = 0..bars.rows() * bars.assets();
-        let features =
-            cells.flat_map(|cell| columns.iter().map(move |column| column[cell] as f32)).collect();
-        Ok(Self {
-            market: market.clone(),
-            positions: positions.to_vec(),
-            features,
-            feature_count: columns.len(),
-        })
+impl Task {
+    pub fn validate(&self) -> Result<()> {
+        require(
+            (1..=LONGEST_LOOKBACK).contains(&self.lookback),
+            "the lookback must be from 1 to 10,000 bars",
+        )?;
+        let weights = match self.actions {
+            Actions::Choices(ref weights) => weights.clone(),
+            Actions::Position(low, high) => vec![low, high],
+            Actions::Portfolio => return Ok(()),
+        };
+        require(
+            weights.iter().any(|weight| *weight != weights[0]),
+            "an agent needs at least two positions to choose from",
+        )?;
+        weights.into_iter().try_for_each(|weight| Order::to(weight).validate())
     }
 
-    /// The number of values in an observation.
-    pub fn observation_len(&self) -> usize {
-        self.feature_count + 2
+    pub fn accounts(&self) -> Accounts {
+        if self.actions == Actions::Portfolio { Accounts::Shared } else { Accounts::Separate }
     }
 
-    /// One choice for each position.
-    pub fn action_space(&self) -> ActionSpace {
-        ActionSpace::Discrete(self.positions.len())
+    /// The assets in one observation.
+    pub fn width(&self, assets: usize) -> usize {
+        if self.actions == Actions::Portfolio { assets } else { 1 }
     }
 
-    pub(super) fn observe(&self, row: usize, asset: usize, position: f64, observation: &mut [f32]) {
-        let count = self.feature_count;
-        let features =
-            &self.features[(row * self.market.bars().assets() + asset) * count..][..count];
-        let mut missing = 0;
-        for (seen, &feature) in observation.iter_mut().zip(features) {
-            *seen = if feature.is_finite() { feature } else { 0.0 };
-            missing += usize::from(!feature.is_finite());
+    /// One asset's past in an observation: on each bar its features, and the share that is missing.
+    pub fn window_len(&self, features: usize) -> usize {
+        self.lookback * (features + 1)
+    }
+
+    pub fn observation_len(&self, assets: usize, features: usize) -> usize {
+        self.width(assets) * (self.window_len(features) + 1)
+    }
+
+    pub fn action_space(&self, assets: usize) -> ActionSpace {
+        match &self.actions {
+            Actions::Choices(weights) => ActionSpace::Discrete(weights.len()),
+            Actions::Position(..) => ActionSpace::Continuous(vec![(-1.0, 1.0)]),
+            Actions::Portfolio => {
+                ActionSpace::Continuous(vec![(-LARGEST_SCORE, LARGEST_SCORE); assets + 1])
+            }
         }
-        observation[count] = missing as f32 / count as f32;
-        observation[count + 1] = position as f32;
     }
+
+    /// Writes each of the ledger's assets' `window`, followed by its position.
+    #[inline]
+    pub fn observe<'a>(
+        &self,
+        ledger: &Ledger,
+        window: impl Fn(usize) -> &'a [f32],
+        observation: &mut [f32],
+    ) {
+        let (equity, mut rest) = (ledger.equity(), observation);
+        for (asset, holding) in ledger.holdings().iter().enumerate() {
+            let (past, own);
+            past = window(asset);
+            (own, rest) = rest.split_at_mut(past.len() + 1);
+            own[..past.len()].copy_from_slice(past);
+            own[past.len()] = match self.actions {
+                Actions::Choices(_) => holding.held_stance(),
+                // Without any volatility target's size, which training did not have.
+                _ if holding.units != 0.0 => ledger.weight(asset, equity) / holding.size,
+                _ => 0.0,
+            } as f32;
+        }
+    }
+
+    /// An action outside the space keeps the positions.
+    #[inline]
+    pub fn act(&self, ledger: &mut Ledger, action: Action<'_>) {
+        match (&self.actions, action.values()) {
+            (Actions::Choices(weights), _) => {
+                let chosen = action.indices().first().and_then(|&choice| weights.get(choice));
+                if let Some(&weight) =
+                    chosen.filter(|&&weight| weight != ledger.holdings()[0].held_stance())
+                {
+                    ledger.enter(0, Order::to(weight));
+                }
+            }
+            (_, values) if values.iter().any(|value| value.is_nan()) => {}
+            (&Actions::Position(low, high), &[value]) => {
+                let share = f64::from(value.clamp(-1.0, 1.0)).midpoint(1.0);
+                ledger.enter(0, Order::to(low + share * (high - low)));
+            }
+            (Actions::Portfolio, [scores @ .., cash])
+                if scores.len() == ledger.holdings().len() =>
+            {
+                let size =
+                    |score: &f32| f64::from(score.clamp(-LARGEST_SCORE, LARGEST_SCORE).exp());
+                let (equity, mut total, mut free) = (ledger.equity(), size(cash), 1.0);
+                for (asset, (holding, score)) in ledger.holdings().iter().zip(scores).enumerate() {
+                    match holding.priced && !holding.delisted {
+                        true => total += size(score),
+                        false => free -= ledger.weight(asset, equity),
+                    }
+                }
+                for (asset, score) in scores.iter().enumerate() {
+                    ledger.enter(asset, Order::to(free.max(0.0) * size(score) / total));
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Writes one bar's features, with a missing one as 0, and then the share that is missing.
+pub(super) fn encode(value: impl Fn(usize) -> f64, bar: &mut [f32]) {
+    let Some((share, features)) = bar.split_last_mut() else { return };
+    let mut missing = 0;
+    for (feature, seen) in features.iter_mut().enumerate() {
+        let value = value(feature) as f32;
+        *seen = if value.is_finite() { value } else { 0.0 };
+        missing += usize::from(!value.is_finite());
+    }
+    *share = missing as f32 / features.len() as f32;
+}
+
+/// `bars` bars from before the data began.
+pub(super) fn unknown(bars: usize, features: usize) -> Vec<f32> {
+    let mut bar = vec![0.0; features + 1];
+    encode(|_| f64::NAN, &mut bar);
+    bar.repeat(bars)
 }

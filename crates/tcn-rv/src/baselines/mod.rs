@@ -37,6 +37,8 @@ pub enum Baseline {
 }
 
 impl Baseline {
+    pub(crate) const ALL: [Self; 7] =
+        [Self::Constant, Self::Naive, Self::Ewma, Self::Garch, Self::Har, Self::LogHar, Self::Harq];
     /// Forecasts of the target, laid out like a panel column, with NaN in the warm-up.
     ///
     /// Each asset is fitted once, on the outcomes that are complete before row `fit_before`, so

@@ -10,9 +10,10 @@ use std::ops::Range;
 pub use model::Model;
 use quantkiln_data::Panel;
 pub use scores::Scores;
+pub(crate) use scores::{CHANCE, diebold_mariano};
 
 use crate::{
-    Error, Forecasts, Result, Target, error::require, least_squares::mean, series::Series,
+    Baseline, Error, Forecasts, Result, Target, error::require, least_squares::mean, series::Series,
 };
 
 /// A model beside the baselines, all scored on the same days.
@@ -64,7 +65,8 @@ impl Evaluation {
 
         let (series, mut columns, mut left_out) =
             (Series::of_each_asset(measures, target)?, Vec::new(), Vec::new());
-        for (model, baseline) in model::BASELINES {
+        for baseline in Baseline::ALL {
+            let model = Model::Baseline(baseline);
             match baseline.forecast_series(measures, &series, target, rows.start) {
                 Ok(column) if scored().all(|cell| target.counts(column[cells.start + cell])) => {
                     columns.push((model, column[cells.clone()].to_vec()));
@@ -123,7 +125,8 @@ impl Evaluation {
 
     /// The baseline that the model is judged by: log-HAR, or the next best that was scored.
     pub fn rival(&self) -> Option<Model> {
-        [Model::LogHar, Model::Har, Model::Naive, Model::Constant]
+        [Baseline::LogHar, Baseline::Har, Baseline::Naive, Baseline::Constant]
+            .map(Model::Baseline)
             .into_iter()
             .find(|&model| self.forecasts(model).is_some())
     }

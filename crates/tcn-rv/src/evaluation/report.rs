@@ -4,10 +4,7 @@ use std::ops::Range;
 
 use quantkiln_report::{Chart, Report, Table, Tone};
 
-use super::{
-    Evaluation, Model,
-    summary::{CHANCE, figure},
-};
+use super::{CHANCE, Evaluation, Model, summary::figure};
 use crate::{Quantity, least_squares::mean};
 
 impl Evaluation {

@@ -2,6 +2,9 @@ use serde::Serialize;
 
 use crate::{Quantity, least_squares::mean};
 
+/// A statistic within this of zero arises by chance about 19 times in 20.
+pub(crate) const CHANCE: f64 = 1.96;
+
 /// How close forecasts came to their outcomes.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
@@ -53,7 +56,7 @@ impl Scores {
 /// The variance is Newey and West's over twice the overlap, because their tapered weights
 /// understate it at the overlap itself. The small-sample factor is that of Harvey, Leybourne and
 /// Newbold (1997). `None` with under four separate horizons, or differences that do not vary.
-pub(super) fn diebold_mariano(differences: &[f64], horizon: usize) -> Option<f64> {
+pub(crate) fn diebold_mariano(differences: &[f64], horizon: usize) -> Option<f64> {
     if differences.len() / 4 < horizon {
         return None;
     }

@@ -8,10 +8,15 @@ use serde::{Serialize, Serializer};
 use super::{Evaluation, Model, Scores};
 use crate::Quantity;
 
-/// A statistic within this of zero arises by chance about 19 times in 20.
-pub(super) const CHANCE: f64 = 1.96;
+use super::CHANCE;
 
 impl Evaluation {
+    /// Whether the gap between the model and its [rival](Self::rival) is more than chance would give.
+    pub fn is_significant(&self) -> bool {
+        let statistic = self.rival().and_then(|rival| self.diebold_mariano(Model::Tcn, rival));
+        statistic.is_some_and(|value| value.abs() > CHANCE)
+    }
+
     /// Whether the model beat its [rival](Self::rival), and whether that could be chance.
     pub fn verdict(&self) -> String {
         let loss = |model| self.scores(model).map_or(f64::NAN, |scores| scores.loss());
@@ -37,7 +42,7 @@ impl Evaluation {
         let network = match self.scores(Model::Linear).map(|scores| scores.loss()) {
             None => String::new(),
             Some(linear) if own == linear => {
-                " The network added nothing in validation, so this is the linear base's result."
+                " The network showed no clear gain in validation, so this is the linear base's result."
                     .into()
             }
             Some(linear) if own < linear => {

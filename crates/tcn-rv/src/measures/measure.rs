@@ -26,7 +26,7 @@ impl Measuring {
         if let (true, Some(session)) = (holds_ticks, &self.session) {
             // Only the reader can give a session that runs past midnight the right date.
             let session: Session = session.parse()?;
-            if session.hours_on(0, None).start < 0 {
+            if session.crosses_midnight() {
                 options = options.with_session(session);
             }
         }

@@ -1,10 +1,8 @@
-use gpu_profiles::{Selection, Workload};
-use quantkiln_data::Panel;
-
-use super::{features, history::RUN};
+use super::features;
 use crate::{
     Precision, Result, Schedule, Target,
     error::require,
+    evaluation::CHANCE,
     nn::CausalTcnConfig,
     training::{Settings, training_setters},
 };
@@ -19,7 +17,7 @@ pub struct SeriesConfig {
     pub(super) inputs: Vec<String>,
     channels: usize,
     blocks: usize,
-    pub(super) batch_size: usize,
+    pub(super) least_evidence: f64,
     pub(super) training: Settings,
 }
 
@@ -30,7 +28,7 @@ impl Default for SeriesConfig {
             inputs: Vec::new(),
             channels: 16,
             blocks: 3,
-            batch_size: 256,
+            least_evidence: CHANCE,
             training: Settings {
                 epochs: 12,
                 patience: 4,
@@ -42,6 +40,7 @@ impl Default for SeriesConfig {
                 precision: Precision::F32,
                 seed: 0,
                 folder: None,
+                sizing: Default::default(),
             },
         }
     }
@@ -69,23 +68,16 @@ impl SeriesConfig {
         Self { blocks, ..self }
     }
 
-    /// Sets the forecasts in one batch, rounded up to whole runs of 32 days (256).
-    pub fn with_batch_size(self, batch_size: usize) -> Self {
-        Self { batch_size, ..self }
+    /// Sets the forecasts in one batch, rounded up to whole runs of 32 days (256, or the profile's).
+    pub fn with_batch_size(mut self, batch_size: usize) -> Self {
+        self.training.sizing.batch = Some(batch_size);
+        self
     }
 
-    /// Takes the batch size for these daily or intraday measures, the accumulation and the
-    /// precision from a profile's plan. Set the network's size first.
-    pub fn with_profile(self, selection: &Selection, measures: &Panel) -> Result<Self> {
-        let network = self.network()?;
-        let workload = if measures.is_daily() { Workload::daily() } else { Workload::hourly() };
-        let workload =
-            workload.with_model(network.parameters() as u64, network.activations(RUN) as u64);
-        let plan = selection.planner().plan(&workload)?;
-        Ok(self
-            .with_batch_size(plan.micro_batch())
-            .with_accumulation(plan.accumulation())
-            .with_precision(plan.precision()))
+    /// Keeps the network only if its gain over the linear base in validation reaches this
+    /// Diebold-Mariano statistic (1.96, which chance seldom gives). With 0, any gain will do.
+    pub fn with_least_evidence(self, least_evidence: f64) -> Self {
+        Self { least_evidence, ..self }
     }
 
     training_setters!();
@@ -95,7 +87,7 @@ impl SeriesConfig {
     }
 
     pub(super) fn validate(&self) -> Result<()> {
-        require(self.batch_size > 0, "batch_size must be at least 1")?;
+        require(self.least_evidence >= 0.0, "least_evidence must not be negative")?;
         self.training.validate()
     }
 }

@@ -2,13 +2,17 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Quantity, least_squares::centre_and_spread};
+use super::own_har::OwnHar;
+use crate::{Quantity, Target, least_squares::centre_and_spread};
 
 const VALUE_SPANS: [f64; 4] = [1.0, 5.0, 22.0, 100.0];
 const RETURN_SPANS: [f64; 3] = [1.0, 5.0, 22.0];
 const SQUARE_SPANS: [f64; 2] = [5.0, 22.0];
+/// A mean of logs, unlike the log of a mean, is hardly moved by one spike.
+const LINKED_SPAN: [f64; 1] = [10.0];
 /// The features of a day, before any extra inputs.
-pub(super) const OWN: usize = VALUE_SPANS.len() + RETURN_SPANS.len() + SQUARE_SPANS.len();
+pub(super) const OWN: usize =
+    VALUE_SPANS.len() + RETURN_SPANS.len() + SQUARE_SPANS.len() + LINKED_SPAN.len();
 /// Standardised features are clipped here, so that one bad print cannot swamp the network.
 const LIMIT: f64 = 8.0;
 
@@ -20,10 +24,21 @@ pub(super) struct Input {
     pub in_logs: bool,
 }
 
+/// What a day's forecast is measured from, on the linked scale.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Anchors {
+    /// The mean of the values so far. Features and labels are relative to it, so that calm and wild
+    /// assets can share one model.
+    pub level: f64,
+    /// The asset's own HAR forecast; NaN while its history is short.
+    pub own_har: f64,
+}
+
 /// One asset's running means.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Tracker {
-    quantity: Quantity,
+    own_har: OwnHar,
+    linked: [f64; 1],
     days: f64,
     level: f64,
     values: [f64; 4],
@@ -32,7 +47,7 @@ pub(super) struct Tracker {
     extras: Vec<Extra>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Extra {
     in_logs: bool,
     count: f64,
@@ -41,33 +56,29 @@ struct Extra {
 }
 
 impl Tracker {
-    pub fn new(quantity: Quantity, inputs: &[Input]) -> Self {
+    pub fn new(inputs: &[Input]) -> Self {
         let extras = inputs
             .iter()
             .map(|input| Extra { in_logs: input.in_logs, ..Extra::default() })
             .collect();
-        Self {
-            quantity,
-            days: 0.0,
-            level: 0.0,
-            values: [0.0; 4],
-            returns: [0.0; 3],
-            squares: [0.0; 2],
-            extras,
-        }
+        Self { extras, ..Self::default() }
     }
 
-    /// Appends a day's features, and gives its level: the mean of the linked values so far.
-    /// Features and labels are relative to that, so calm and wild assets can share one model.
+    pub fn extras(&self) -> usize {
+        self.extras.len()
+    }
+
+    /// Takes a day, and appends its features.
     pub fn push(
         &mut self,
+        target: &Target,
         value: f64,
         log_return: f64,
         extras: impl Iterator<Item = f64>,
         features: &mut Vec<f32>,
-    ) -> f64 {
+    ) -> Anchors {
         self.days += 1.0;
-        let (share, quantity) = (self.days.recip(), self.quantity);
+        let (share, quantity) = (self.days.recip(), target.quantity());
         // A plain mean until a span has filled, so that the first day does not weigh too much.
         let absorb = |means: &mut [f64], spans: &[f64], value: f64| {
             for (mean, span) in means.iter_mut().zip(spans) {
@@ -77,6 +88,7 @@ impl Tracker {
         };
         self.level += share * (quantity.link(value) - self.level);
         absorb(&mut self.values, &VALUE_SPANS, value);
+        absorb(&mut self.linked, &LINKED_SPAN, quantity.link(value));
         absorb(&mut self.returns, &RETURN_SPANS, log_return);
         absorb(&mut self.squares, &SQUARE_SPANS, log_return * log_return);
 
@@ -88,10 +100,11 @@ impl Tracker {
         };
         let own = (self.values.map(|mean| quantity.link(mean) - self.level).into_iter())
             .chain(self.returns.map(|mean| mean / month.sqrt()))
-            .chain(self.squares.map(|mean| (mean / month).ln_1p()));
+            .chain(self.squares.map(|mean| (mean / month).ln_1p()))
+            .chain(self.linked.map(|mean| mean - self.level));
         let extras = self.extras.iter_mut().zip(extras).map(|(extra, value)| extra.push(value));
         features.extend(own.chain(extras).map(|feature| feature as f32));
-        self.level
+        Anchors { level: self.level, own_har: self.own_har.push(value, target) }
     }
 }
 

@@ -64,7 +64,8 @@ impl Description {
             ))?;
             forecasts.extend(run.days.zip(corrections).map(|(day, correction)| {
                 let day = history.day(asset, day);
-                self.base.forecast(day.level, day.features) + self.base.unit * f64::from(correction)
+                self.base.forecast(day.anchors, day.features)
+                    + self.base.unit * f64::from(correction)
             }));
         }
         Ok(forecasts)
@@ -85,6 +86,16 @@ impl Forecaster {
     /// Whether it learned from synthetic data.
     pub fn is_synthetic(&self) -> bool {
         self.description.synthetic
+    }
+
+    /// Whether it learned from daily rows, and not from intraday bars.
+    pub fn is_daily(&self) -> bool {
+        self.description.daily
+    }
+
+    /// The time of the last row that its training or validation could see.
+    pub fn last_seen(&self) -> i64 {
+        self.description.last_seen
     }
 
     /// The parameters of its [`CausalTcn`](nn::CausalTcn).
@@ -129,7 +140,7 @@ impl Forecaster {
             });
             series.scatter(&mut linear_values, origins, |day| {
                 let day = history.day(asset, day);
-                quantity.unlink(base.forecast(day.level, day.features))
+                quantity.unlink(base.forecast(day.anchors, day.features))
             });
         }
         Ok(Forecasts {
@@ -147,9 +158,22 @@ impl Forecaster {
         Ok(self.weights.save(path.as_ref(), FORMAT, &self.description)?)
     }
 
+    /// What [`save`](Self::save) would write.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        Ok(self.weights.to_bytes(FORMAT, &self.description)?)
+    }
+
     /// Reads what [`save`](Self::save) wrote.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let (weights, description): (_, Description) = Weights::load(path.as_ref(), FORMAT)?;
+        Self::checked(Weights::load(path.as_ref(), FORMAT)?)
+    }
+
+    /// The reverse of [`to_bytes`](Self::to_bytes).
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Self::checked(Weights::from_bytes(bytes, FORMAT)?)
+    }
+
+    fn checked((weights, description): (Weights, Description)) -> Result<Self> {
         description.network.validate()?;
         description.target.clone().validated()?;
         let widths =

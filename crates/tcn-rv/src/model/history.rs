@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use quantkiln_data::Panel;
 
-use super::features::{Input, OWN, Scaler, Tracker};
+use super::features::{Anchors, Input, OWN, Scaler, Tracker};
 use crate::{Quantity, Result, Target, nn::Windows, series::Series};
 
 /// Days forecast by one training window. Longer runs share more work but mix fewer assets in a batch.
@@ -27,7 +27,7 @@ impl Run {
 
 #[derive(Clone, Copy)]
 pub(super) struct Day<'a> {
-    pub level: f64,
+    pub anchors: Anchors,
     pub features: &'a [f32],
     /// The linked outcome, or NaN.
     pub label: f64,
@@ -35,7 +35,7 @@ pub(super) struct Day<'a> {
 
 pub(super) struct History {
     pub series: Vec<Series>,
-    levels: Vec<Vec<f64>>,
+    anchors: Vec<Vec<Anchors>>,
     features: Vec<Vec<f32>>,
     width: usize,
     quantity: Quantity,
@@ -50,27 +50,35 @@ impl History {
         let (series, width) = (Series::of_each_asset(measures, target)?, OWN + inputs.len());
         let of_asset = |series: &Series| {
             let extras: Vec<_> = columns.iter().map(|column| series.gather(column)).collect();
-            let mut tracker = Tracker::new(target.quantity(), inputs);
+            let mut tracker = Tracker::new(inputs);
             let mut features = Vec::with_capacity(series.len() * width);
-            let levels: Vec<f64> = (series.values.iter().zip(series.returns(measures)).enumerate())
-                .map(|(day, (&value, change))| {
-                    tracker.push(
-                        value,
-                        change,
-                        extras.iter().map(|extra| extra[day]),
-                        &mut features,
-                    )
-                })
-                .collect();
-            (levels, features)
+            let anchors: Vec<Anchors> =
+                (series.values.iter().zip(series.returns(measures)).enumerate())
+                    .map(|(day, (&value, change))| {
+                        tracker.push(
+                            target,
+                            value,
+                            change,
+                            extras.iter().map(|extra| extra[day]),
+                            &mut features,
+                        )
+                    })
+                    .collect();
+            (anchors, features)
         };
-        let (levels, features) = series.iter().map(of_asset).unzip();
-        Ok(Self { series, levels, features, width, quantity: target.quantity() })
+        let (anchors, features) = series.iter().map(of_asset).unzip();
+        Ok(Self { series, anchors, features, width, quantity: target.quantity() })
+    }
+
+    /// The memory that it takes, roughly.
+    pub fn bytes(&self) -> usize {
+        let a_day = size_of::<Anchors>() + size_of::<f32>() * self.width + 4 * size_of::<f64>();
+        a_day * self.series.iter().map(Series::len).sum::<usize>()
     }
 
     pub fn day(&self, asset: usize, day: usize) -> Day<'_> {
         Day {
-            level: self.levels[asset][day],
+            anchors: self.anchors[asset][day],
             features: &self.features[asset][day * self.width..][..self.width],
             label: self.quantity.link(self.series[asset].outcomes[day]),
         }

@@ -1,6 +1,11 @@
 use quantkiln_core::Device;
+use serde::{Deserialize, Serialize};
 
-use super::{Forecaster, features::Tracker, forecaster::Description};
+use super::{
+    Forecaster,
+    features::{Anchors, Tracker},
+    forecaster::Description,
+};
 use crate::{
     Error, Result,
     error::require,
@@ -9,11 +14,20 @@ use crate::{
     series::WARM_UP,
 };
 
+const STATE_VERSION: u32 = 1;
+
 /// One asset's forecasts a day at a time, in bounded memory. They are those of
 /// [`Forecaster::predict`] on the same days, to the rounding of f32.
 pub struct Stepper {
     description: Description,
     network: Box<dyn SeriesNetwork>,
+    state: StepperState,
+}
+
+/// Everything that a [`Stepper`] has taken in, to store beside other state.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StepperState {
+    version: u32,
     tracker: Tracker,
     days: usize,
     /// The standardised features of the days that the network sees.
@@ -24,17 +38,15 @@ impl Forecaster {
     /// Starts an asset with no history. Push all the days that there are, oldest first.
     pub fn stepper(&self, device: Device) -> Result<Stepper> {
         let description = self.description.clone();
-        Ok(Stepper {
-            network: nn::series_network(
-                &quantkiln_runtime::open(device)?,
-                &description.network,
-                &self.weights,
-            )?,
-            tracker: Tracker::new(description.target.quantity(), &description.inputs),
+        let state = StepperState {
+            version: STATE_VERSION,
+            tracker: Tracker::new(&description.inputs),
             days: 0,
             window: vec![0.0; description.network.receptive_field() * description.scaler.width()],
-            description,
-        })
+        };
+        let opened = quantkiln_runtime::open(device)?;
+        let network = nn::series_network(&opened, &description.network, &self.weights)?;
+        Ok(Stepper { network, state, description })
     }
 }
 
@@ -44,7 +56,35 @@ impl Stepper {
     ///
     /// There is no forecast in the first 21 days, nor for a day with no value, which is passed over.
     pub fn push(&mut self, value: f64, log_return: f64, inputs: &[f64]) -> Result<Option<f64>> {
-        let Description { target, scaler, base, .. } = &self.description;
+        let Some((anchors, features)) = self.take(value, log_return, inputs)? else {
+            return Ok(None);
+        };
+        let Description { target, base, .. } = &self.description;
+        let (values, width) = (self.state.window.clone(), features.len());
+        let shape = [1, values.len() / width, width];
+        let correction = f64::from(self.network.corrections(Windows { values, shape })?[0]);
+        let forecast =
+            target.quantity().unlink(base.forecast(anchors, &features) + base.unit * correction);
+        if target.counts(forecast) {
+            Ok(Some(forecast))
+        } else {
+            Err(Error::NotFinite("the forecast".into()))
+        }
+    }
+
+    /// As [`push`](Self::push), for a day of history that needs no forecast. It is far quicker.
+    pub fn observe(&mut self, value: f64, log_return: f64, inputs: &[f64]) -> Result<()> {
+        self.take(value, log_return, inputs).map(drop)
+    }
+
+    /// What a forecast needs, if this day gets one.
+    fn take(
+        &mut self,
+        value: f64,
+        log_return: f64,
+        inputs: &[f64],
+    ) -> Result<Option<(Anchors, Vec<f32>)>> {
+        let (Description { target, scaler, .. }, state) = (&self.description, &mut self.state);
         let wanted = self.description.inputs.len();
         require(
             inputs.len() == wanted,
@@ -59,40 +99,41 @@ impl Stepper {
         }
         let (mut features, width) = (Vec::new(), scaler.width());
         let log_return = if log_return.is_finite() { log_return } else { 0.0 };
-        let level = self.tracker.push(value, log_return, inputs.iter().copied(), &mut features);
-        self.window.rotate_left(width);
-        let steps = self.window.len() / width;
-        scaler.apply(&features, &mut self.window[(steps - 1) * width..]);
-        self.days += 1;
-        if self.days < WARM_UP {
-            return Ok(None);
-        }
-        let correction = self
-            .network
-            .corrections(Windows { values: self.window.clone(), shape: [1, steps, width] })?[0];
-        let forecast = target
-            .quantity()
-            .unlink(base.forecast(level, &features) + base.unit * f64::from(correction));
-        if target.counts(forecast) {
-            Ok(Some(forecast))
-        } else {
-            Err(Error::NotFinite("the forecast".into()))
-        }
+        let extras = inputs.iter().copied();
+        let anchors = state.tracker.push(target, value, log_return, extras, &mut features);
+        state.window.rotate_left(width);
+        let newest = state.window.len() - width;
+        scaler.apply(&features, &mut state.window[newest..]);
+        state.days += 1;
+        Ok((state.days >= WARM_UP).then_some((anchors, features)))
+    }
+
+    /// A copy of the state.
+    pub fn state(&self) -> StepperState {
+        self.state.clone()
+    }
+
+    /// Goes on from the state of another stepper of the same model.
+    pub fn restore(&mut self, state: StepperState) -> Result<()> {
+        require(state.version <= STATE_VERSION, "the stepper's state is from a later release")?;
+        require(
+            state.window.len() == self.state.window.len()
+                && state.tracker.extras() == self.description.inputs.len(),
+            "the stepper's state is of another model",
+        )?;
+        self.state = state;
+        Ok(())
     }
 
     /// As [`Forecasts::interval`](crate::Forecasts::interval).
     pub fn interval(&self, forecast: f64, level: f64) -> Result<[f64; 2]> {
-        Errors::interval_of(
-            self.description.errors.as_ref(),
-            forecast,
-            level,
-            &self.description.target,
-        )
+        let Description { errors, target, .. } = &self.description;
+        Errors::interval_of(errors.as_ref(), forecast, level, target)
     }
 }
 
 impl std::fmt::Debug for Stepper {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Stepper").field("days", &self.days).finish_non_exhaustive()
+        f.debug_struct("Stepper").field("days", &self.state.days).finish_non_exhaustive()
     }
 }

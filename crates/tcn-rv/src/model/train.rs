@@ -1,10 +1,10 @@
 use quantkiln_core::{Device, Progress, files::Format};
 use quantkiln_data::{Panel, TimeSplit};
-use quantkiln_runtime::Identity;
+use quantkiln_runtime::{Identity, internal::Watch};
 use rand::{SeedableRng, seq::SliceRandom};
 
 use super::{
-    Forecaster, SeriesConfig,
+    Forecaster, SeriesConfig, evidence,
     features::{Input, Scaler},
     forecaster::Description,
     history::{History, RUN, Run},
@@ -23,9 +23,10 @@ const CHECKPOINT: Format = Format::new("tcn-series-checkpoint", 1);
 /// Trains one series model for all assets. Nothing from the test period is read.
 ///
 /// The linear base is fitted on the training period, and the network learns to correct it,
-/// starting from no correction. The epoch with the lowest validation loss is kept, and the base is
-/// then refitted on both periods. On the CPU the same seed gives the same model. If `progress` is
-/// asked to stop, a checkpoint is written and the result is the best model so far.
+/// starting from no correction. The epoch with the lowest validation loss is kept if its gain is
+/// [more than chance](SeriesConfig::with_least_evidence), and the base is then refitted on both
+/// periods. On the CPU the same seed gives the same model. If `progress` is asked to stop, a
+/// checkpoint is written and the result is the best model so far.
 pub fn train(
     measures: &Panel,
     split: &TimeSplit,
@@ -34,10 +35,10 @@ pub fn train(
     progress: &Progress,
 ) -> Result<Trained<Forecaster>> {
     config.validate()?;
-    let (network, target, settings) = (config.network()?, &config.target, &config.training);
+    let (network, target) = (config.network()?, &config.target);
     require(split.test().end <= measures.rows(), "the split was made for a longer panel")?;
     let opened = quantkiln_runtime::open(device)?;
-    opened.require(settings.precision)?;
+    let selection = config.training.sizing.selection(&opened)?;
 
     let (test_start, validated) = (split.test().start, !split.validation().is_empty());
     let past = measures.slice_rows(0..test_start)?;
@@ -69,12 +70,24 @@ pub fn train(
         last_seen: measures.times()[test_start - 1],
     };
 
-    let windows = config.batch_size.div_ceil(RUN).min(training.len());
+    let workload = config.workload(description.daily, training.len() * RUN)?;
+    let resident = if selection.is_cpu() { history.bytes() as u64 } else { 0 };
+    let plan = config.plan_on(&selection, workload.with_resident_bytes(resident))?;
+    opened.require(plan.precision())?;
+    let settings = &config.training.at(plan.precision());
+    let a_batch = plan.batch().div_ceil(RUN);
+    let windows =
+        if plan.accumulation() == 1 { a_batch } else { (plan.micro_batch() / RUN).max(1) };
+    let watch = Watch::start(&opened, &selection, &plan, settings.folder.as_ref(), progress)?;
     let outline = Outline {
         format: CHECKPOINT,
-        identity: identity(config, &description, &past, [&training, &validation]),
+        identity: match settings.folder {
+            Some(_) => identity(config, &description, &past, [&training, &validation]),
+            None => Identity::default(),
+        },
         samples_an_epoch: training.len(),
-        samples_an_update: windows.saturating_mul(settings.accumulation),
+        samples_an_update: a_batch.saturating_mul(settings.accumulation),
+        plan: plan.clone(),
         speed: "samples/s",
     };
     let mut course = SeriesCourse {
@@ -85,7 +98,18 @@ pub fn train(
         seed: settings.seed,
         shuffled: None,
     };
-    let trained = training::fit(&mut course, outline, &description, settings, &opened, progress)?;
+    let untrained = course.learner.weights()?;
+    let mut trained =
+        training::fit(&mut course, outline, &description, settings, &opened, watch, progress)?;
+    if validated && trained.best_epoch > 0 && config.least_evidence > 0.0 {
+        let network = nn::series_network(&opened, &description.network, trained.model())?;
+        let gain =
+            evidence::of_gain(&description, &*network, &history, split.validation(), test_start)?;
+        if gain.is_none_or(|statistic| statistic < config.least_evidence) {
+            progress.note("The network's gain in validation could be chance, so it stays off.");
+            (trained.model, trained.best_epoch) = (untrained, 0);
+        }
+    }
 
     if validated {
         let both_periods = split.train().start..split.validation().end;
@@ -259,7 +283,7 @@ impl Batcher<'_> {
             let days = run.days.clone().map(|day| self.history.day(run.asset, day));
             for (cell, day) in (window * RUN..).zip(days).filter(|(_, day)| !day.label.is_nan()) {
                 residuals[cell] =
-                    ((day.label - base.forecast(day.level, day.features)) / base.unit) as f32;
+                    ((day.label - base.forecast(day.anchors, day.features)) / base.unit) as f32;
                 mask[cell] = 1.0;
             }
         }

@@ -69,6 +69,21 @@ impl TickNetConfig {
         2 * self.blocks * CHUNK_TICKS * self.channels * if fused { 2 } else { 14 }
     }
 
+    /// The floating-point operations of the convolutions over one chunk, forward and backward.
+    pub(crate) fn operations(&self, ticks: usize) -> f64 {
+        let of_block = |block: usize| {
+            let taps = ticks + 2 * ticks.saturating_sub(1 << block);
+            let inputs = self.channels + if block == 0 { FEATURES } else { self.channels };
+            (taps * inputs * self.channels) as f64
+        };
+        6.0 * (0..self.blocks).map(of_block).sum::<f64>()
+    }
+
+    /// What a step takes beside the weights, their optimiser state and the activations.
+    pub(crate) fn scratch_bytes(&self, on_cpu: bool) -> usize {
+        self.parameters() * if on_cpu { 8 } else { 4 }
+    }
+
     /// The same seed gives the same weights on every backend.
     pub fn init<B: Backend>(&self, seed: u64, device: &B::Device) -> TickNet<B> {
         let (rng, hidden) = (&mut Generator::seed_from_u64(seed), self.channels / 2);

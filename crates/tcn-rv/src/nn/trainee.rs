@@ -3,7 +3,8 @@
 use burn::{module::AutodiffModule, prelude::*, tensor::backend::AutodiffBackend};
 use quantkiln_runtime::{
     Precision, Weights,
-    nn::{AdamW, OptimizerState, download, load_weights, read_weights},
+    internal::Snapshot,
+    nn::{AdamW, download, read_weights},
 };
 use serde::{Deserialize, Serialize};
 
@@ -41,13 +42,9 @@ pub(crate) trait Trainee {
     fn wait(&self) -> Result<()>;
     fn loss_scale(&self) -> f64;
     fn weights(&self) -> Result<Weights>;
-    fn moments(&self) -> Result<(Weights, OptimizerState)>;
-    fn restore(
-        &mut self,
-        weights: &Weights,
-        moments: &Weights,
-        state: &OptimizerState,
-    ) -> Result<()>;
+    fn snapshot(&self) -> Result<Snapshot>;
+
+    fn restore(&mut self, snapshot: Snapshot) -> Result<()>;
 }
 
 pub(super) struct Training<B: AutodiffBackend, M, Extra> {
@@ -100,17 +97,11 @@ impl<B: AutodiffBackend, M: AutodiffModule<B>, Extra> Trainee for Training<B, M,
         Ok(read_weights(&self.model)?)
     }
 
-    fn moments(&self) -> Result<(Weights, OptimizerState)> {
-        Ok(self.optimizer.save(&self.model)?)
+    fn snapshot(&self) -> Result<Snapshot> {
+        Ok(Snapshot::take(&self.model, &self.optimizer)?)
     }
 
-    fn restore(
-        &mut self,
-        weights: &Weights,
-        moments: &Weights,
-        state: &OptimizerState,
-    ) -> Result<()> {
-        self.model = load_weights(self.model.clone(), weights)?;
-        Ok(self.optimizer.restore(&self.model, moments, state, &self.device)?)
+    fn restore(&mut self, snapshot: Snapshot) -> Result<()> {
+        Ok(snapshot.restore(&mut self.model, &mut self.optimizer, &self.device)?)
     }
 }

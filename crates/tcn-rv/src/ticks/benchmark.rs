@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc, time::Instant};
 
 use quantkiln_core::{Device, Progress};
 use quantkiln_data::TickStore;
-use quantkiln_runtime::nn::init;
+use quantkiln_runtime::{internal::Watch, nn::init};
 use rand::SeedableRng;
 use serde::Serialize;
 
@@ -15,7 +15,7 @@ use super::{
 use crate::{
     Error, Generator, Precision, Result,
     error::require,
-    nn::{self, CHUNK_TICKS, Frames, Loss, Pass, Sample},
+    nn::{self, CHUNK_TICKS, Frames, Loss, Pass, Sample, TickLearner},
 };
 
 /// How fast the tick model trained.
@@ -40,6 +40,11 @@ pub struct Throughput {
     pub recomputed: f64,
     /// Whether the ticks were random numbers.
     pub synthetic: bool,
+    /// The useful floating-point operations in a second: forward and backward, without those on
+    /// padding and those that checkpointing repeats.
+    pub flops: f64,
+    /// The [peak of memory](quantkiln_runtime::Opened::peak_memory_bytes).
+    pub peak_bytes: Option<u64>,
     /// What the driver calls the device.
     pub device_name: String,
 }
@@ -56,12 +61,18 @@ pub fn benchmark(
     device: Device,
     progress: &Progress,
 ) -> Result<Throughput> {
-    require(
-        steps > 0 && config.batch_chunks > 0 && config.slicing.chunks > 0,
-        "the steps and the chunks must be at least 1",
-    )?;
-    let (chunks, opened) = (config.batch_chunks, quantkiln_runtime::open(device)?);
-    opened.require(config.training.precision)?;
+    require(steps > 0, "the steps must be at least 1")?;
+    config.validate_sizes()?;
+    let opened = quantkiln_runtime::open(device)?;
+    // A step is one sample, so that the batch is not rounded.
+    let config = &match config.training.sizing.batch {
+        Some(chunks) => {
+            config.clone().with_encoding(config.encoding.clone().with_sample_chunks(chunks))
+        }
+        None => config.clone(),
+    };
+    let (config, selection, plan) = &config.fitted(&opened)?;
+    let (chunks, watch) = (plan.batch(), Watch::start(&opened, selection, plan, None, progress)?);
     let frames = ticks
         .map(|store| config.encoding.settled(store)?.0.frames(store.read_day(store.dates()[0])?))
         .transpose()?;
@@ -71,29 +82,28 @@ pub fn benchmark(
     };
 
     let mut learner = nn::tick_learner(&opened, config.start())?;
-    let (mut seconds, mut tick_count, mut recomputed, mut loss) = (0.0, 0, 0, Loss::default());
+    let (mut seconds, mut tick_count, mut recomputed, mut operations) = (0.0, 0, 0, 0.0);
     for step in 0..=steps {
-        let sample = [Sample { frames: Arc::new(batch(step)?), label: 1.0 }];
+        let sample = Sample { frames: Arc::new(batch(step)?), label: 1.0 };
         let started = Instant::now();
-        let twice = learner.learn(&sample, 1, Pass::default().with_dropout(step as u64), progress);
-        learner.update(config.training.learning_rate.at(0.0));
-        learner.collect_loss(&mut loss)?;
-        learner.wait()?;
+        let twice =
+            watch.guard(|| train_step(&mut *learner, &sample, config, step as u64, progress))?;
         if step > 0 {
             seconds += started.elapsed().as_secs_f64();
             recomputed += twice;
-            tick_count += sample[0].frames.ticks.len();
+            tick_count += sample.frames.ticks.len();
+            let lengths = sample.frames.iter().map(|(ticks, _)| ticks.len());
+            operations += lengths.map(|ticks| config.network.operations(ticks)).sum::<f64>();
         }
         if progress.stop_requested() {
             return Err(Error::Stopped);
         }
         progress.step("benchmark", step as u64, steps as u64, &[]);
     }
-    if !loss.sum.is_finite() {
-        return Err(Error::NotFinite("the loss".into()));
-    }
     Ok(Throughput {
-        parameters: learner.weights()?.count(),
+        parameters: config.network.parameters(),
+        flops: operations / seconds,
+        peak_bytes: opened.peak_memory_bytes(),
         chunks,
         steps,
         chunks_per_second: (steps * chunks) as f64 / seconds,
@@ -106,7 +116,23 @@ pub fn benchmark(
     })
 }
 
-fn full_chunks(chunks: usize, seed: u64) -> Result<Frames> {
+/// One whole step, waited for. Gives the chunks that it encoded twice.
+pub(super) fn train_step(
+    learner: &mut dyn TickLearner,
+    sample: &Sample,
+    config: &TickConfig,
+    seed: u64,
+    progress: &Progress,
+) -> Result<usize> {
+    let (pass, mut loss) = (Pass::default().with_dropout(seed), Loss::default());
+    let twice = learner.learn(std::slice::from_ref(sample), 1, pass, progress);
+    learner.update(config.training.learning_rate.at(0.0));
+    learner.collect_loss(&mut loss)?;
+    learner.wait()?;
+    if loss.sum.is_finite() { Ok(twice) } else { Err(Error::NotFinite("the loss".into())) }
+}
+
+pub(super) fn full_chunks(chunks: usize, seed: u64) -> Result<Frames> {
     let (mut frames, rng) = (Frames::default(), &mut Generator::seed_from_u64(seed));
     (0..chunks).try_for_each(|_| {
         frames.push(init::uniform(3 * CHUNK_TICKS, 1, rng).as_chunks().0, [0.0; 3])

@@ -1,12 +1,11 @@
-use gpu_profiles::{Selection, Stream, Workload};
-use quantkiln_core::Device;
+use gpu_profiles::Stream;
 use quantkiln_data::Panel;
 
 use super::{Encoding, TickEncoder};
 use crate::{
     Precision, Quantity, Result, Schedule, Target,
     error::require,
-    nn::{CHUNK_TICKS, Slicing, TickNetConfig, TickStart},
+    nn::{Slicing, TickNetConfig, TickStart},
     training::{Settings, training_setters},
 };
 
@@ -37,7 +36,7 @@ pub struct TickConfig {
     pub(super) test_from: Option<i64>,
     pub(super) validation_share: f64,
     pub(super) validation_samples: usize,
-    pub(super) batch_chunks: usize,
+
     pub(super) batches: Option<usize>,
     pub(super) slicing: Slicing,
     pub(super) shuffle_ticks: usize,
@@ -56,7 +55,7 @@ impl TickConfig {
             test_from: None,
             validation_share: 0.2,
             validation_samples: 128,
-            batch_chunks: 200,
+
             batches: None,
             slicing: Slicing { chunks: 512, checkpointing: true },
             shuffle_ticks: 32_000_000,
@@ -71,6 +70,7 @@ impl TickConfig {
                 precision: Precision::F32,
                 seed: 0,
                 folder: None,
+                sizing: Default::default(),
             },
         }
     }
@@ -117,9 +117,10 @@ impl TickConfig {
         Self { validation_samples, ..self }
     }
 
-    /// Sets the chunks in a batch, rounded down to whole samples and at least one (200).
-    pub fn with_batch_chunks(self, batch_chunks: usize) -> Self {
-        Self { batch_chunks, ..self }
+    /// Sets the chunks in a batch, rounded down to whole samples and at least one (200, or the profile's).
+    pub fn with_batch_chunks(mut self, batch_chunks: usize) -> Self {
+        self.training.sizing.batch = Some(batch_chunks);
+        self
     }
 
     /// Sets the batches in an epoch (500, or one pass over less data). Each epoch goes on
@@ -147,48 +148,10 @@ impl TickConfig {
         Self { shuffle_ticks, ..self }
     }
 
-    /// Takes the batch and the precision from a profile's plan.
-    pub fn with_profile(self, selection: &Selection) -> Result<Self> {
-        let plan = selection.planner().plan(&self.workload(true))?;
-        Ok(self.with_batch_chunks(plan.batch()).with_precision(plan.precision()))
-    }
-
-    /// Makes slices small enough for a batch to fit the profile's memory on `device`, which is not
-    /// `Auto`. Set everything else first.
-    pub fn within_memory_of(mut self, selection: &Selection, device: Device) -> Result<Self> {
-        self.encoding.validate()?;
-        let (batch, precision) =
-            (self.samples_a_batch() * self.encoding.sample_chunks, self.training.precision);
-        let workload =
-            self.workload(device == Device::Cpu && precision == Precision::F32).with_batch(batch);
-        let at_once = selection.planner().with_precision(precision).plan(&workload)?.micro_batch();
-        if at_once < batch {
-            let remedy = "turn checkpointing on, or use a smaller batch or smaller samples";
-            require(
-                self.slicing.checkpointing,
-                &format!(
-                    "only about {at_once} of a batch's {batch} chunks fit in memory at once; {remedy}"
-                ),
-            )?;
-            self.slicing.chunks = self.slicing.chunks.min(at_once);
-        }
-        Ok(self)
-    }
-
-    fn workload(&self, fused: bool) -> Workload {
-        Workload::ticks(self.encoding.stream)
-            .with_model(self.network.parameters() as u64, self.network.activations(fused) as u64)
-            .with_widest_tensor((3 * CHUNK_TICKS * self.network.channels) as u64)
-    }
-
     training_setters!();
 
-    pub(super) fn samples_a_batch(&self) -> usize {
-        (self.batch_chunks / self.encoding.sample_chunks).max(1)
-    }
-
-    pub(super) fn samples_an_epoch(&self, in_a_pass: usize) -> usize {
-        let of_batches = |batches: usize| batches.saturating_mul(self.samples_a_batch());
+    pub(super) fn samples_an_epoch(&self, a_batch: usize, in_a_pass: usize) -> usize {
+        let of_batches = |batches: usize| batches.saturating_mul(a_batch);
         self.batches.map_or(of_batches(USUAL_BATCHES).min(in_a_pass), of_batches)
     }
 
@@ -202,17 +165,17 @@ impl TickConfig {
         }
     }
 
-    pub(super) fn validate(&self) -> Result<()> {
-        let counts = [
-            self.batch_chunks,
-            self.batches.unwrap_or(1),
-            self.slicing.chunks,
-            self.validation_samples,
-        ];
+    pub(super) fn validate_sizes(&self) -> Result<()> {
+        let counts = [self.batches.unwrap_or(1), self.slicing.chunks, self.validation_samples];
         require(
             !counts.contains(&0),
-            "batch_chunks, batches, slice_chunks and validation_samples must each be at least 1",
+            "batches, slice_chunks and validation_samples must each be at least 1",
         )?;
+        self.encoding.validate()?;
+        self.training.validate()
+    }
+
+    pub(super) fn validate(&self) -> Result<()> {
         require(
             (0.0..1.0).contains(&self.validation_share),
             "validation_share must be from 0 to under 1",
@@ -237,7 +200,6 @@ impl TickConfig {
             let same = encoder.encoding() == &self.encoding && encoder.network() == self.network;
             require(same, "a pretrained encoder's size and encoding cannot be changed")?;
         }
-        self.encoding.validate()?;
-        self.training.validate()
+        self.validate_sizes()
     }
 }

@@ -19,6 +19,7 @@ mod benchmark;
 mod config;
 mod encoder;
 mod encoding;
+mod fitting;
 mod forecaster;
 mod loader;
 mod periods;

@@ -2,7 +2,7 @@ use std::time::{Duration, Instant};
 
 use quantkiln_core::{Device, Progress, files::Format};
 use quantkiln_data::{TickStore, format_time};
-use quantkiln_runtime::Identity;
+use quantkiln_runtime::{Identity, internal::Watch};
 
 use super::{
     TickConfig, TickForecaster,
@@ -34,8 +34,11 @@ pub fn train(
     progress: &Progress,
 ) -> Result<Trained<TickForecaster>> {
     config.validate()?;
-    let (settings, opened) = (&config.training, quantkiln_runtime::open(device)?);
-    opened.require(settings.precision)?;
+    let opened = quantkiln_runtime::open(device)?;
+    let (config, selection, plan) = &config.fitted(&opened)?;
+    let settings = &config.training;
+    let [a_batch, at_once] = [plan.batch(), plan.micro_batch()]
+        .map(|chunks| (chunks / config.encoding.sample_chunks).max(1));
     let (encoding, guess) = config.encoding.settled(store)?;
     guess.iter().for_each(|note| progress.note(note));
 
@@ -77,9 +80,12 @@ pub fn train(
     let outline = Outline {
         format: CHECKPOINT,
         identity: identity(config, &description, &periods),
-        samples_an_epoch: config
-            .samples_an_epoch(periods.training.iter().map(|labelled| labelled.day.samples).sum()),
-        samples_an_update: config.samples_a_batch().saturating_mul(settings.accumulation),
+        samples_an_epoch: config.samples_an_epoch(
+            a_batch,
+            periods.training.iter().map(|labelled| labelled.day.samples).sum(),
+        ),
+        samples_an_update: a_batch.saturating_mul(settings.accumulation),
+        plan: plan.clone(),
         speed: "chunks/s",
     };
     let mut course = TickCourse {
@@ -90,10 +96,12 @@ pub fn train(
         loader: None,
         config,
         progress,
-        started: Instant::now(),
-        waited: Some(Duration::ZERO),
+        at_once,
+        waited: Duration::ZERO,
     };
-    let trained = training::fit(&mut course, outline, &description, settings, &opened, progress)?;
+    let watch = Watch::start(&opened, selection, plan, settings.folder.as_ref(), progress)?;
+    let trained =
+        training::fit(&mut course, outline, &description, settings, &opened, watch, progress)?;
     Ok(trained.map(|weights| TickForecaster { description, weights }))
 }
 
@@ -171,9 +179,9 @@ struct TickCourse<'a> {
     loader: Option<Loader>,
     config: &'a TickConfig,
     progress: &'a Progress,
-    started: Instant,
-    /// The time spent waiting for samples, until that has been warned of.
-    waited: Option<Duration>,
+    /// The samples that are computed together.
+    at_once: usize,
+    waited: Duration,
 }
 
 impl TickCourse<'_> {
@@ -188,14 +196,7 @@ impl TickCourse<'_> {
             Loader::start(self.source.clone(), order, first)
         });
         let samples = loader.take(count)?;
-        self.waited = self.waited.map(|waited| waited + asked.elapsed());
-        let elapsed = self.started.elapsed();
-        if let Some(waited) =
-            self.waited.take_if(|waited| elapsed.as_secs() >= 300 && *waited > elapsed / 5)
-        {
-            let share = 100.0 * waited.div_duration_f64(elapsed);
-            self.progress.warn(&format!("Training has spent {share:.0}% of its time waiting for ticks. Parquet files, one a day, read fastest."));
-        }
+        self.waited += asked.elapsed();
         Ok(samples)
     }
 }
@@ -210,7 +211,7 @@ impl Course for TickCourse<'_> {
     }
 
     fn learn(&mut self, from: Position, total: usize) -> Result<u64> {
-        let (a_batch, mut chunks) = (self.config.samples_a_batch(), 0);
+        let (a_batch, mut chunks) = (self.at_once, 0);
         let mut pass =
             Pass::default().with_dropout(derive_seed(!self.config.training.seed, from.in_run));
         let progress = self.progress;
@@ -221,6 +222,10 @@ impl Course for TickCourse<'_> {
             self.learner.learn(&samples, total, pass, self.progress);
         }
         Ok(chunks)
+    }
+
+    fn take_wait(&mut self) -> Duration {
+        std::mem::take(&mut self.waited)
     }
 
     fn validate(&mut self) -> Result<Option<f64>> {

@@ -29,6 +29,7 @@ pub(crate) struct Outline {
     pub identity: quantkiln_runtime::Identity,
     pub samples_an_epoch: usize,
     pub samples_an_update: usize,
+    pub plan: gpu_profiles::Plan,
     /// The name of the speed, such as `chunks/s`.
     pub speed: &'static str,
 }
@@ -43,6 +44,11 @@ pub(crate) trait Course {
     /// Accumulates the gradient of the mean loss of `samples` samples, and gives the units of work
     /// done. It may return early if a stop is requested.
     fn learn(&mut self, from: Position, samples: usize) -> Result<u64>;
+
+    /// The time spent waiting for data since the last call.
+    fn take_wait(&mut self) -> std::time::Duration {
+        std::time::Duration::ZERO
+    }
 
     /// The mean loss on the validation period; `None` if validation is off.
     fn validate(&mut self) -> Result<Option<f64>>;

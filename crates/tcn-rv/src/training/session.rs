@@ -1,5 +1,10 @@
+use gpu_profiles::Monitor;
 use quantkiln_core::Progress;
-use quantkiln_runtime::{Opened, Run, Weights, nn::OptimizerState};
+use quantkiln_runtime::{
+    Opened, Weights,
+    internal::{Run, Snapshot, Watch},
+    nn::OptimizerState,
+};
 use serde::{Deserialize, Serialize};
 
 use super::{Course, Epoch, Outline, Position, Settings, Trained, meter::Meter};
@@ -52,6 +57,7 @@ pub(crate) fn fit(
     description: &impl Serialize,
     settings: &Settings,
     opened: &Opened,
+    watch: Watch<'_>,
     progress: &Progress,
 ) -> Result<Trained<Weights>> {
     let opening = settings
@@ -71,19 +77,26 @@ pub(crate) fn fit(
         best_weights: None,
         meter: Meter::start(),
         learning_rate: 0.0,
+        monitor: watch.monitor(),
     };
-    match resumed.flatten() {
-        Some((weights, checkpoint)) => session.resume(weights, checkpoint)?,
-        None => session.begin()?,
-    }
-    session.meter = Meter::start();
-    let stopped = !session.train()?;
-
-    let Session { course, record, best_weights, .. } = session;
+    let (model, stopped) = watch.guard(|| {
+        session.monitor.phase("training");
+        match resumed.flatten() {
+            Some((weights, checkpoint)) => session.resume(weights, checkpoint)?,
+            None => session.begin()?,
+        }
+        session.meter = Meter::start();
+        let stopped = !session.train()?;
+        let best = session.best_weights.take();
+        Ok::<_, Error>((best.map_or_else(|| session.course.trainee().weights(), Ok)?, stopped))
+    })?;
+    let Session { record, outline, .. } = session;
     Ok(Trained {
-        model: best_weights.map_or_else(|| course.trainee().weights(), Ok)?,
+        model,
         best_epoch: record.best.map_or(record.position.epochs, |(epoch, _)| epoch),
         epochs: record.epochs,
+        plan: outline.plan,
+        usage: watch.finish(),
         device: opened.device(),
         stopped,
     })
@@ -100,6 +113,7 @@ struct Session<'a, D> {
     record: Record,
     best_weights: Option<Weights>,
     meter: Meter,
+    monitor: &'a Monitor,
     learning_rate: f64,
 }
 
@@ -113,10 +127,11 @@ impl<D: Serialize> Session<'_, D> {
         mut weights: Weights,
         checkpoint: Checkpoint<Record, serde::de::IgnoredAny>,
     ) -> Result<()> {
-        let (model, moments) = (weights.take_part("model"), weights.take_part("adam"));
-        self.course.trainee().restore(&model, &moments, &checkpoint.optimizer)?;
         self.record = checkpoint.record;
         self.best_weights = self.record.best.map(|_| weights.take_part("best"));
+        self.course
+            .trainee()
+            .restore(Snapshot { tensors: weights, optimizer: checkpoint.optimizer })?;
         let Record { position, updates, .. } = self.record;
         self.progress.note(&format!(
             "Resuming after {} whole epochs and {updates} updates.",
@@ -182,6 +197,7 @@ impl<D: Serialize> Session<'_, D> {
             ..position
         };
         self.meter.add(samples, units);
+        self.monitor.waited_for_data(self.course.take_wait());
         if self.meter.read(self.opened) {
             self.collect_loss()?;
             self.log("update", position.epochs + 1, self.record.epoch_loss.mean(), None)?;
@@ -229,7 +245,9 @@ impl<D: Serialize> Session<'_, D> {
 
     fn end_epoch(&mut self) -> Result<()> {
         self.collect_loss()?;
+        self.monitor.phase("validation");
         let validation_loss = self.course.validate()?;
+        self.monitor.phase("training");
         self.require_finite("validation", validation_loss.unwrap_or(0.0))?;
         let position = self.record.position;
         self.record.position = Position { epochs: position.epochs + 1, in_epoch: 0, ..position };
@@ -276,11 +294,8 @@ impl<D: Serialize> Session<'_, D> {
     fn save(&mut self) -> Result<Option<std::path::PathBuf>> {
         self.collect_loss()?;
         let Some(run) = &mut self.run else { return Ok(None) };
-        let trainee = self.course.trainee();
-        let (moments, optimizer) = trainee.moments()?;
-        let weights =
-            Weights::default().with_part("model", trainee.weights()?).with_part("adam", moments);
-        let weights = weights.with_part("best", self.best_weights.clone().unwrap_or_default());
+        let Snapshot { tensors, optimizer } = self.course.trainee().snapshot()?;
+        let weights = tensors.with_part("best", self.best_weights.clone().unwrap_or_default());
         let checkpoint = Checkpoint { record: &self.record, optimizer, model: self.description };
         Ok(Some(run.save(self.record.updates, &weights, &checkpoint)?))
     }

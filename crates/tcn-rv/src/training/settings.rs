@@ -1,4 +1,6 @@
-use quantkiln_runtime::{Identity, Precision, RunFolder, Schedule, nn::AdamWConfig};
+use quantkiln_runtime::{
+    Identity, Precision, RunFolder, Schedule, internal::Sizing, nn::AdamWConfig,
+};
 
 use crate::{Result, error::require};
 
@@ -12,13 +14,23 @@ pub(crate) struct Settings {
     pub weight_decay: f64,
     pub max_gradient_norm: f64,
     pub accumulation: usize,
+    /// What the plan settled on; `sizing` has what was asked for.
     pub precision: Precision,
+    pub sizing: Sizing,
     pub seed: u64,
     pub folder: Option<RunFolder>,
 }
 
 impl Settings {
+    pub fn at(&self, precision: Precision) -> Self {
+        Self { precision, ..self.clone() }
+    }
+
     pub fn validate(&self) -> Result<()> {
+        require(
+            ![self.sizing.batch, self.sizing.micro_batch].contains(&Some(0)),
+            "the batch and the micro-batch must be at least 1",
+        )?;
         require(self.patience > 0, "patience must be at least 1")?;
         require(self.accumulation > 0, "accumulation must be at least 1")?;
         require(self.learning_rate.is_positive(), "learning_rate must be positive and finite")?;
@@ -89,10 +101,24 @@ macro_rules! training_setters {
             self
         }
 
+        /// Takes the batch and the precision from a profile, unless they are set, and keeps to its
+        /// memory cap. Without this the device's own profile only caps the memory.
+        pub fn with_profile(mut self, selection: &gpu_profiles::Selection) -> Self {
+            self.training.sizing.profile = Some(selection.clone());
+            self
+        }
+
+        /// Computes a batch in parts of at most this size, as after running out of memory. The
+        /// batch, and so the gradient, stays the same.
+        pub fn with_micro_batch(mut self, micro_batch: usize) -> Self {
+            self.training.sizing.micro_batch = Some(micro_batch);
+            self
+        }
+
         /// Sets the number format of the network's activations. Weights stay in f32, and f16 brings
         /// loss scaling.
         pub fn with_precision(mut self, precision: crate::Precision) -> Self {
-            self.training.precision = precision;
+            self.training.sizing.precision = Some(precision);
             self
         }
 

@@ -1,3 +1,4 @@
+use gpu_profiles::{PhaseUsage, Plan};
 use quantkiln_core::Device;
 use quantkiln_report::{Chart, Report};
 use serde::{Deserialize, Serialize};
@@ -22,6 +23,8 @@ pub struct Trained<M> {
     pub(crate) best_epoch: usize,
     pub(crate) device: Device,
     pub(crate) stopped: bool,
+    pub(crate) plan: Plan,
+    pub(crate) usage: Vec<PhaseUsage>,
 }
 
 impl<M> Trained<M> {
@@ -36,7 +39,7 @@ impl<M> Trained<M> {
     }
 
     /// The epoch that did best on validation, or the last one if validation is off. For the series
-    /// model, 0 means that the network added nothing and is off.
+    /// model, 0 means that the network showed no clear gain and is off.
     pub fn best_epoch(&self) -> usize {
         self.best_epoch
     }
@@ -44,6 +47,16 @@ impl<M> Trained<M> {
     /// Where the network ran.
     pub fn device(&self) -> Device {
         self.device
+    }
+
+    /// The sizes that it trained with, and why.
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// What the card did in training and in validation, and how long each waited for data.
+    pub fn usage(&self) -> &[PhaseUsage] {
+        &self.usage
     }
 
     /// Whether training was cut short by a request to stop.
@@ -68,7 +81,7 @@ impl<M> Trained<M> {
     }
 
     pub(crate) fn map<N>(self, make: impl FnOnce(M) -> N) -> Trained<N> {
-        let Self { model, epochs, best_epoch, device, stopped } = self;
-        Trained { model: make(model), epochs, best_epoch, device, stopped }
+        let Self { model, epochs, best_epoch, device, stopped, plan, usage } = self;
+        Trained { model: make(model), epochs, best_epoch, device, stopped, plan, usage }
     }
 }

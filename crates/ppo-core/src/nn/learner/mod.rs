@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use burn::tensor::backend::AutodiffBackend;
 use quantkiln_core::Progress;
 use quantkiln_runtime::{
-    Weights,
-    nn::{AdamW, AdamWConfig, OptimizerState, cast, cpu, download, load_weights, share_weights},
+    internal::{Snapshot, share_weights},
+    nn::{AdamW, AdamWConfig, cast, cpu, download},
 };
 
 use super::{
@@ -28,13 +28,9 @@ pub(crate) trait Learner {
         settings: &UpdateSettings,
         progress: &Progress,
     ) -> Result<(Statistics, usize)>;
-    fn moments(&self) -> Result<(Weights, OptimizerState)>;
-    fn restore(
-        &mut self,
-        weights: &Weights,
-        moments: &Weights,
-        state: &OptimizerState,
-    ) -> Result<()>;
+    fn snapshot(&self) -> Result<Snapshot>;
+
+    fn restore(&mut self, snapshot: Snapshot) -> Result<()>;
 }
 
 /// The scheduled settings at one moment of a run.
@@ -92,7 +88,7 @@ impl<B: AutodiffBackend, M: PolicyNetwork<B>, Plain: PolicyNetwork<B::InnerBacke
             Uploaded::new(rollout, order, settings.value_clip_range.is_some(), device),
             Instant::now(),
         );
-        let (mut all_figures, mut steps) = (Vec::new(), 0);
+        let (mut sum, mut count, mut steps) = (None, 0.0f32, 0);
         for parts in &order.minibatches {
             let samples: usize = parts.iter().map(ExactSizeIterator::len).sum();
             let of_part = |part: &std::ops::Range<usize>| {
@@ -115,7 +111,8 @@ impl<B: AutodiffBackend, M: PolicyNetwork<B>, Plain: PolicyNetwork<B::InnerBacke
                 .map(of_part)
                 .reduce(|sum, more| sum + more)
                 .expect("a minibatch has a part");
-            all_figures.push(figures.clone());
+            sum = Some(sum.map_or(figures.clone(), |sum| figures.clone() + sum));
+            count += 1.0;
             if let Some(target) = settings.target_kl
                 && Statistics::from_values(&download(figures)?).kl > 1.5 * target
             {
@@ -129,11 +126,7 @@ impl<B: AutodiffBackend, M: PolicyNetwork<B>, Plain: PolicyNetwork<B::InnerBacke
             }
         }
         self.refresh_frozen();
-        let count = all_figures.len() as f32;
-        let sum = all_figures
-            .into_iter()
-            .reduce(|sum, more| sum + more)
-            .expect("an update has a minibatch");
+        let sum = sum.expect("an update has a minibatch");
         Ok((Statistics::from_values(&download(sum / count)?), steps))
     }
 }
@@ -159,20 +152,15 @@ impl<B: AutodiffBackend, M: PolicyNetwork<B>, Plain: PolicyNetwork<B::InnerBacke
         }
     }
 
-    fn moments(&self) -> Result<(Weights, OptimizerState)> {
-        Ok(self.0.optimizer.save(&self.0.model)?)
+    fn snapshot(&self) -> Result<Snapshot> {
+        Ok(Snapshot::take(&self.0.model, &self.0.optimizer)?)
     }
 
-    fn restore(
-        &mut self,
-        weights: &Weights,
-        moments: &Weights,
-        state: &OptimizerState,
-    ) -> Result<()> {
-        let training = &mut self.0;
-        training.model = load_weights(training.model.clone(), weights)?;
-        training.refresh_frozen();
-        Ok(training.optimizer.restore(&training.model, moments, state, &training.frozen.device)?)
+    fn restore(&mut self, snapshot: Snapshot) -> Result<()> {
+        let Training { model, frozen, optimizer } = &mut self.0;
+        snapshot.restore(model, optimizer, &frozen.device)?;
+        self.0.refresh_frozen();
+        Ok(())
     }
 }
 

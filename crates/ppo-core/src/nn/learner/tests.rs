@@ -59,8 +59,9 @@ fn check(case: &str, device: Device, micro_batch: usize) {
         .network
         .learner(&opened, &shape, crate::runner::optimizer(&config), Precision::F32, 0)
         .unwrap();
-    let (moments, state) = learner.moments().unwrap();
-    learner.restore(&weights, &moments, &state).unwrap();
+    let mut snapshot = learner.snapshot().unwrap();
+    snapshot.tensors = snapshot.tensors.with_part("model", weights.clone());
+    learner.restore(snapshot).unwrap();
     let settings = UpdateSettings {
         learning_rate: 0.01,
         clip_range: 0.2,
@@ -80,8 +81,10 @@ fn check(case: &str, device: Device, micro_batch: usize) {
     );
 
     // After one step, Adam's first moment is a tenth of the clipped gradient.
-    let (means, moved) =
-        (learner.moments().unwrap().0.take_part("mean"), learner.network().weights().unwrap());
+    let (means, moved) = (
+        learner.snapshot().unwrap().tensors.take_part("adam.mean"),
+        learner.network().weights().unwrap(),
+    );
     assert!(means.paths().eq(gradients.paths()));
     for path in gradients.paths() {
         let gradient: Vec<f32> =

@@ -17,7 +17,7 @@ use super::{
 use crate::{Result, training::Settings};
 
 /// With checkpointing a batch has at least this many slices, so that it always saves memory.
-const FEWEST_SLICES: usize = 4;
+pub(crate) const FEWEST_SLICES: usize = 4;
 /// Without gradients a slice holds only one layer at a time, and larger ones are no faster.
 const CHUNKS_AT_INFERENCE: usize = 128;
 

@@ -52,6 +52,7 @@ fn learner(device: Device, precision: Precision, slicing: Slicing) -> Box<dyn Ti
         precision,
         seed: 0,
         folder: None,
+        sizing: Default::default(),
     };
     let opened = open(device).unwrap();
     opened.require(precision).unwrap();
@@ -60,8 +61,9 @@ fn learner(device: Device, precision: Precision, slicing: Slicing) -> Box<dyn Ti
         TickStart { config: config(), settings, slicing, encoder: None, frozen: false },
     )
     .unwrap();
-    let (moments, state) = learner.moments().unwrap();
-    learner.restore(&fixture().take_part("weights"), &moments, &state).unwrap();
+    let mut snapshot = learner.snapshot().unwrap();
+    snapshot.tensors = snapshot.tensors.with_part("model", fixture().take_part("weights"));
+    learner.restore(snapshot).unwrap();
     learner
 }
 
@@ -77,7 +79,7 @@ fn gradients(device: Device, slicing: Slicing, pass: Pass, a_batch: usize) -> Ve
         );
     }
     learner.update(0.0);
-    listed(&learner.moments().unwrap().0.take_part("mean"), 10.0)
+    listed(&learner.snapshot().unwrap().tensors.take_part("adam.mean"), 10.0)
 }
 
 fn listed(weights: &Weights, scale: f32) -> Vec<Gradient> {

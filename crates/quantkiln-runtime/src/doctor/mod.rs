@@ -1,0 +1,191 @@
+//! What is compiled, detected and working, with a remedy for each problem.
+
+mod toolkit;
+
+use std::fmt;
+
+use burn::tensor::backend::AutodiffBackend;
+use gpu_profiles::Detection;
+use quantkiln_core::Device;
+use serde::Serialize;
+use toolkit::Toolkit;
+
+use crate::{
+    Opened, Precision, Result,
+    nn::{self, Job},
+    open, probe,
+};
+
+const BACKENDS: [Device; 4] = [Device::Cpu, Device::Cuda(0), Device::Rocm(0), Device::Wgpu(0)];
+const MOST_CARDS: usize = 64;
+
+/// What [`doctor`] found. It displays as a report, and serialises with the same content.
+#[derive(Clone, Debug, Serialize)]
+pub struct Diagnosis {
+    /// The backend that would be used.
+    backend: Option<&'static str>,
+    backend_reason: Option<String>,
+    profile: Option<String>,
+    profile_reason: Option<String>,
+    compiled: Vec<&'static str>,
+    #[serde(flatten)]
+    detection: Detection,
+    toolkits: Vec<Toolkit>,
+    devices: Vec<Working>,
+    problems: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct Working {
+    device: Device,
+    name: String,
+    software: bool,
+    /// Those in which a computation came out right.
+    precisions: Vec<Precision>,
+}
+
+/// Examines every compiled backend and every card, and runs a small computation on each usable
+/// device in each precision. It also says what `device` and the profile `key` would come to.
+pub fn doctor(device: Device, key: Option<&str>) -> Diagnosis {
+    let compiled = || BACKENDS.into_iter().filter(|&first| probe::is_compiled(first));
+    let (detection, toolkits) = (gpu_profiles::detect(), Toolkit::installed());
+    let mut found = Diagnosis {
+        backend: None,
+        backend_reason: None,
+        profile: None,
+        profile_reason: None,
+        compiled: compiled().map(Device::backend).collect(),
+        problems: toolkit::mismatches(
+            &toolkits,
+            detection.cuda_driver(),
+            toolkit::built_for_cuda(),
+        ),
+        detection,
+        toolkits,
+        devices: Vec::new(),
+    };
+    compiled().for_each(|first| found.examine(first));
+    for card in found.detection.cards() {
+        let backend = card.device().map(Device::backend);
+        if let Some(backend) = backend.filter(|backend| !found.compiled.contains(backend)) {
+            found.problems.push(format!(
+                "{} is present, but its backend is not compiled in; build with `--features {backend}`",
+                card.name()
+            ));
+        }
+    }
+    if let Err(problem) = found.choose(device, key).map_err(|error| error.to_string())
+        && !found.problems.contains(&problem)
+    {
+        found.problems.push(problem);
+    }
+    found
+}
+
+impl Diagnosis {
+    /// What is wrong, each with its remedy.
+    pub fn problems(&self) -> &[String] {
+        &self.problems
+    }
+
+    /// The devices that computed a known result correctly.
+    pub fn devices(&self) -> impl Iterator<Item = Device> {
+        self.devices.iter().map(|working| working.device)
+    }
+
+    fn examine(&mut self, first: Device) {
+        for card in 0..first.card().map_or(1, |_| MOST_CARDS) {
+            let device = match first {
+                Device::Cuda(_) => Device::Cuda(card),
+                Device::Rocm(_) => Device::Rocm(card),
+                Device::Wgpu(_) => Device::Wgpu(card),
+                other => other,
+            };
+            match open(device) {
+                Ok(opened) => self.try_precisions(&opened),
+                Err(error) if error.to_string().contains(probe::NO_SUCH_CARD) => break,
+                Err(error) => return self.problems.push(error.to_string()),
+            }
+        }
+    }
+
+    fn try_precisions(&mut self, opened: &Opened) {
+        let (device, mut precisions) = (opened.device(), Vec::new());
+        let all = [Precision::F32, Precision::F16, Precision::Bf16];
+        for precision in all.into_iter().filter(|&precision| opened.supports(precision)) {
+            let cause = match opened.survive(|| opened.run(KnownProduct(precision))).flatten() {
+                Ok(true) => {
+                    precisions.push(precision);
+                    continue;
+                }
+                Ok(false) => "a matrix product came out wrong".into(),
+                Err(error) => error.to_string(),
+            };
+            self.problems.push(format!(
+                "{device} claims {precision}, but {cause}; update the driver, or use another precision"
+            ));
+        }
+        let (name, software) = (opened.name().into(), opened.is_software());
+        self.devices.push(Working { device, name, software, precisions });
+    }
+
+    fn choose(&mut self, device: Device, key: Option<&str>) -> Result<()> {
+        let opened = open(device)?;
+        self.backend = Some(opened.device().backend());
+        self.backend_reason = Some(opened.reason().into());
+        let selection = gpu_profiles::select(key, opened.device(), Some(opened.name()))?;
+        self.profile = Some(selection.profile().key().into());
+        self.profile_reason = Some(selection.reason().into());
+        Ok(())
+    }
+}
+
+/// Small whole numbers, which every precision holds exactly.
+struct KnownProduct(Precision);
+
+impl Job for KnownProduct {
+    type Output = Result<bool>;
+
+    fn run<B: AutodiffBackend>(self, device: &B::Device) -> Result<bool> {
+        let [left, right] = [[1.0, 2.0, 3.0, 4.0], [5.0, 6.0, 7.0, 8.0]].map(|values| {
+            nn::cast(nn::upload::<B::InnerBackend, 2>(values.into(), [2, 2], device), self.0)
+        });
+        let product = nn::cast(nn::matmul(left, right), Precision::F32);
+        Ok(nn::download(product)? == [19.0, 22.0, 43.0, 50.0])
+    }
+}
+
+impl fmt::Display for Diagnosis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut section = |title: &str, lines: Vec<String>| {
+            let text =
+                if lines.is_empty() { "none".into() } else { lines.join(&format!("\n{:10}", "")) };
+            writeln!(f, "{title:<10}{text}")
+        };
+        let detection = &self.detection;
+        let nvidia = detection.nvidia_driver().map(|version| {
+            format!("NVIDIA {version}, for CUDA up to {}", detection.cuda_driver().unwrap_or("?"))
+        });
+        let card = |card: &gpu_profiles::Card| {
+            let memory = card.total_bytes().map(|bytes| format!(", {} MiB", bytes >> 20));
+            let device = card.device().map_or("hidden from this process".into(), |d| d.to_string());
+            format!("{}{} ({device})", card.name(), memory.unwrap_or_default())
+        };
+        let working = |Working { device, name, software, precisions }: &Working| {
+            let precisions: Vec<_> = precisions.iter().map(Precision::to_string).collect();
+            let emulated = if *software { ", emulated on the processor" } else { "" };
+            format!("{device} ({name}{emulated}), checked in {}", precisions.join(", "))
+        };
+        let chosen = |what: Option<&str>, why: &Option<String>| {
+            what.zip(why.as_ref()).map(|(what, why)| format!("{what}: {why}")).into_iter().collect()
+        };
+        section("Compiled", vec![self.compiled.join(", ")])?;
+        section("Drivers", nvidia.into_iter().chain(detection.notes().iter().cloned()).collect())?;
+        section("Toolkits", self.toolkits.iter().map(Toolkit::to_string).collect())?;
+        section("Cards", detection.cards().iter().map(card).collect())?;
+        section("Working", self.devices.iter().map(working).collect())?;
+        section("Backend", chosen(self.backend, &self.backend_reason))?;
+        section("Profile", chosen(self.profile.as_deref(), &self.profile_reason))?;
+        section("Problems", self.problems.clone())
+    }
+}

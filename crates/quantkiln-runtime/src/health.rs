@@ -1,0 +1,98 @@
+//! Knowing that a GPU has failed.
+//!
+//! CubeCL works on a thread for each device. When an allocation fails there, the thread panics, the
+//! panic is only logged, and later reads can succeed over stale memory. A panic hook is the only
+//! place where that can be seen.
+
+use std::{
+    cell::Cell,
+    sync::{Mutex, MutexGuard, Once, PoisonError},
+};
+
+use burn::{
+    prelude::*,
+    tensor::backend::{AutodiffBackend, DeviceOps},
+};
+
+use crate::{
+    Error, Result,
+    nn::{Job, cpu},
+};
+
+/// The first panic on each device, which is named as in its threads' names.
+static FAILURES: Mutex<Vec<(String, String)>> = Mutex::new(Vec::new());
+
+thread_local! {
+    static INJECTED: Cell<bool> = const { Cell::new(false) };
+}
+
+fn failures() -> MutexGuard<'static, Vec<(String, String)>> {
+    FAILURES.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Runs the first use of a GPU. If that fails the device is refused, so its panics are forgotten:
+/// another backend may number a working device alike.
+pub(crate) fn first_use<T, E>(probe: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let earlier = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            let thread = std::thread::current();
+            let name = thread.name().unwrap_or_default();
+            if let Some(device) = name.strip_prefix("DSU-").or(name.strip_prefix("DSD-")) {
+                let mut failures = failures();
+                // The panics that follow the first are only its consequences.
+                if failures.iter().any(|(known, _)| known == device) {
+                    return;
+                }
+                failures.push((device.into(), panic.payload_as_str().unwrap_or_default().into()));
+            }
+            earlier(panic);
+        }));
+    });
+    let before = failures().len();
+    probe().inspect_err(|_| failures().truncate(before))
+}
+
+/// An error if nothing that this device gives back can be trusted any more.
+pub(crate) fn check<B: Backend>(device: &B::Device) -> Result<()> {
+    let exhausted = Error::OutOfMemory { checkpoint: None, smaller: None };
+    if INJECTED.get() {
+        return Err(exhausted);
+    }
+    if cpu::runs_on::<B>() {
+        return Ok(());
+    }
+    let (id, failures) = (device.id(), failures());
+    let name = format!("{}-{}", id.type_id, id.index_id);
+    match failures.iter().find(|(known, _)| *known == name) {
+        Some((_, cause)) if means_no_memory(cause) => Err(exhausted),
+        Some((_, cause)) => Err(Error::Compute(cause.clone())),
+        None => Ok(()),
+    }
+}
+
+fn means_no_memory(cause: &str) -> bool {
+    let cause = cause.to_lowercase().replace([' ', '_'], "");
+    cause.contains("can'tallocate") || cause.contains("outofmemory")
+}
+
+/// Makes every read from a device on this thread fail as after a failed allocation, until the
+/// training run in hand has ended. It is for testing recovery.
+pub fn inject_out_of_memory() {
+    INJECTED.set(true);
+}
+
+pub(crate) fn end_injection() {
+    INJECTED.set(false);
+}
+
+pub(crate) struct Check;
+
+impl Job for Check {
+    type Output = Result<()>;
+
+    fn run<B: AutodiffBackend>(self, device: &B::Device) -> Result<()> {
+        check::<B>(device)
+    }
+}

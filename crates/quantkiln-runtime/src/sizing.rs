@@ -1,0 +1,36 @@
+//! What a trainer's config says about sizes, and the plan that follows from it.
+#![allow(missing_docs, reason = "hidden")]
+
+use gpu_profiles::{Plan, Planner, Selection, Workload};
+
+use crate::{Opened, Precision, Result};
+
+/// A setting that was given wins over the profile's. With no profile the trainer's own defaults
+/// apply, and the device's profile only caps the memory.
+#[derive(Clone, Debug, Default)]
+pub struct Sizing {
+    pub profile: Option<Selection>,
+    pub batch: Option<usize>,
+    pub micro_batch: Option<usize>,
+    pub precision: Option<Precision>,
+}
+
+impl Sizing {
+    pub fn selection(&self, opened: &Opened) -> Result<Selection> {
+        let (device, name) = (opened.device(), Some(opened.name()));
+        Ok(match &self.profile {
+            Some(selection) => selection.for_device(device, name),
+            None => gpu_profiles::select(None, device, name),
+        }?)
+    }
+
+    pub fn plan(&self, planner: Planner, workload: Workload, usual_batch: usize) -> Result<Plan> {
+        let (batch, precision) = match self.profile {
+            Some(_) => (self.batch, self.precision),
+            None => (self.batch.or(Some(usual_batch)), self.precision.or(Some(Precision::F32))),
+        };
+        let workload = batch.into_iter().fold(workload, Workload::with_batch);
+        let workload = self.micro_batch.into_iter().fold(workload, Workload::with_max_micro_batch);
+        Ok(precision.into_iter().fold(planner, Planner::with_precision).plan(&workload)?)
+    }
+}

@@ -1,0 +1,33 @@
+//! The tensors of a checkpoint.
+#![allow(missing_docs, reason = "hidden")]
+
+use burn::{module::Module, tensor::backend::AutodiffBackend};
+
+use crate::{
+    Result, Weights,
+    nn::{AdamW, OptimizerState, load_weights, read_weights},
+};
+
+/// A model with its optimiser, in main memory: `model.*` and `adam.*`, and the rest of the state.
+pub struct Snapshot {
+    pub tensors: Weights,
+    pub optimizer: OptimizerState,
+}
+
+impl Snapshot {
+    pub fn take<B: AutodiffBackend>(model: &impl Module<B>, optimizer: &AdamW<B>) -> Result<Self> {
+        let (moments, optimizer) = optimizer.save(model)?;
+        let tensors = Weights::default().with_part("model", read_weights(model)?);
+        Ok(Self { tensors: tensors.with_part("adam", moments), optimizer })
+    }
+
+    pub fn restore<B: AutodiffBackend, M: Module<B>>(
+        mut self,
+        model: &mut M,
+        optimizer: &mut AdamW<B>,
+        device: &B::Device,
+    ) -> Result<()> {
+        *model = load_weights(model.clone(), &self.tensors.take_part("model"))?;
+        optimizer.restore(model, &self.tensors.take_part("adam"), &self.optimizer, device)
+    }
+}

@@ -1,0 +1,186 @@
+//! Choosing a batch size by timing real training steps.
+
+mod cache;
+mod tuned;
+
+use std::{
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use gpu_profiles::{Planner, Workload};
+use quantkiln_core::Progress;
+pub use tuned::{Trial, Tuned};
+
+use crate::{Error, Opened, Result, health, memory};
+
+/// A larger batch is not tried once this many in a row have gained nothing.
+const FLAT_TRIALS: usize = 2;
+
+/// Times training steps at doubling batch sizes, and picks the smallest within 5% of the best speed.
+///
+/// A batch is tried only if the plan says that it fits whole, and it is never larger than the data.
+/// Results are cached by card, backend, precision and workload. Each trainer's config has a `tune`
+/// method that takes a tuner.
+#[derive(Clone, Debug)]
+pub struct Tuner {
+    cache: Option<PathBuf>,
+    refresh: bool,
+    trial_time: Duration,
+    time_limit: Duration,
+    batches: Option<Vec<usize>>,
+}
+
+impl Default for Tuner {
+    fn default() -> Self {
+        Self {
+            cache: cache::usual_folder(),
+            refresh: false,
+            trial_time: Duration::from_millis(500),
+            time_limit: Duration::from_secs(60),
+            batches: None,
+        }
+    }
+}
+
+impl Tuner {
+    /// Keeps results in this folder, or nowhere. The default is `quantkiln/tuning` in the user's cache.
+    pub fn with_cache(self, cache: Option<PathBuf>) -> Self {
+        Self { cache, ..self }
+    }
+
+    /// Measures again although there is a cached result.
+    pub fn with_refresh(self, refresh: bool) -> Self {
+        Self { refresh, ..self }
+    }
+
+    /// Sets how long each batch size is timed, after a step that is not (half a second).
+    pub fn with_trial_time(self, trial_time: Duration) -> Self {
+        Self { trial_time, ..self }
+    }
+
+    /// Sets the time after which no further size is started (a minute).
+    pub fn with_time_limit(self, time_limit: Duration) -> Self {
+        Self { time_limit, ..self }
+    }
+
+    /// Tries exactly these sizes, as far as they fit, in place of the search.
+    pub fn with_batches(self, batches: &[usize]) -> Self {
+        let mut batches = batches.to_vec();
+        batches.sort_unstable();
+        batches.dedup();
+        Self { batches: Some(batches), ..self }
+    }
+
+    /// Tunes any model. `name` stands for it in the cache, so it must hold whatever changes its speed.
+    ///
+    /// `prepare` builds a model and an optimiser for a batch size, and gives a closure that takes one
+    /// whole step and waits for the device. The search starts at `smallest`, or at what fits.
+    #[allow(clippy::too_many_arguments, reason = "each is needed, and has its own type")]
+    pub fn tune<Step: FnMut() -> Result<(), E>, E: From<Error>>(
+        &self,
+        opened: &Opened,
+        name: &str,
+        planner: &Planner,
+        workload: &Workload,
+        smallest: usize,
+        progress: &Progress,
+        mut prepare: impl FnMut(usize) -> Result<Step, E>,
+    ) -> Result<Tuned, E> {
+        let plan = |batch: usize| planner.plan(&workload.clone().with_batch(batch));
+        let first = self.batches.as_ref().and_then(|batches| batches.first()).unwrap_or(&smallest);
+        let start = plan(*first).map_err(Error::from)?;
+        opened.require(start.precision())?;
+        let planned_bytes = |batch: usize| {
+            plan(batch)
+                .ok()
+                .filter(|plan| plan.micro_batch() == batch)
+                .map(|plan| plan.peak_bytes())
+        };
+        let sizes: Vec<usize> = match &self.batches {
+            Some(batches) if start.accumulation() == 1 => {
+                batches.iter().map(|&batch| batch.max(start.batch())).collect()
+            }
+            _ => std::iter::successors(Some(start.micro_batch()), |size| size.checked_mul(2))
+                .collect(),
+        };
+        let sizes = std::iter::once(start.micro_batch()).chain(sizes.into_iter().skip(1));
+        let sizes: Vec<(usize, u64)> =
+            sizes.map_while(|batch| Some((batch, planned_bytes(batch)?))).collect();
+
+        let key = cache::Key::new(opened, start.precision(), name, self.batches.clone());
+        let cached = self.cache.as_ref().filter(|_| !self.refresh);
+        let cached = cached.and_then(|folder| key.load(folder, progress));
+        if let Some(trials) = cached.and_then(|entry| entry.trials_among(&sizes)) {
+            return Ok(Tuned::new(key, trials, true));
+        }
+
+        let (started, before) = (Instant::now(), opened.memory_bytes().unwrap_or(0));
+        let mut trials: Vec<Trial> = Vec::new();
+        for &(batch, planned_bytes) in &sizes {
+            let outcome = opened.survive(|| self.time(opened, &mut prepare(batch)?));
+            health::end_injection();
+            let (steps_per_second, peak) = match outcome {
+                // The device is lost to this process, but a new one finds what did fit in the cache.
+                Err(failure @ Error::OutOfMemory { .. }) if !trials.is_empty() => {
+                    self.keep(&key, &sizes, &trials, progress);
+                    return Err(failure.into());
+                }
+                outcome => outcome??,
+            };
+            memory::release(opened);
+            if progress.stop_requested() {
+                return Err(Error::Stopped.into());
+            }
+            let measured_bytes = peak.map(|peak| peak.saturating_sub(before));
+            if !trials.is_empty()
+                && measured_bytes.is_some_and(|bytes| bytes > start.budget_bytes())
+            {
+                break;
+            }
+            let samples_per_second = steps_per_second * batch as f64;
+            trials.push(Trial { batch, samples_per_second, planned_bytes, measured_bytes });
+            progress.note(&format!("Batch {batch}: {samples_per_second:.1} samples/s."));
+            let flat = trials.len() - 1 - tuned::pick(&trials) >= FLAT_TRIALS;
+            if self.batches.is_none() && (flat || started.elapsed() > self.time_limit) {
+                break;
+            }
+        }
+        if trials.is_empty() {
+            return Err(Error::OutOfMemory { checkpoint: None, smaller: None }.into());
+        }
+        self.keep(&key, &sizes, &trials, progress);
+        Ok(Tuned::new(key, trials, false))
+    }
+
+    /// Steps a second, and the peak of memory.
+    fn time<E>(
+        &self,
+        opened: &Opened,
+        step: &mut dyn FnMut() -> Result<(), E>,
+    ) -> Result<(f64, Option<u64>), E> {
+        step()?;
+        let (started, mut steps) = (Instant::now(), 0);
+        while steps == 0 || started.elapsed() < self.trial_time {
+            step()?;
+            steps += 1;
+        }
+        let rate = f64::from(steps) / started.elapsed().as_secs_f64().max(1e-9);
+        Ok((rate, opened.peak_memory_bytes()))
+    }
+
+    fn keep(
+        &self,
+        key: &cache::Key,
+        sizes: &[(usize, u64)],
+        trials: &[Trial],
+        progress: &Progress,
+    ) {
+        let had_room = trials.len() < sizes.len();
+        if let Some(Err(error)) =
+            self.cache.as_ref().map(|folder| key.save(folder, trials, had_room))
+        {
+            progress.warn(&format!("The tuner's result was not cached: {error}."));
+        }
+    }
+}

@@ -1,0 +1,271 @@
+//! Independent jobs, several at a time, over one or more devices.
+
+mod queue;
+
+use std::{
+    collections::HashSet,
+    panic::{AssertUnwindSafe, catch_unwind},
+    path::PathBuf,
+    sync::{Mutex, PoisonError},
+};
+
+use gpu_profiles::{Selection, Workload};
+use quantkiln_core::{Device, Progress, files::Format};
+use queue::{Demand, Queue};
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{Error, Opened, Result, RunFolder, open};
+
+const RESULT: Format = Format::new("quantkiln-job-result", 1);
+const GB: f64 = (1u64 << 30) as f64;
+
+/// What a job gives back: a result to save, or any error.
+pub type JobResult<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// Runs independent jobs over one or several devices, as many at a time as fit.
+///
+/// Each job has a folder under its name. Its result is saved there as it ends, so a rerun does only
+/// the jobs that have none. A job that fails or panics stops no other.
+///
+/// ```
+/// use gpu_profiles::Workload;
+/// use quantkiln_core::{Device, Progress};
+/// use quantkiln_runtime::Workers;
+///
+/// # let folder = tempfile::tempdir()?;
+/// let small = Workload::hourly().with_model(10_000, 1000);
+/// let outcomes = Workers::new(folder.path())
+///     .with_devices(&[Device::Cpu])
+///     .with_job("first", small.clone())
+///     .with_job("second", small)
+///     .run(&Progress::default(), |job| Ok(job.name().len()))?;
+/// assert_eq!(outcomes[1].result(), Ok(&6));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Workers {
+    folder: PathBuf,
+    devices: Vec<Device>,
+    profile: Option<Selection>,
+    jobs: Vec<(String, Workload)>,
+}
+
+/// A job, with the place where it is to run.
+#[derive(Debug)]
+pub struct Assignment<'a> {
+    index: usize,
+    name: &'a str,
+    device: Device,
+    profile: Selection,
+    folder: RunFolder,
+}
+
+impl Assignment<'_> {
+    /// Its place among the jobs, from 0.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        self.name
+    }
+
+    /// The device to use.
+    pub fn device(&self) -> Device {
+        self.device
+    }
+
+    /// The device's profile, capped at this job's share of the memory. Give it to the trainer.
+    pub fn profile(&self) -> &Selection {
+        &self.profile
+    }
+
+    /// Its own folder, set to resume from any checkpoint that an earlier attempt left.
+    pub fn folder(&self) -> RunFolder {
+        self.folder.clone()
+    }
+}
+
+/// How one job ended.
+#[derive(Clone, Debug)]
+pub struct JobOutcome<T> {
+    name: String,
+    result: std::result::Result<T, String>,
+    device: Option<Device>,
+}
+
+impl<T> JobOutcome<T> {
+    /// The job's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its result, or why it has none.
+    pub fn result(&self) -> std::result::Result<&T, &str> {
+        self.result.as_ref().map_err(String::as_str)
+    }
+
+    /// Where it ran; `None` if an earlier run had finished it, or if it never started.
+    pub fn device(&self) -> Option<Device> {
+        self.device
+    }
+}
+
+impl Workers {
+    /// Workers on [`Device::Auto`], which keep their jobs' folders in `folder`.
+    pub fn new(folder: impl Into<PathBuf>) -> Self {
+        Self { folder: folder.into(), devices: vec![Device::Auto], profile: None, jobs: Vec::new() }
+    }
+
+    /// Spreads the jobs over these devices.
+    pub fn with_devices(self, devices: &[Device]) -> Self {
+        Self { devices: devices.to_vec(), ..self }
+    }
+
+    /// Takes the worker count and the memory cap from this selection, on every device.
+    pub fn with_profile(self, selection: &Selection) -> Self {
+        Self { profile: Some(selection.clone()), ..self }
+    }
+
+    /// Adds a job. Its name is that of its folder, and is all that tells it from an earlier run's.
+    pub fn with_job(mut self, name: impl Into<String>, workload: Workload) -> Self {
+        self.jobs.push((name.into(), workload));
+        self
+    }
+
+    /// Runs `work` for each job that has no saved result, and gives every job's outcome in order.
+    ///
+    /// After a request to stop, no job starts, and a job that ends is not taken as finished.
+    pub fn run<T: Serialize + DeserializeOwned + Send>(
+        &self,
+        progress: &Progress,
+        work: impl Fn(&Assignment<'_>) -> JobResult<T> + Sync,
+    ) -> Result<Vec<JobOutcome<T>>> {
+        self.check_names()?;
+        let devices = self.open_devices()?;
+        let mut outcomes: Vec<JobOutcome<T>> = Vec::new();
+        let mut waiting = Vec::new();
+        for (index, (name, _)) in self.jobs.iter().enumerate() {
+            let path = self.result_path(name);
+            let result = match path.exists() {
+                true => RESULT
+                    .load(path)
+                    .map_err(|error| format!("{error}; delete it to run the job again")),
+                false => {
+                    waiting.push(index);
+                    Err("it did not start, as the run was stopped or its devices failed".into())
+                }
+            };
+            outcomes.push(JobOutcome { name: name.clone(), result, device: None });
+        }
+
+        let mut demands = Vec::new();
+        for &job in &waiting {
+            let workload = self.jobs[job].1.clone().with_jobs(waiting.len());
+            let plans: Vec<_> =
+                devices.iter().map(|(_, selection)| selection.planner().plan(&workload)).collect();
+            if let [Err(error), others @ ..] = &plans[..]
+                && others.iter().all(std::result::Result::is_err)
+            {
+                outcomes[job].result = Err(error.to_string());
+            }
+            let demand = |plan: gpu_profiles::Plan| Demand {
+                workers: plan.workers(),
+                bytes: plan.budget_bytes() / plan.workers() as u64,
+            };
+            demands.push((job, plans.into_iter().map(|plan| plan.ok().map(demand)).collect()));
+        }
+
+        let (queue, outcomes) = (Queue::new(demands, devices.len()), Mutex::new(outcomes));
+        // A fixed thread for each place, as CubeCL keeps a stream and its memory for each thread.
+        std::thread::scope(|scope| {
+            for (place, (opened, selection)) in devices.iter().enumerate() {
+                let (queue, outcomes, work) = (&queue, &outcomes, &work);
+                let serve = move || {
+                    let usable = || !progress.stop_requested() && opened.health().is_ok();
+                    while let Some(ticket) = queue.admit(place, usable) {
+                        let profile =
+                            selection.clone().with_memory_gb(ticket.demand.bytes as f64 / GB);
+                        let result = self.run_job(ticket.job, opened, profile, progress, work);
+                        let mut outcomes = outcomes.lock().unwrap_or_else(PoisonError::into_inner);
+                        outcomes[ticket.job].result = result;
+                        outcomes[ticket.job].device = Some(opened.device());
+                    }
+                };
+                (0..queue.most_workers(place)).for_each(|_| drop(scope.spawn(serve)));
+            }
+        });
+        Ok(outcomes.into_inner().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn run_job<T: Serialize>(
+        &self,
+        index: usize,
+        opened: &Opened,
+        profile: Selection,
+        progress: &Progress,
+        work: &dyn Fn(&Assignment<'_>) -> JobResult<T>,
+    ) -> std::result::Result<T, String> {
+        let (name, device) = (self.jobs[index].0.as_str(), opened.device());
+        let folder = RunFolder::new(self.folder.join(name)).with_resume(true);
+        progress.note(&format!("{name} starts on {device}."));
+        let attempt = || -> JobResult<T> {
+            let result = work(&Assignment { index, name, device, profile, folder })?;
+            opened.health()?;
+            if progress.stop_requested() {
+                return Err(Error::Stopped.into());
+            }
+            RESULT.save(self.result_path(name), &result)?;
+            Ok(result)
+        };
+        let result = catch_unwind(AssertUnwindSafe(attempt)).unwrap_or_else(|panic| {
+            let text = panic.downcast_ref::<String>().map(String::as_str);
+            let cause = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no cause given");
+            Err(format!("it panicked: {cause}").into())
+        });
+        crate::memory::release(opened);
+        match &result {
+            Ok(_) => progress.note(&format!("{name} is done.")),
+            Err(error) => progress.warn(&format!("{name} failed: {error}")),
+        }
+        result.map_err(|error| error.to_string())
+    }
+
+    fn result_path(&self, name: &str) -> PathBuf {
+        self.folder.join(name).join("result.json")
+    }
+
+    fn open_devices(&self) -> Result<Vec<(Opened, Selection)>> {
+        let sizing = crate::sizing::Sizing { profile: self.profile.clone(), ..Default::default() };
+        let mut devices: Vec<(Opened, Selection)> = Vec::new();
+        for &device in &self.devices {
+            let opened = open(device)?;
+            // A device that is listed twice has no more memory for that.
+            if devices.iter().all(|(known, _)| known.device() != opened.device()) {
+                let selection = sizing.selection(&opened)?;
+                devices.push((opened, selection));
+            }
+        }
+        if devices.is_empty() {
+            return Err(Error::Invalid("the workers need at least one device".into()));
+        }
+        Ok(devices)
+    }
+
+    fn check_names(&self) -> Result<()> {
+        let mut seen = HashSet::new();
+        for (name, _) in &self.jobs {
+            let plain = name.chars().all(|c| c.is_alphanumeric() || "-_.=^+".contains(c));
+            if !plain || name.is_empty() || name.starts_with('.') {
+                return Err(Error::Invalid(format!(
+                    "`{name}` cannot name a job's folder; use letters, digits, `-` and `_`"
+                )));
+            }
+            if !seen.insert(name.to_lowercase()) {
+                return Err(Error::Invalid(format!("two jobs are named `{name}`")));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,196 @@
+use std::{any::Any, ops::Range, sync::Arc};
+
+use factor_engine::{Engine, FactorSet, Factors};
+use ppo_core::{Policy, PpoConfig, Schedule, Trained};
+use quantkiln_core::{Device, Progress};
+use quantkiln_data::Panel;
+
+use super::{Actions, Forecast, Reward, Trader, TradingEnv, task::Task};
+use crate::{
+    Market, Playbook, Result,
+    error::require,
+    playbook::{Decider, Logic, SIZE},
+};
+
+const ENVIRONMENTS: usize = 64;
+const EPISODE_BARS: usize = 63;
+
+/// None depends on the price's level, which back-adjustment takes from the future. Each is near
+/// zero when nothing is happening, which is also how the agent is shown a missing value.
+const STANDARD: [(&str, &str); 13] = [
+    ("return_1", "log(close / delay(close, 1))"),
+    ("return_5", "log(close / delay(close, 5))"),
+    ("return_21", "log(close / delay(close, 21))"),
+    ("return_63", "log(close / delay(close, 63))"),
+    ("overnight_gap", "log(open / delay(close, 1))"),
+    ("trend", "log(ema(close, 12) / ema(close, 48))"),
+    ("stretch", "ts_zscore(close, 21)"),
+    ("rsi", "rsi(close, 14) / 50 - 1"),
+    ("range_position", "(close - ts_min(low, 21)) / (ts_max(high, 21) - ts_min(low, 21)) - 0.5"),
+    ("volatility", "ts_std(log(close / delay(close, 1)), 21)"),
+    ("relative_strength", "cs_rank(close / delay(close, 21)) - 0.5"),
+    ("volume_surprise", "ts_zscore(volume, 21)"),
+    ("return_volume", "ts_corr(log(close / delay(close, 1)), volume, 21)"),
+];
+
+/// PPO settings to start from on a market. They are not tuned on any data.
+pub fn ppo_config() -> PpoConfig {
+    PpoConfig::default()
+        .with_total_steps(200_000)
+        // Longer than an episode, so that every rollout has returns to report.
+        .with_rollout_steps(EPISODE_BARS + 1)
+        .with_epochs(4)
+        // One trade barely affects the rewards of weeks later, so a longer view only adds noise.
+        .with_gamma(0.9)
+        .with_lambda(0.8)
+        .with_learning_rate(Schedule::Linear(1e-3, 0.0))
+        .with_entropy_weight(0.005)
+        .with_normalized_observations(true)
+        .with_normalized_rewards(true)
+}
+
+/// What a policy sees, may do and is paid.
+///
+/// An observation holds, for each of the last bars, an asset's factors and the share of them that is
+/// missing, and then its position. A missing factor is shown as 0. A portfolio's has that for each asset.
+#[derive(Clone, Debug)]
+pub struct Agent {
+    factors: FactorSet,
+    forecast: Option<Forecast>,
+    pub(super) task: Task,
+    pub(super) reward: Reward,
+    pub(super) episode_bars: usize,
+}
+
+impl Agent {
+    /// An agent that sees these factors on the latest bar, and is short, flat or long in one asset.
+    pub fn new(factors: FactorSet) -> Self {
+        let task = Task { actions: Actions::Choices(vec![-1.0, 0.0, 1.0]), lookback: 1 };
+        Self {
+            factors,
+            forecast: None,
+            task,
+            reward: Reward::default(),
+            episode_bars: EPISODE_BARS,
+        }
+    }
+
+    /// As [`new`](Self::new), on those of 13 plain factors that the bars have the columns for.
+    pub fn standard(bars: &Panel) -> Result<Self> {
+        let mut factors = FactorSet::new();
+        for (name, formula) in STANDARD {
+            let alone = FactorSet::new().with(name, formula)?;
+            if alone.columns().all(|column| bars.column(column).is_some()) {
+                factors = factors.with(name, formula)?;
+            }
+        }
+        Ok(Self::new(factors))
+    }
+
+    /// The agent of a playbook and its policy, if it has one. The reward and the episodes are the defaults.
+    pub fn of(playbook: &Playbook) -> Option<(Self, &Policy)> {
+        let Logic::Policy(model) = &playbook.logic else { return None };
+        let trader: &Trader = (&**model as &dyn Any).downcast_ref()?;
+        let forecast = playbook
+            .forecast
+            .as_ref()
+            .and_then(|model| (&**model as &dyn Any).downcast_ref().cloned());
+        Some((
+            Self { task: trader.task.clone(), forecast, ..Self::new(playbook.formulas.clone()) },
+            &trader.policy,
+        ))
+    }
+
+    /// Sets what its actions mean.
+    pub fn with_actions(mut self, actions: Actions) -> Self {
+        self.task.actions = actions;
+        self
+    }
+
+    /// Sets the bars that it sees, the latest included (1).
+    pub fn with_lookback(mut self, bars: usize) -> Self {
+        self.task.lookback = bars;
+        self
+    }
+
+    /// Sets what it is paid.
+    pub fn with_reward(self, reward: Reward) -> Self {
+        Self { reward, ..self }
+    }
+
+    /// Sets the most bars in a training episode (63).
+    pub fn with_episode_bars(self, episode_bars: usize) -> Self {
+        Self { episode_bars, ..self }
+    }
+
+    /// Gives its formulas the column `forecast`. If none reads it, a factor `expected_volatility` is added.
+    pub fn with_forecast(mut self, forecast: &Forecast) -> Result<Self> {
+        if !self.factors.columns().any(|column| column == crate::FORECAST) {
+            // Centred on a yearly volatility that is typical of a share.
+            self.factors = self.factors.with("expected_volatility", "log(forecast / 0.25)")?;
+        }
+        Ok(Self { forecast: Some(forecast.clone()), ..self })
+    }
+
+    /// Its formulas.
+    pub fn factors(&self) -> &FactorSet {
+        &self.factors
+    }
+
+    /// Computes its factors, and first any forecast.
+    pub fn features(&self, bars: &Panel, engine: &Engine) -> Result<Factors> {
+        let inputs =
+            self.forecast.as_ref().map_or(Ok(bars.clone()), |forecast| forecast.add_to(bars))?;
+        Ok(engine.run(&self.factors, &inputs)?)
+    }
+
+    /// An environment on `rows`, from a panel that has its [features](Self::features) as columns. It
+    /// reads no later row.
+    pub fn env(&self, market: &Market, features: &Panel, rows: Range<usize>) -> Result<TradingEnv> {
+        self.task.validate()?;
+        self.reward.validate()?;
+        require(self.episode_bars > 0, "an episode needs at least one bar")?;
+        require(self.feature_names().next().is_some(), "an agent needs at least one factor")?;
+        TradingEnv::new(self, market, features, rows)
+    }
+
+    /// Trains a policy on `rows`, less the factors' warm-up, in 64 environments. No later row is read.
+    /// For checkpoints or callbacks, give an [`env`](Self::env) to a [`Trainer`](ppo_core::Trainer).
+    pub fn train(
+        &self,
+        market: &Market,
+        rows: Range<usize>,
+        config: &PpoConfig,
+        device: Device,
+        progress: &Progress,
+    ) -> Result<(Playbook, Trained)> {
+        market.require_rows(&rows)?;
+        let market = market.before(rows.end)?;
+        let features = self.features(market.bars(), &Engine::new(device)?)?.to_panel();
+        let warm_up = self.factors.warm_up();
+        require(
+            warm_up + 2 <= rows.end,
+            &format!("the factors need {warm_up} bars to warm up, which leaves none to train on"),
+        )?;
+        let mut envs = self
+            .env(&market, &features, rows.start.max(warm_up)..rows.end)?
+            .batched(ENVIRONMENTS)?;
+        let trained = ppo_core::train(&mut envs, config, device, progress)?;
+        Ok((self.playbook(trained.policy(), &market)?, trained))
+    }
+
+    /// A policy that was trained in its environments, as a playbook. `seen` is the market up to the
+    /// last bar that training could see.
+    pub fn playbook(&self, policy: &Policy, seen: &Market) -> Result<Playbook> {
+        self.task.validate()?;
+        let trader = Trader { task: self.task.clone(), policy: policy.clone() };
+        let mut playbook = Playbook::of(Logic::Policy(Arc::new(trader)), self.factors.clone());
+        playbook.last_seen = seen.bars().times().last().copied();
+        Decider::new(&playbook, seen.bars().assets())?;
+        Ok(self.forecast.iter().fold(playbook, Playbook::with_forecast))
+    }
+
+    pub(super) fn feature_names(&self) -> impl Iterator<Item = &str> {
+        self.factors.names().filter(|&name| name != SIZE)
+    }
+}

@@ -1,0 +1,106 @@
+use std::{fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Result, error::require};
+
+/// The yearly volatility that the differential Sharpe ratio starts from.
+const USUAL_VOLATILITY: f64 = 0.2;
+
+/// What an agent is paid for a bar. Costs are inside every reward.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub enum Reward {
+    /// The log of the equity's growth, so an episode's rewards sum to its log return.
+    #[default]
+    LogReturn,
+    /// The bar's effect on a Sharpe ratio of exponential means that move at this rate, such as 0.01
+    /// (Moody and Saffell, 2001).
+    DifferentialSharpe(f64),
+    /// The log return, less this multiple of any deepening of the drawdown.
+    DrawdownPenalty(f64),
+    /// Your own; see [`Reward::own`].
+    Own(Arc<dyn Fn(&Outcome) -> f64 + Send + Sync>),
+}
+
+/// What one bar did to an account. Drawdowns are in logs, from the episode's peak.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// The log of the equity's growth, after costs.
+    pub log_return: f64,
+    /// The drawdown before the bar.
+    pub drawdown_before: f64,
+    /// The drawdown after it.
+    pub drawdown: f64,
+    /// The value traded in it, over the equity before.
+    pub turnover: f64,
+    /// The value of all positions at its close, over the same.
+    pub exposure: f64,
+}
+
+/// The exponential means of an episode's returns and of their squares.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Moments {
+    mean: f64,
+    square: f64,
+    /// A long flat spell must not make the next return worth any amount.
+    least_variance: f64,
+}
+
+impl Moments {
+    pub fn new(periods_per_year: f64) -> Self {
+        let square = USUAL_VOLATILITY.powi(2) / periods_per_year;
+        Self { mean: 0.0, square, least_variance: square / 100.0 }
+    }
+}
+
+impl Reward {
+    /// A reward of your own.
+    pub fn own(reward: impl Fn(&Outcome) -> f64 + Send + Sync + 'static) -> Self {
+        Self::Own(Arc::new(reward))
+    }
+
+    pub(super) fn validate(&self) -> Result<()> {
+        match *self {
+            Self::DifferentialSharpe(rate) => require(
+                rate > 0.0 && rate < 1.0,
+                "the differential Sharpe ratio's rate must be between 0 and 1",
+            ),
+            Self::DrawdownPenalty(penalty) => require(
+                penalty.is_finite() && penalty >= 0.0,
+                "the drawdown penalty must not be negative",
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    #[inline]
+    pub(super) fn of(&self, outcome: &Outcome, moments: &mut Moments) -> f64 {
+        match self {
+            Self::LogReturn => outcome.log_return,
+            Self::DifferentialSharpe(rate) => {
+                let Moments { mean, square, least_variance } = *moments;
+                let gaps = [outcome.log_return - mean, outcome.log_return.powi(2) - square];
+                (moments.mean, moments.square) = (mean + rate * gaps[0], square + rate * gaps[1]);
+                let variance = (square - mean * mean).max(least_variance);
+                (square * gaps[0] - mean * gaps[1] / 2.0) / (variance * variance.sqrt())
+            }
+            Self::DrawdownPenalty(penalty) => {
+                outcome.log_return - penalty * (outcome.drawdown - outcome.drawdown_before).max(0.0)
+            }
+            Self::Own(reward) => reward(outcome),
+        }
+    }
+}
+
+impl fmt::Debug for Reward {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::LogReturn => f.write_str("LogReturn"),
+            Self::DifferentialSharpe(rate) => write!(f, "DifferentialSharpe({rate})"),
+            Self::DrawdownPenalty(penalty) => write!(f, "DrawdownPenalty({penalty})"),
+            Self::Own(_) => f.write_str("Own"),
+        }
+    }
+}

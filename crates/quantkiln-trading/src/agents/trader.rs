@@ -1,0 +1,115 @@
+//! A trained policy in a playbook.
+
+use ppo_core::{Action, Actor, Policy};
+use quantkiln_core::Device;
+use serde_json::{Value, json};
+
+use super::{
+    from_json,
+    task::{self, Task},
+};
+use crate::{
+    Accounts, Result,
+    book::Book,
+    error::require,
+    playbook::{Pilot, PolicyModel},
+};
+
+#[derive(Debug)]
+pub(crate) struct Trader {
+    pub(super) task: Task,
+    pub(super) policy: Policy,
+}
+
+impl Trader {
+    pub fn decode(settings: Value, weights: &[u8]) -> Result<Self> {
+        let task: Task = from_json(settings)?;
+        task.validate()?;
+        Ok(Self { task, policy: Policy::from_bytes(weights)? })
+    }
+}
+
+impl PolicyModel for Trader {
+    fn accounts(&self) -> Accounts {
+        self.task.accounts()
+    }
+
+    fn lookback(&self) -> usize {
+        self.task.lookback
+    }
+
+    fn pilot(&self, assets: usize, features: usize) -> Result<Box<dyn Pilot>> {
+        let Self { task, policy } = self;
+        let fits = policy.observation_len() == task.observation_len(assets, features)
+            && *policy.action_space() == task.action_space(assets);
+        require(
+            fits,
+            "the policy was trained with other features, actions, lookback or number of assets",
+        )?;
+        let windows = vec![task::unknown(task.lookback, features); assets];
+        // One bar's few rows never repay a GPU, and the CPU gives the same actions on any machine.
+        Ok(Box::new(AtWork {
+            task: task.clone(),
+            actor: policy.actor(Device::Cpu)?,
+            features,
+            windows,
+        }))
+    }
+
+    fn encode(&self) -> Result<(Value, Vec<u8>)> {
+        Ok((json!(self.task), self.policy.to_bytes()?))
+    }
+}
+
+struct AtWork {
+    task: Task,
+    actor: Actor,
+    features: usize,
+    /// Each asset's latest bars.
+    windows: Vec<Vec<f32>>,
+}
+
+impl Pilot for AtWork {
+    fn observe(&mut self, value: &dyn Fn(usize, usize) -> f64) {
+        for (asset, window) in self.windows.iter_mut().enumerate() {
+            window.rotate_left(self.features + 1);
+            let newest = window.len() - self.features - 1;
+            task::encode(|feature| value(feature, asset), &mut window[newest..]);
+        }
+    }
+
+    fn decide(&mut self, book: &mut Book) -> Result<()> {
+        let (len, count) =
+            (self.task.observation_len(self.windows.len(), self.features), book.ledgers.len());
+        let mut observations = vec![0.0; count * len];
+        let accounts = book.ledgers.iter().zip(self.windows.chunks(book.width()));
+        for ((ledger, windows), observation) in accounts.zip(observations.chunks_mut(len)) {
+            self.task.observe(ledger, |asset| &windows[asset], observation);
+        }
+        let actions = self.actor.act(&observations)?;
+        let (indices, values) = (actions.as_action().indices(), actions.as_action().values());
+        for (account, ledger) in book.ledgers.iter_mut().enumerate() {
+            let action = match indices.get(account..=account) {
+                Some(choice) => Action::discrete(choice),
+                None => Action::continuous(
+                    &values[account * values.len() / count..][..values.len() / count],
+                ),
+            };
+            self.task.act(ledger, action);
+        }
+        Ok(())
+    }
+
+    fn state(&self) -> Value {
+        json!((&self.windows, self.actor.memory()))
+    }
+
+    fn restore(&mut self, state: Value) -> Result<()> {
+        let (windows, memory): (Vec<Vec<f32>>, _) = from_json(state)?;
+        let fits = windows.iter().map(Vec::len).eq(self.windows.iter().map(Vec::len));
+        require(fits, "the saved state does not fit the policy")?;
+        self.windows = windows;
+        self.actor.remember(memory);
+        Ok(())
+    }
+}

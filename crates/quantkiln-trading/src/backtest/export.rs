@@ -1,0 +1,53 @@
+//! A backtest as CSV.
+
+use std::path::Path;
+
+use quantkiln_core::files::write_atomic_with;
+use quantkiln_data::{csv_text, format_time};
+
+use super::{Backtest, Trade};
+use crate::Result;
+
+impl Backtest {
+    /// Writes a line for each of the [trades](Self::trades). One that is still open has no exit time.
+    pub fn save_trades(&self, path: impl AsRef<Path>) -> Result<()> {
+        Ok(write_atomic_with(path, |file| {
+            writeln!(
+                file,
+                "symbol,entry_time,entry_price,units,exit_time,exit_price,reason,costs,profit"
+            )?;
+            for trade in self.trades() {
+                let Trade { entry_price, units, exit_price, costs, profit, .. } = trade;
+                let (symbol, entry) =
+                    (csv_text(&self.grid.symbols()[trade.asset]), format_time(trade.entry_time));
+                let exit = trade.exit.map(|(time, _)| format_time(time)).unwrap_or_default();
+                let reason = serde_json::to_value(trade.exit.map(|(_, reason)| reason))?;
+                let reason = reason.as_str().unwrap_or("open");
+                writeln!(
+                    file,
+                    "{symbol},{entry},{entry_price},{units},{exit},{exit_price},{reason},{costs},{profit}"
+                )?;
+            }
+            Ok(())
+        })?)
+    }
+
+    /// Writes a line for each row: the time, the equity, the drawdown and each asset's position.
+    pub fn save_equity(&self, path: impl AsRef<Path>) -> Result<()> {
+        Ok(write_atomic_with(path, |file| {
+            write!(file, "time,equity,drawdown")?;
+            self.grid
+                .symbols()
+                .iter()
+                .try_for_each(|symbol| write!(file, ",{}", csv_text(symbol)))?;
+            let rows = self.positions().chunks(self.grid.assets()).zip(self.drawdown());
+            for ((&time, equity), (positions, drawdown)) in
+                self.times().iter().zip(&self.equity).zip(rows)
+            {
+                write!(file, "\n{},{equity},{drawdown}", format_time(time))?;
+                positions.iter().try_for_each(|position| write!(file, ",{position}"))?;
+            }
+            writeln!(file)
+        })?)
+    }
+}

@@ -1,0 +1,194 @@
+//! Running a strategy over history.
+
+mod export;
+mod trades;
+
+use std::ops::Range;
+
+use quantkiln_data::Panel;
+pub use trades::Trade;
+
+use crate::{Fill, Ledger, Market, Metrics, Result, Strategy, Turn, book::Book, metrics::CHANCE};
+
+/// The result of [`backtest`]. Its series have an entry for each row, at the close.
+#[derive(Clone, Debug)]
+pub struct Backtest {
+    /// The times and symbols, with no columns.
+    grid: Panel,
+    equity: Vec<f64>,
+    record: Record,
+    /// What each asset was last worth.
+    last_prices: Vec<f64>,
+    account_returns: Vec<f64>,
+    pub(crate) metrics: Metrics,
+    in_sample: bool,
+}
+
+/// What a search does without.
+#[derive(Clone, Debug, Default)]
+struct Record {
+    positions: Vec<f64>,
+    targets: Vec<f64>,
+    fills: Vec<Fill>,
+}
+
+/// Runs a strategy over `rows`, starting in cash. Earlier rows serve as its history.
+///
+/// An order placed on one row's close fills at the next row's open. Cash earns nothing, and positions
+/// still open at the end are valued at the close, with no cost of selling.
+pub fn backtest(
+    market: &Market,
+    rows: Range<usize>,
+    strategy: &mut dyn Strategy,
+) -> Result<Backtest> {
+    market.require_rows(&rows)?;
+    let market = &market.before(rows.end)?;
+    strategy.start(market, rows.clone())?;
+    let (mut record, mut equity) = (Record::default(), Vec::new());
+    let (book, metrics) = play(market, rows.clone(), strategy, &mut equity, Some(&mut record))?;
+    let (first_time, cash) =
+        (market.bars().times()[rows.start], equity[0] / book.ledgers.len() as f64);
+    Ok(Backtest {
+        grid: market.bars().without_columns().slice_rows(rows)?,
+        last_prices: book.holdings().map(|holding| holding.last_price).collect(),
+        account_returns: book.ledgers.iter().map(|ledger| ledger.equity() / cash - 1.0).collect(),
+        in_sample: strategy.last_seen().is_some_and(|seen| seen > first_time),
+        equity,
+        record,
+        metrics,
+    })
+}
+
+/// The figures alone, of a strategy that has been started. `equity` is only a buffer.
+pub(crate) fn score(
+    market: &Market,
+    rows: Range<usize>,
+    strategy: &mut dyn Strategy,
+    equity: &mut Vec<f64>,
+) -> Result<Metrics> {
+    Ok(play(market, rows, strategy, equity, None)?.1)
+}
+
+fn play(
+    market: &Market,
+    rows: Range<usize>,
+    strategy: &mut dyn Strategy,
+    equity: &mut Vec<f64>,
+    mut record: Option<&mut Record>,
+) -> Result<(Book, Metrics)> {
+    let (bars, assets) = (market.bars(), market.bars().assets());
+    let mut book = Book::new(assets, strategy.accounts(), market.costs(), market.rules())?;
+    let (width, mut gross_value, mut row) = (book.width(), 0.0, rows.start);
+    equity.clear();
+    while row < rows.end {
+        for (index, ledger) in book.ledgers.iter_mut().enumerate() {
+            market.step(ledger, index * width, row, |fill| {
+                record.iter_mut().for_each(|record| record.fills.push(fill))
+            });
+        }
+        gross_value += book.total(Ledger::gross_value);
+        let mut turn = Turn { bars, row, book: &mut book, rests_until: 0 };
+        strategy.decide(&mut turn)?;
+        let rests_until = turn.rests_until.min(rows.end);
+        let next = if rests_until > row && book.is_flat() { rests_until } else { row + 1 };
+        book.turns += (next - row) as u64;
+        row = next;
+        equity.resize(row - rows.start, book.total(Ledger::equity));
+        if let Some(Record { positions, targets, .. }) = &mut record {
+            positions.extend(book.holdings().map(|holding| holding.position));
+            targets.extend(book.aims().map(|(weight, _)| weight));
+            [positions, targets]
+                .into_iter()
+                .for_each(|series| series.resize(equity.len() * assets, 0.0));
+        }
+    }
+    let metrics = Metrics::new(equity, gross_value, &book, market.periods_per_year());
+    Ok((book, metrics))
+}
+
+impl Backtest {
+    /// Each row's time.
+    pub fn times(&self) -> &[i64] {
+        self.grid.times()
+    }
+
+    /// The equity of all accounts, which starts at the rules' cash.
+    pub fn equity(&self) -> &[f64] {
+        &self.equity
+    }
+
+    /// How far the equity is below its highest so far, as a fraction that is 0 or negative.
+    pub fn drawdown(&self) -> Vec<f64> {
+        let below_peak = |peak: &mut f64, &value: &f64| {
+            *peak = value.max(*peak);
+            Some(value / *peak - 1.0)
+        };
+        self.equity.iter().scan(0.0, below_peak).collect()
+    }
+
+    /// What was held, as the weights at which it was bought; row by row, with one for each asset.
+    pub fn positions(&self) -> &[f64] {
+        &self.record.positions
+    }
+
+    /// What was to be held after the next open, laid out alike. A live session gives these.
+    pub fn targets(&self) -> &[f64] {
+        &self.record.targets
+    }
+
+    /// Every purchase and sale, in time order.
+    pub fn fills(&self) -> &[Fill] {
+        &self.record.fills
+    }
+
+    /// The total return of each account: one for each asset, or one in all.
+    pub fn account_returns(&self) -> &[f64] {
+        &self.account_returns
+    }
+
+    /// The summary figures.
+    pub fn metrics(&self) -> &Metrics {
+        &self.metrics
+    }
+
+    /// Whether the strategy was fitted on any of these rows, which flatters it.
+    pub fn is_in_sample(&self) -> bool {
+        self.in_sample
+    }
+
+    /// Whether the bars were made up.
+    pub fn is_synthetic(&self) -> bool {
+        self.grid.is_synthetic()
+    }
+
+    /// Student's t of the gaps between its returns and another's on the same rows, and whether that
+    /// is more than chance would give at the 5% level. It is 0 if the gaps do not vary.
+    pub fn lead_over(&self, other: &Self) -> (f64, bool) {
+        let statistic = paired_t(&self.equity, &other.equity);
+        (statistic, statistic.abs() > CHANCE)
+    }
+}
+
+fn paired_t(first: &[f64], second: &[f64]) -> f64 {
+    let solvent =
+        first.windows(2).zip(second.windows(2)).take_while(|(a, b)| a[0] > 0.0 && b[0] > 0.0);
+    let gaps: Vec<f64> = solvent.map(|(a, b)| a[1] / a[0] - b[1] / b[0]).collect();
+    let count = gaps.len() as f64;
+    let mean = gaps.iter().sum::<f64>() / count;
+    let variance = gaps.iter().map(|gap| (gap - mean).powi(2)).sum::<f64>() / (count - 1.0);
+    // Two ways of holding the same thing differ by rounding.
+    if variance > 1e-24 { mean / (variance / count).sqrt() } else { 0.0 }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_t_statistic_is_the_one_worked_out_by_hand() {
+        // Gaps of 1, 2 and 3: mean 2, standard error 1 / sqrt(3).
+        approx::assert_relative_eq!(
+            super::paired_t(&[1.0, 2.0, 6.0, 24.0], &[1.0; 4]),
+            12f64.sqrt()
+        );
+        assert_eq!(super::paired_t(&[1.0, 2.0, 3.0], &[1.0, 2.0, 3.0]), 0.0);
+    }
+}

@@ -1,0 +1,115 @@
+//! The strategies that any other has to beat.
+
+use rand::{RngExt, SeedableRng};
+
+use crate::{Accounts, Backtest, Generator, Order, Result, Strategy, Turn};
+
+/// Never trades.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cash;
+
+impl Strategy for Cash {
+    fn decide(&mut self, turn: &mut Turn<'_>) -> Result<()> {
+        turn.rests_until = usize::MAX;
+        Ok(())
+    }
+}
+
+/// Buys every asset at its first chance, with an equal share of the capital, and keeps it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BuyAndHold;
+
+impl Strategy for BuyAndHold {
+    fn decide(&mut self, turn: &mut Turn<'_>) -> Result<()> {
+        (0..turn.symbols().len()).try_for_each(|asset| turn.hold(asset, 1.0))
+    }
+}
+
+/// Holds the assets that have a price in equal weights.
+#[derive(Clone, Copy, Debug)]
+pub struct EqualWeight {
+    bars: u64,
+}
+
+impl EqualWeight {
+    /// Trades back to equal weights after this many bars, and at least one.
+    pub fn every(bars: usize) -> Self {
+        Self { bars: bars.max(1) as u64 }
+    }
+}
+
+impl Strategy for EqualWeight {
+    fn decide(&mut self, turn: &mut Turn<'_>) -> Result<()> {
+        if !turn.book.turns.is_multiple_of(self.bars) {
+            return Ok(());
+        }
+        let priced = turn.book.holdings().filter(|holding| holding.priced && !holding.delisted);
+        let order = Order::to(1.0 / priced.count().max(1) as f64);
+        (0..turn.symbols().len()).try_for_each(|asset| turn.order(asset, order))
+    }
+
+    fn accounts(&self) -> Accounts {
+        Accounts::Shared
+    }
+}
+
+/// Holds each asset while it is above its close of some bars ago.
+#[derive(Clone, Copy, Debug)]
+pub struct Momentum {
+    bars: usize,
+}
+
+impl Momentum {
+    /// Looks back this many bars, and at least one.
+    pub fn over(bars: usize) -> Self {
+        Self { bars: bars.max(1) }
+    }
+}
+
+impl Strategy for Momentum {
+    fn decide(&mut self, turn: &mut Turn<'_>) -> Result<()> {
+        for asset in 0..turn.symbols().len() {
+            let gain = turn.value("close", asset, 0) - turn.value("close", asset, self.bars);
+            if !gain.is_nan() {
+                turn.hold(asset, f64::from(gain > 0.0))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Enters and leaves at random, about as often, as long and on the same sides as another strategy.
+#[derive(Clone, Debug)]
+pub struct Random {
+    rng: Generator,
+    /// The chances of leaving on a bar, of entering on a flat one, and that an entry is short.
+    chances: [f64; 3],
+}
+
+impl Random {
+    /// Takes its habits from a backtest.
+    pub fn like(other: &Backtest, seed: u64) -> Self {
+        let count =
+            |test: fn(f64) -> bool| other.targets().iter().filter(|&&aim| test(aim)).count() as f64;
+        let (held, trades) = (count(|aim| aim != 0.0), other.metrics().trades as f64);
+        let enter = trades / count(|aim| aim == 0.0).max(1.0);
+        let chances = [trades / held.max(1.0), enter, count(|aim| aim < 0.0) / held.max(1.0)];
+        Self { rng: Generator::seed_from_u64(seed), chances }
+    }
+}
+
+impl Strategy for Random {
+    fn decide(&mut self, turn: &mut Turn<'_>) -> Result<()> {
+        for asset in 0..turn.symbols().len() {
+            let [leave, enter, short] =
+                self.chances.map(|chance| self.rng.random::<f64>() < chance);
+            let flat = turn.position(asset) == 0.0;
+            if flat && enter {
+                turn.hold(asset, if short { -1.0 } else { 1.0 })?;
+            } else if !flat && leave {
+                turn.hold(asset, 0.0)?;
+            }
+        }
+        Ok(())
+    }
+}

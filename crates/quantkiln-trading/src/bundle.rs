@@ -1,0 +1,261 @@
+//! A strategy with all that it needs, in one file.
+
+use std::{collections::BTreeMap, path::Path, sync::Arc};
+
+use base64::prelude::*;
+use factor_engine::FactorSet;
+use quantkiln_core::files::{self, Format};
+use quantkiln_data::{Interval, Panel, Zone};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    Accounts, Costs, Error, FORECAST, Market, OHLC, Playbook, Result, Rules, Style,
+    playbook::{ForecastModel, Logic},
+};
+
+const FORMAT: Format = Format::new("quantkiln-strategy", 1);
+const FILE_NAME: &str = "strategy.json";
+
+/// A [`Playbook`] with the kind of bars that it was made for, its costs and its rules.
+///
+/// It saves as one versioned file that holds the formulas in order, the bar interval, any forecast
+/// model and policy with their scalers, and what the policy's actions mean.
+#[derive(Clone, Debug)]
+pub struct Bundle {
+    playbook: Playbook,
+    setting: Setting,
+    /// The file as it was made or read, so that its checksum outlasts a release.
+    file: Arc<[u8]>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Setting {
+    symbols: Vec<String>,
+    groups: BTreeMap<String, Vec<Option<String>>>,
+    columns: Vec<String>,
+    interval: Option<Interval>,
+    zone: Option<Zone>,
+    synthetic: bool,
+    costs: Costs,
+    rules: Rules,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Contents {
+    #[serde(flatten)]
+    setting: Setting,
+    formulas: FactorSet,
+    last_seen: Option<i64>,
+    logic: Part,
+    forecast: Option<Part>,
+}
+
+/// Settings, and for a model its safetensors file in Base64.
+#[derive(Serialize, Deserialize)]
+struct Part {
+    settings: Value,
+    weights: String,
+}
+
+impl Part {
+    fn new((settings, weights): (Value, Vec<u8>)) -> Self {
+        Self { settings, weights: BASE64_STANDARD.encode(weights) }
+    }
+}
+
+impl Logic {
+    pub(crate) fn encode(&self) -> Result<(Value, Vec<u8>)> {
+        match self {
+            Self::Formulas(style) => Ok((serde_json::json!(style), Vec::new())),
+            Self::Policy(policy) => policy.encode(),
+        }
+    }
+}
+
+impl Bundle {
+    /// Bundles a playbook with the market that it was made on.
+    pub fn new(playbook: &Playbook, market: &Market) -> Result<Self> {
+        let (bars, has_forecast) = (market.bars(), playbook.forecast.is_some());
+        let mut columns: Vec<&str> =
+            OHLC.into_iter().filter(|name| has_forecast || bars.column(name).is_some()).collect();
+        for name in playbook.formulas.columns().filter(|&name| !(has_forecast && name == FORECAST))
+        {
+            columns.extend(
+                Some(name).filter(|name| !OHLC.contains(name) || bars.column(name).is_none()),
+            );
+        }
+        columns.iter().try_for_each(|name| bars.require(name).map(drop))?;
+        let labels = |name: &str| Some((name.to_owned(), bars.group(name)?.to_vec()));
+        let setting = Setting {
+            symbols: bars.symbols().to_vec(),
+            groups: bars.group_names().filter_map(labels).collect(),
+            columns: columns.into_iter().map(String::from).collect(),
+            interval: bars.interval(),
+            zone: bars.zone().cloned(),
+            synthetic: bars.is_synthetic(),
+            costs: market.costs(),
+            rules: market.rules().clone(),
+        };
+        let contents = Contents {
+            setting,
+            formulas: playbook.formulas.clone(),
+            last_seen: playbook.last_seen,
+            logic: Part::new(playbook.logic.encode()?),
+            forecast: playbook
+                .forecast
+                .as_ref()
+                .map(|model| model.encode())
+                .transpose()?
+                .map(Part::new),
+        };
+        // Read back now, so that what could not be loaded, such as a custom function, is never saved.
+        let path = Path::new("the bundle");
+        Self::decode(FORMAT.encode(path, &contents)?.into_bytes(), path)
+    }
+
+    /// Writes `strategy.json` in a folder, whole or not at all.
+    pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
+        Ok(files::write_atomic(folder.as_ref().join(FILE_NAME), &self.file)?)
+    }
+
+    /// Reads what [`save`](Self::save) wrote, from its folder or from the file itself.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let path = if path.is_file() { path.into() } else { path.join(FILE_NAME) };
+        Self::decode(files::read(&path)?, &path)
+    }
+
+    fn decode(file: Vec<u8>, path: &Path) -> Result<Self> {
+        let Contents { setting, formulas, last_seen, logic, forecast } =
+            FORMAT.decode(path, &file)?;
+        let weights = |part: &Part| {
+            BASE64_STANDARD.decode(&part.weights).map_err(|cause| FORMAT.malformed(path, cause))
+        };
+        let mut playbook = match weights(&logic)? {
+            none if none.is_empty() => {
+                let style = Style::deserialize(logic.settings)
+                    .map_err(|cause| FORMAT.malformed(path, cause))?;
+                Playbook::new(style, formulas)?
+            }
+            weights => Playbook::of(decode_policy(logic.settings, &weights)?, formulas),
+        };
+        playbook.last_seen = last_seen;
+        if let Some(part) = forecast {
+            let weights = weights(&part)?;
+            playbook.forecast = Some(decode_forecast(part.settings, &weights)?);
+        }
+        setting.rules.validate(setting.costs)?;
+        let whole =
+            ["open", "close"].iter().all(|name| setting.columns.iter().any(|known| known == name));
+        if !whole || setting.symbols.is_empty() || playbook.formulas.is_empty() {
+            return Err(FORMAT.malformed(path, "it lacks its symbols, prices or formulas").into());
+        }
+        Ok(Self { playbook, setting, file: file.into() })
+    }
+
+    /// The strategy.
+    pub fn playbook(&self) -> &Playbook {
+        &self.playbook
+    }
+
+    /// The symbols that it was made on.
+    pub fn symbols(&self) -> &[String] {
+        &self.setting.symbols
+    }
+
+    /// The columns that its bars must have.
+    pub fn columns(&self) -> &[String] {
+        &self.setting.columns
+    }
+
+    /// The length of its bars, if they had one.
+    pub fn interval(&self) -> Option<Interval> {
+        self.setting.interval
+    }
+
+    /// The costs that it was made with.
+    pub fn costs(&self) -> Costs {
+        self.setting.costs
+    }
+
+    /// The rules that it trades by.
+    pub fn rules(&self) -> &Rules {
+        &self.setting.rules
+    }
+
+    /// Whether it was made on synthetic bars.
+    pub fn is_synthetic(&self) -> bool {
+        self.setting.synthetic
+    }
+
+    /// A market on other bars, with the bundle's costs and rules. Bars of another length, or without
+    /// a column that it needs, are refused. So are other symbols if the policy holds a portfolio.
+    pub fn market(&self, bars: &Panel) -> Result<Market> {
+        Market::new(&self.accept(bars)?, self.costs())?.with_rules(self.rules().clone())
+    }
+
+    /// The bars, in the bundle's order of symbols if that matters.
+    pub(crate) fn accept(&self, bars: &Panel) -> Result<Panel> {
+        self.columns().iter().try_for_each(|name| bars.require(name).map(drop))?;
+        // Two or three rows may lie on either side of a night, which says nothing of their length.
+        let given = bars.interval().filter(|_| bars.rows() > 3);
+        if let Some((own, given)) = self.interval().zip(given).filter(|(own, given)| own != given) {
+            let remedy = if given.nanos() < own.nanos() {
+                format!("; resample them to {own}")
+            } else {
+                String::new()
+            };
+            return Err(Error::Invalid(format!(
+                "the strategy was made for bars of {own}, and these are of {given}{remedy}"
+            )));
+        }
+        let is_portfolio = matches!(self.playbook.logic, Logic::Policy(_))
+            && self.playbook.accounts() == Accounts::Shared;
+        if !is_portfolio {
+            return Ok(bars.clone());
+        }
+        let place = |symbol: &String| {
+            bars.symbols().iter().position(|given| given == symbol).ok_or_else(|| {
+            Error::Invalid(format!("a portfolio policy needs the symbols that it was trained on, and `{symbol}` is missing"))
+        })
+        };
+        Ok(bars.select_assets(&self.symbols().iter().map(place).collect::<Result<Vec<_>>>()?)?)
+    }
+
+    /// No rows, but the columns, the zone, and the groups of those symbols that it knows.
+    pub(crate) fn layout(&self, symbols: &[String]) -> Result<Panel> {
+        let mut layout =
+            Panel::new(Vec::new(), symbols.to_vec())?.with_zone(self.setting.zone.clone());
+        for (name, labels) in &self.setting.groups {
+            let label =
+                |symbol| labels.get(self.symbols().iter().position(|own| own == symbol)?)?.clone();
+            layout = layout.with_group(name, symbols.iter().map(label).collect())?;
+        }
+        Ok(self.columns().iter().try_fold(layout, |layout, name| layout.with_column(name, []))?)
+    }
+
+    pub(crate) fn checksum(&self) -> u32 {
+        crc32fast::hash(&self.file)
+    }
+}
+
+#[cfg(feature = "agents")]
+fn decode_policy(settings: Value, weights: &[u8]) -> Result<Logic> {
+    Ok(Logic::Policy(Arc::new(crate::agents::Trader::decode(settings, weights)?)))
+}
+
+#[cfg(feature = "agents")]
+fn decode_forecast(settings: Value, weights: &[u8]) -> Result<Arc<dyn ForecastModel>> {
+    Ok(Arc::new(crate::agents::Forecast::decode(settings, weights)?))
+}
+
+#[cfg(not(feature = "agents"))]
+fn decode_policy(_: Value, _: &[u8]) -> Result<Logic> {
+    Err(Error::Invalid("the bundle has a policy, which needs the `agents` feature".into()))
+}
+
+#[cfg(not(feature = "agents"))]
+fn decode_forecast(_: Value, _: &[u8]) -> Result<Arc<dyn ForecastModel>> {
+    Err(Error::Invalid("the bundle has a forecast model, which needs the `agents` feature".into()))
+}

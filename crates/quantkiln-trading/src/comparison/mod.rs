@@ -1,0 +1,100 @@
+//! A strategy beside the baselines.
+
+mod presentation;
+
+use std::ops::Range;
+
+use serde::Serialize;
+
+use crate::{
+    Backtest, Costs, Market, Result, Strategy, backtest,
+    baselines::{BuyAndHold, Cash, EqualWeight, Momentum, Random},
+    error::require,
+};
+
+const BUY_AND_HOLD: usize = 1;
+/// Keys for JSON, and names for people.
+const BASELINES: [(&str, &str); 5] = [
+    ("cash", "Cash"),
+    ("buy_and_hold", "Buy-and-hold"),
+    ("equal_weight", "Equal weight"),
+    ("momentum", "Momentum"),
+    ("random", "Random"),
+];
+
+/// One or more runs of a strategy beside cash, buy-and-hold, equal weight, momentum and random
+/// trading, on the same rows and at the same costs.
+///
+/// It displays as a table. It serialises as the [median](Self::median) run's figures, with `runs`,
+/// `baselines` and `folds`.
+#[derive(Clone, Debug)]
+pub struct Comparison {
+    runs: Vec<Backtest>,
+    baselines: Vec<Backtest>,
+    costs: Costs,
+    pub(crate) periods: Vec<Period>,
+}
+
+/// One fold of a walk forward.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Period {
+    pub training: [String; 2],
+    pub test: [String; 2],
+    /// Of the median run.
+    pub total_return: f64,
+}
+
+impl Comparison {
+    /// Runs the baselines beside `runs`, which were made on `rows` of `market`. The baselines have
+    /// no stops, targets or flattening. Equal weight rebalances monthly, and momentum looks back a
+    /// quarter, or less if there is less history. `seed` is the random one's.
+    pub fn new(
+        market: &Market,
+        rows: Range<usize>,
+        runs: Vec<Backtest>,
+        seed: u64,
+    ) -> Result<Self> {
+        market.require_rows(&rows)?;
+        let same_rows = runs.iter().all(|run| run.times() == &market.bars().times()[rows.clone()]);
+        require(
+            !runs.is_empty() && same_rows,
+            "a comparison needs a run, and all on the same rows",
+        )?;
+        let market = market.before(rows.end)?.with_rules(market.rules().without_exits())?;
+        let bars_in = |years: f64| (market.periods_per_year() * years).round() as usize;
+        let mut comparison =
+            Self { runs, baselines: Vec::new(), costs: market.costs(), periods: Vec::new() };
+        let baselines: [&mut dyn Strategy; 5] = [
+            &mut Cash,
+            &mut BuyAndHold,
+            &mut EqualWeight::every(bars_in(1.0 / 12.0)),
+            &mut Momentum::over(bars_in(0.25).min(rows.start.max(rows.len() / 4))),
+            &mut Random::like(comparison.median(), seed),
+        ];
+        let run = |baseline| backtest(&market, rows.clone(), baseline);
+        comparison.baselines = baselines.into_iter().map(run).collect::<Result<_>>()?;
+        Ok(comparison)
+    }
+
+    /// The strategy's runs, one for each seed.
+    pub fn runs(&self) -> &[Backtest] {
+        &self.runs
+    }
+
+    /// The run with the median Sharpe ratio, or the lower of the middle two. Never report the best.
+    pub fn median(&self) -> &Backtest {
+        let mut runs: Vec<&Backtest> = self.runs.iter().collect();
+        runs.sort_by(|a, b| a.metrics().sharpe.total_cmp(&b.metrics().sharpe));
+        runs[(runs.len() - 1) / 2]
+    }
+
+    /// Each baseline, under its key in JSON.
+    pub fn baselines(&self) -> impl Iterator<Item = (&'static str, &Backtest)> {
+        BASELINES.iter().map(|&(key, _)| key).zip(&self.baselines)
+    }
+
+    /// The baseline that most strategies lose to.
+    pub fn buy_and_hold(&self) -> &Backtest {
+        &self.baselines[BUY_AND_HOLD]
+    }
+}

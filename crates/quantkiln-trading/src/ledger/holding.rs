@@ -1,0 +1,75 @@
+use serde::{Deserialize, Serialize};
+
+use super::{Order, Reason};
+use crate::rules::Terms;
+
+/// What an account has of one asset.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Holding {
+    pub units: f64,
+    pub last_price: f64,
+    /// Whether the latest bar had a close to decide on.
+    pub priced: bool,
+    pub missing_bars: u32,
+    pub delisted: bool,
+    /// The weight of the last order that filled. It outlasts a stop, a target or the longest hold,
+    /// so that a signal which is still true does not undo them.
+    pub stance: f64,
+    /// That order's size.
+    pub size: f64,
+    /// The weight as it filled, after its size and the leverage cap.
+    pub position: f64,
+    pub stop: Option<f64>,
+    pub target: Option<f64>,
+    pub bars_left: Option<u32>,
+    pub order: Option<Order>,
+}
+
+impl Holding {
+    pub fn value(&self) -> f64 {
+        self.units * self.last_price
+    }
+
+    /// The stance while it is held, and otherwise zero.
+    pub fn held_stance(&self) -> f64 {
+        if self.units == 0.0 { 0.0 } else { self.stance }
+    }
+
+    pub fn has_expired(&self) -> bool {
+        self.bars_left == Some(0)
+    }
+
+    /// The exit that a bar with this range brings, and its price. The stop comes first.
+    pub fn touched(&self, low: f64, high: f64) -> Option<(f64, Reason)> {
+        let (side, worst, best) =
+            if self.units > 0.0 { (1.0, low, high) } else { (-1.0, high, low) };
+        let stop = self.stop.filter(|stop| side * (worst - stop) <= 0.0);
+        let target = self.target.filter(|target| side * (best - target) >= 0.0);
+        let (level, reason) = stop
+            .map(|stop| (stop, Reason::Stop))
+            .or(target.map(|target| (target, Reason::Target)))?;
+        // A level outside the range was passed in a gap.
+        Some((level.max(low).min(high), reason))
+    }
+
+    /// Takes on an order that has just filled at `price`, from `before` units.
+    pub fn adopt(&mut self, order: Order, position: f64, before: f64, price: f64, terms: &Terms) {
+        if self.units == 0.0 {
+            self.stance = 0.0;
+            return self.clear();
+        }
+        (self.stance, self.size, self.position) = (order.weight, order.size, position);
+        if before == 0.0 || (before > 0.0) != (self.units > 0.0) {
+            let side = self.units.signum();
+            self.stop = terms.stop_loss.map(|fraction| price * (1.0 - side * fraction));
+            self.target = terms.take_profit.map(|fraction| price * (1.0 + side * fraction));
+            self.bars_left = terms.longest_hold;
+        }
+        (self.stop, self.target) = (order.stop.or(self.stop), order.target.or(self.target));
+        self.bars_left = order.longest_hold.or(self.bars_left);
+    }
+
+    pub fn clear(&mut self) {
+        (self.position, self.stop, self.target, self.bars_left) = (0.0, None, None, None);
+    }
+}

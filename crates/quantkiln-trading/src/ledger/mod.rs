@@ -1,0 +1,205 @@
+//! The one account that backtests, environments and live sessions keep their books in.
+
+mod bar;
+mod holding;
+mod order;
+mod outside;
+mod prices;
+mod sizing;
+
+pub(crate) use holding::Holding;
+pub use order::{Fill, Order, Reason};
+pub use prices::Ohlc;
+pub(crate) use prices::is_price;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Costs, Result, Rules,
+    error::require,
+    rules::{Phase, Terms},
+};
+
+/// A held position is resized once its size has changed by this share.
+const RESIZE_AT: f64 = 0.2;
+
+/// Cash and long or short positions. [`place`](Self::place) orders after a bar, and they fill at the
+/// open of the next [`advance`](Self::advance).
+///
+/// ```
+/// use quantkiln_trading::{Costs, Ledger, Ohlc, Order, Rules};
+///
+/// let mut ledger = Ledger::new(1, Costs::NONE, &Rules::default().with_cash(1000.0))?;
+/// ledger.advance(0, &[Ohlc::new(99.0, 101.0, 98.0, 100.0)])?;
+/// ledger.place(0, Order::to(1.0).with_stop(95.0))?;
+/// ledger.advance(1, &[Ohlc::new(100.0, 102.0, 90.0, 91.0)])?;
+/// assert_eq!(ledger.equity(), 950.0);
+/// # Ok::<(), quantkiln_trading::Error>(())
+/// ```
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ledger {
+    costs: Costs,
+    terms: Terms,
+    cash: f64,
+    holdings: Vec<Holding>,
+    time: Option<i64>,
+    costs_paid: f64,
+    value_traded: f64,
+    fills: u64,
+    trades: u64,
+    capped_bars: u64,
+    /// The latest bar's fills.
+    #[serde(skip)]
+    latest: Vec<Fill>,
+}
+
+impl Ledger {
+    /// An account that holds only cash. It knows no calendar, so flattening is left to a
+    /// [`Market`](crate::Market) or a live session.
+    pub fn new(assets: usize, costs: Costs, rules: &Rules) -> Result<Self> {
+        rules.validate(costs)?;
+        Ok(Self {
+            costs,
+            terms: rules.terms,
+            cash: rules.terms.cash,
+            holdings: vec![Holding::default(); assets],
+            time: None,
+            costs_paid: 0.0,
+            value_traded: 0.0,
+            fills: 0,
+            trades: 0,
+            capped_bars: 0,
+            latest: Vec::new(),
+        })
+    }
+
+    /// Leaves an order for the next open, in place of any earlier one for the asset. It is dropped
+    /// if the asset had no close in the latest bar, or has no open in the next.
+    pub fn place(&mut self, asset: usize, order: Order) -> Result<()> {
+        require(asset < self.holdings.len(), "there is no such asset")?;
+        order.validate()?;
+        self.enter(asset, order);
+        Ok(())
+    }
+
+    /// Lives through one bar at `time`, in nanoseconds, with prices for each asset.
+    pub fn advance(&mut self, time: i64, bars: &[Ohlc]) -> Result<()> {
+        require(bars.len() == self.holdings.len(), "the ledger needs prices for each asset")?;
+        require(self.time.is_none_or(|last| last < time), "a bar must be later than the last")?;
+        self.step(time, bars, Phase::default());
+        Ok(())
+    }
+
+    /// Cash plus every position at its last price.
+    pub fn equity(&self) -> f64 {
+        self.cash + self.holdings.iter().map(Holding::value).sum::<f64>()
+    }
+
+    /// The cash, which includes what short sales brought in.
+    pub fn cash(&self) -> f64 {
+        self.cash
+    }
+
+    /// The units held of each asset; negative for a short.
+    pub fn units(&self) -> impl Iterator<Item = f64> {
+        self.holdings.iter().map(|holding| holding.units)
+    }
+
+    /// The value of all positions, long and short alike.
+    pub fn gross_value(&self) -> f64 {
+        self.holdings.iter().map(|holding| holding.value().abs()).sum()
+    }
+
+    /// Fees, spread, slippage and the cost of borrowing so far.
+    pub fn costs_paid(&self) -> f64 {
+        self.costs_paid
+    }
+
+    /// The value of all purchases and sales so far.
+    pub fn value_traded(&self) -> f64 {
+        self.value_traded
+    }
+
+    /// The purchases and sales of the latest bar.
+    pub fn latest_fills(&self) -> &[Fill] {
+        &self.latest
+    }
+
+    pub(crate) fn holdings(&self) -> &[Holding] {
+        &self.holdings
+    }
+
+    /// The fills, the positions opened, and the bars on which the leverage cap bound.
+    pub(crate) fn counts(&self) -> [u64; 3] {
+        [self.fills, self.trades, self.capped_bars]
+    }
+
+    pub(crate) fn leverage(&self) -> f64 {
+        self.terms.leverage
+    }
+
+    /// A position as a share of `equity`; zero once that is gone.
+    pub(crate) fn weight(&self, asset: usize, equity: f64) -> f64 {
+        if equity > 0.0 { self.holdings[asset].value() / equity } else { 0.0 }
+    }
+
+    /// As [`place`](Self::place), for an order that is known to be valid.
+    pub(crate) fn enter(&mut self, asset: usize, order: Order) {
+        let holding = &mut self.holdings[asset];
+        let outstays = holding.has_expired() && order.weight * holding.units > 0.0;
+        holding.order = Some(order).filter(|_| holding.priced && !holding.delisted && !outstays);
+    }
+
+    pub(crate) fn move_stop(&mut self, asset: usize, price: f64) {
+        let holding = &mut self.holdings[asset];
+        holding.stop = Some(price).filter(|_| holding.units != 0.0);
+    }
+
+    /// Multiplies the asset's order by `size`, or resizes what is held. With no size, nothing opens.
+    pub(crate) fn resize(&mut self, asset: usize, size: f64) {
+        let holding = self.holdings[asset];
+        match holding.order {
+            Some(order) if size.is_finite() && size >= 0.0 => {
+                self.enter(asset, Order { size, ..order })
+            }
+            Some(order) if order.weight * holding.units > 0.0 => self.holdings[asset].order = None,
+            Some(_) => self.enter(asset, Order::to(0.0)),
+            None if holding.units != 0.0 && size.is_finite() && size >= 0.0 => {
+                if (size / holding.size - 1.0).abs() > RESIZE_AT {
+                    self.enter(asset, Order { size, ..Order::to(holding.stance) });
+                }
+            }
+            None => {}
+        }
+    }
+
+    /// Trades to `units` at `price`, paying `cost` or else what the costs say.
+    fn trade(&mut self, asset: usize, units: f64, price: f64, cost: Option<f64>, reason: Reason) {
+        let before = std::mem::replace(&mut self.holdings[asset].units, units);
+        let bought = (units - before) * price;
+        if bought == 0.0 {
+            return;
+        }
+        let cost = cost.unwrap_or(bought.abs() * self.costs.per_trade());
+        self.cash -= bought;
+        self.pay(cost);
+        self.value_traded += bought.abs();
+        self.fills += 1;
+        self.trades +=
+            u64::from(units != 0.0 && (before == 0.0 || (before > 0.0) != (units > 0.0)));
+        let time = self.time.unwrap_or_default();
+        self.latest.push(Fill {
+            time,
+            asset,
+            units: units - before,
+            held: units,
+            price,
+            cost,
+            reason,
+        });
+    }
+
+    fn pay(&mut self, cost: f64) {
+        self.cash -= cost;
+        self.costs_paid += cost;
+    }
+}

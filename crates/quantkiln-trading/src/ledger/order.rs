@@ -1,0 +1,94 @@
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result, error::require};
+
+/// A position to take at the next open.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Order {
+    pub(crate) weight: f64,
+    /// What a volatility target multiplies the weight by.
+    pub(crate) size: f64,
+    pub(crate) stop: Option<f64>,
+    pub(crate) target: Option<f64>,
+    pub(crate) longest_hold: Option<u32>,
+}
+
+impl Order {
+    /// Trades to this share of the account's equity after costs: 1 is fully invested, 0 is flat and
+    /// -1 is short.
+    pub fn to(weight: f64) -> Self {
+        Self { weight, size: 1.0, stop: None, target: None, longest_hold: None }
+    }
+
+    /// Closes the position if the price moves against it to here.
+    pub fn with_stop(self, price: f64) -> Self {
+        Self { stop: Some(price), ..self }
+    }
+
+    /// Closes the position if the price moves with it to here.
+    pub fn with_target(self, price: f64) -> Self {
+        Self { target: Some(price), ..self }
+    }
+
+    /// Closes the position at the open that follows this many bars in it.
+    pub fn with_longest_hold(self, bars: u32) -> Self {
+        Self { longest_hold: Some(bars), ..self }
+    }
+
+    pub(super) fn sized(&self) -> f64 {
+        self.weight * self.size
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        if !(self.weight.abs() <= 1e300) {
+            let weight = self.weight;
+            return Err(Error::Invalid(format!(
+                "{weight} is not a usable position; 1 is fully invested"
+            )));
+        }
+        let mut levels = self.stop.into_iter().chain(self.target);
+        require(levels.all(f64::is_finite), "a stop or a target must be a finite price")?;
+        require(self.longest_hold != Some(0), "the longest hold must be at least 1 bar")
+    }
+}
+
+/// Why a position changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Reason {
+    /// The strategy asked for it.
+    Order,
+    /// The price reached the stop.
+    Stop,
+    /// The price reached the target.
+    Target,
+    /// The longest hold was over.
+    LongestHold,
+    /// The session ended.
+    SessionEnd,
+    /// The asset was delisted, or had no price for too long.
+    Delisted,
+    /// The account's equity was gone.
+    Ruin,
+}
+
+/// A purchase or a sale.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Fill {
+    /// The time of its bar.
+    pub time: i64,
+    /// The asset's place among the symbols.
+    pub asset: usize,
+    /// The units bought; negative for a sale.
+    pub units: f64,
+    /// The units held afterwards.
+    pub held: f64,
+    /// The price before costs.
+    pub price: f64,
+    /// The fee, the spread and the slippage.
+    pub cost: f64,
+    /// Why it happened.
+    pub reason: Reason,
+}

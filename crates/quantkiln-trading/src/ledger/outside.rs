@@ -1,0 +1,64 @@
+//! What the world does to an account between two bars.
+
+use super::{Ledger, Order, Reason, is_price};
+use crate::{Result, error::require};
+
+impl Ledger {
+    /// Closes the asset at its last price, and never trades it again.
+    pub fn delist(&mut self, asset: usize) -> Result<()> {
+        require(asset < self.holdings.len(), "there is no such asset")?;
+        self.strike_off(asset);
+        Ok(())
+    }
+
+    pub(crate) fn strike_off(&mut self, asset: usize) {
+        let holding = &mut self.holdings[asset];
+        (holding.delisted, holding.order) = (true, None);
+        self.exit_at_last_price(asset, Reason::Delisted);
+    }
+
+    /// Books a real purchase, or with negative `units` a sale, with all its costs in `fee`. It
+    /// stands for the asset's waiting order, which no longer fills by itself.
+    pub fn book_fill(&mut self, asset: usize, units: f64, price: f64, fee: f64) -> Result<()> {
+        require(asset < self.holdings.len(), "there is no such asset")?;
+        require(
+            units.is_finite() && fee.is_finite() && is_price(price),
+            "a fill needs finite units and fee, and a price above zero",
+        )?;
+        let (before, (weight, _)) = (self.holdings[asset], self.aim(asset, self.solve()));
+        // Parts that add up to the whole position must leave no dust.
+        let held = Some(before.units + units).filter(|held| held.abs() > 1e-9 * units.abs());
+        self.holdings[asset].order = None;
+        if units == 0.0 {
+            return Ok(());
+        }
+        self.holdings[asset].last_price = price;
+        self.trade(asset, held.unwrap_or(0.0), price, Some(fee), Reason::Order);
+        let actual = self.weight(asset, self.equity());
+        let holding = &mut self.holdings[asset];
+        match before.order {
+            Some(order) if order.weight * holding.units > 0.0 => {
+                holding.adopt(order, weight, before.units, price, &self.terms);
+            }
+            // Closed with no order to do so, as by a stop at the broker.
+            None if holding.units == 0.0 => holding.clear(),
+            _ if before.units * holding.units > 0.0 => {}
+            _ => holding.adopt(Order::to(actual), actual, before.units, price, &self.terms),
+        }
+        Ok(())
+    }
+
+    /// Turns each unit into `ratio` units, and divides its price, stop and target by that.
+    pub fn split(&mut self, asset: usize, ratio: f64) -> Result<()> {
+        require(asset < self.holdings.len(), "there is no such asset")?;
+        require(is_price(ratio), "a split's ratio must be above zero, such as 2 for two for one")?;
+        let holding = &mut self.holdings[asset];
+        (holding.units, holding.last_price) = (holding.units * ratio, holding.last_price / ratio);
+        let waiting =
+            holding.order.iter_mut().flat_map(|order| [&mut order.stop, &mut order.target]);
+        for level in waiting.chain([&mut holding.stop, &mut holding.target]).flatten() {
+            *level /= ratio;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,127 @@
+//! From one bar's factors to orders. Backtests and live sessions share it, so they cannot disagree.
+
+use super::{Logic, Pilot, Playbook, Rebalance, SIZE, STOP, Style, TARGET};
+use crate::{Order, Result, book::Book};
+
+/// It knows a factor by its place in the playbook's set.
+pub(crate) struct Decider {
+    style: Option<Style>,
+    pub pilot: Option<Box<dyn Pilot>>,
+    /// The signal, the weight or the entry; or a policy's features.
+    inputs: Vec<usize>,
+    stop: Option<usize>,
+    target: Option<usize>,
+    size: Option<usize>,
+    longest_hold: Option<u32>,
+}
+
+fn side(value: f64) -> f64 {
+    f64::from(i8::from(value > 0.0) - i8::from(value < 0.0))
+}
+
+impl Decider {
+    pub fn new(playbook: &Playbook, assets: usize) -> Result<Self> {
+        let place = |wanted: &str| playbook.formulas.names().position(|name| name == wanted);
+        let style = if let Logic::Formulas(style) = playbook.logic { Some(style) } else { None };
+        let [stop, target] = [STOP, TARGET].map(|name| style.and(place(name)));
+        let others = [stop, target, place(SIZE)];
+        let inputs: Vec<usize> = (0..playbook.formulas.len())
+            .filter(|&factor| !others.contains(&Some(factor)))
+            .collect();
+        let pilot = match &playbook.logic {
+            Logic::Policy(policy) => Some(policy.pilot(assets, inputs.len())?),
+            Logic::Formulas(_) => None,
+        };
+        Ok(Self {
+            style,
+            pilot,
+            inputs,
+            stop,
+            target,
+            size: place(SIZE),
+            longest_hold: playbook.longest_hold()?,
+        })
+    }
+
+    /// The factor whose first value other than zero ends a flat book's rest, if there is one.
+    pub fn alarm(&self, book: &Book) -> Option<usize> {
+        let rests = match self.style? {
+            Style::Entries => true,
+            Style::Signal => book.holdings().all(|holding| holding.stance == 0.0),
+            Style::Weights(_) => false,
+        };
+        (rests && book.is_flat()).then(|| self.inputs[0])
+    }
+
+    /// Takes in a bar of history.
+    pub fn observe(&mut self, value: &impl Fn(usize, usize) -> f64) {
+        if let Some(pilot) = &mut self.pilot {
+            pilot.observe(&|feature, asset| value(self.inputs[feature], asset));
+        }
+    }
+
+    /// `value(factor, asset)` is this bar's. A price among the factors is `unit(asset)` times the
+    /// book's, which differ after a split.
+    pub fn decide(
+        &mut self,
+        value: &impl Fn(usize, usize) -> f64,
+        unit: impl Fn(usize) -> f64,
+        book: &mut Book,
+    ) -> Result<()> {
+        self.observe(value);
+        let mut assets = 0..book.assets();
+        match self.style {
+            None => self.pilot.as_mut().map_or(Ok(()), |pilot| pilot.decide(book))?,
+            Some(Style::Signal) => {
+                assets.try_for_each(|asset| book.hold(asset, side(value(self.inputs[0], asset))))?
+            }
+            Some(Style::Weights(rebalance)) => self.rebalance(rebalance, value, book)?,
+            Some(Style::Entries) => assets.try_for_each(|asset| {
+                let level = |factor: Option<usize>| Some(value(factor?, asset) / unit(asset));
+                let weight = side(value(self.inputs[0], asset));
+                if weight == 0.0 || book.holding(asset).units != 0.0 {
+                    return Ok(());
+                }
+                let (stop, target, longest_hold) =
+                    (level(self.stop), level(self.target), self.longest_hold);
+                // A position is never opened without the exits that it should have.
+                match stop.into_iter().chain(target).all(f64::is_finite) {
+                    true => {
+                        book.order(asset, Order { stop, target, longest_hold, ..Order::to(weight) })
+                    }
+                    false => Ok(()),
+                }
+            })?,
+        }
+        if let Some(size) = self.size {
+            (0..book.assets()).for_each(|asset| book.resize(asset, value(size, asset)));
+        }
+        Ok(())
+    }
+
+    fn rebalance(
+        &self,
+        rule: Rebalance,
+        value: &impl Fn(usize, usize) -> f64,
+        book: &mut Book,
+    ) -> Result<()> {
+        let or_zero = |value: f64| if value.is_finite() { value } else { 0.0 };
+        let weight = |asset| or_zero(value(self.inputs[0], asset));
+        let is_due = match rule {
+            Rebalance::Every(bars) => book.turns.is_multiple_of(bars as u64),
+            Rebalance::Drift(drift) => {
+                let (ledger, assets) = (&book.ledgers[0], 0..book.assets());
+                let sized = |asset| {
+                    weight(asset) * self.size.map_or(1.0, |size| or_zero(value(size, asset)))
+                };
+                let gross: f64 = assets.clone().map(|asset| sized(asset).abs()).sum();
+                let (scale, equity) = ((ledger.leverage() / gross).min(1.0), ledger.equity());
+                let gap = |asset| (scale * sized(asset) - ledger.weight(asset, equity)).abs();
+                assets.filter(|&asset| book.holding(asset).priced).any(|asset| gap(asset) > drift)
+            }
+        };
+        (0..book.assets())
+            .filter(|_| is_due)
+            .try_for_each(|asset| book.order(asset, Order::to(weight(asset))))
+    }
+}

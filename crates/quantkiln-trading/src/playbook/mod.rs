@@ -1,0 +1,214 @@
+//! Strategies that are data: formulas, what they mean, and any models.
+
+mod decider;
+mod models;
+mod player;
+
+use std::sync::Arc;
+
+pub(crate) use decider::Decider;
+use factor_engine::{Engine, FactorSet};
+pub(crate) use models::{ForecastModel, LiveForecast, Pilot, PolicyModel};
+pub(crate) use player::Player;
+use quantkiln_data::Panel;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Accounts, Error, FORECAST, Parameter, Result, Strategy, error::require,
+    strategy::require_volatility,
+};
+
+const SELLER_EXHAUSTION: &str = "seller_exhaustion";
+/// The names in a set that mean something to a playbook.
+const STOP: &str = "stop";
+const TARGET: &str = "target";
+pub(crate) const SIZE: &str = "size";
+const LONGEST_HOLD: &str = "longest_hold";
+
+/// What a playbook's formulas mean. In every style, a factor `size` multiplies the weights.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Style {
+    /// Each asset's own account is fully invested while the factor `signal` is true or positive,
+    /// short while it is negative, and otherwise flat.
+    Signal,
+    /// One account holds each asset at the factor `weight`, with a missing one as 0.
+    Weights(Rebalance),
+    /// A flat account opens a position when the factor `entry` is true, positive or negative. It keeps
+    /// it until the prices `stop` or `target` of that bar, the number `longest_hold`, or a rule closes it.
+    Entries,
+}
+
+/// When to trade back to the target weights.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Rebalance {
+    /// On the first bar, and then after each so many.
+    Every(usize),
+    /// When any weight is further than this from its target.
+    Drift(f64),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Logic {
+    Formulas(Style),
+    Policy(Arc<dyn PolicyModel>),
+}
+
+/// A strategy written as formulas, or as a policy that reads them. Being data, it can be tuned by a
+/// [`Search`](crate::Search), saved in a [`Bundle`](crate::Bundle) and traded [live](crate::Live).
+#[derive(Clone, Debug)]
+pub struct Playbook {
+    pub(crate) logic: Logic,
+    pub(crate) formulas: FactorSet,
+    pub(crate) forecast: Option<Arc<dyn ForecastModel>>,
+    /// The time of the last bar that its values or its policy were fitted on.
+    pub(crate) last_seen: Option<i64>,
+    parameters: Vec<Parameter>,
+}
+
+impl Playbook {
+    /// A playbook on a set that has the factors of its [`Style`]. The others stay as definitions.
+    pub fn new(style: Style, formulas: FactorSet) -> Result<Self> {
+        let (needed, optional): (_, &[&str]) = match style {
+            Style::Signal => ("signal", &[SIZE]),
+            Style::Weights(_) => ("weight", &[SIZE]),
+            Style::Entries => ("entry", &[STOP, TARGET, SIZE]),
+        };
+        let defined = |name: &&str| formulas.expr(name).is_some();
+        let kept: Vec<&str> = optional.iter().copied().filter(defined).chain([needed]).collect();
+        Self::of(Logic::Formulas(style), formulas.only(kept)?).checked()
+    }
+
+    pub(crate) fn of(logic: Logic, formulas: FactorSet) -> Self {
+        Self { logic, formulas, forecast: None, last_seen: None, parameters: Vec::new() }
+    }
+
+    /// [`Style::Signal`] on one formula.
+    pub fn signal(formula: &str) -> Result<Self> {
+        Self::new(Style::Signal, FactorSet::new().with("signal", formula)?)
+    }
+
+    /// [`Style::Weights`] on one formula.
+    pub fn weights(formula: &str, rebalance: Rebalance) -> Result<Self> {
+        Self::new(Style::Weights(rebalance), FactorSet::new().with("weight", formula)?)
+    }
+
+    /// A built-in strategy. There is one, `seller_exhaustion`.
+    pub fn named(name: &str) -> Result<Self> {
+        Self::named_in(name, FactorSet::new())
+    }
+
+    /// As [`named`](Self::named), added to a set that may have an interval or a universe.
+    pub fn named_in(name: &str, set: FactorSet) -> Result<Self> {
+        if name.trim().to_lowercase().replace('-', "_") != SELLER_EXHAUSTION {
+            return Err(Error::Invalid(format!(
+                "unknown strategy `{name}`; the built-in one is {SELLER_EXHAUSTION}"
+            )));
+        }
+        let set =
+            set.with_named(SELLER_EXHAUSTION)?.with_text(include_str!("seller_exhaustion.txt"))?;
+        let parameters = vec![
+            Parameter::range("fast_window", 48.0, 192.0),
+            Parameter::range("min_vol_z", 1.0, 3.0),
+            Parameter::range("min_tr_z", 0.0, 2.0),
+            Parameter::range("min_cloc", 0.4, 0.8),
+            Parameter::range("stop_atr", 0.3, 1.5),
+            Parameter::choices("fib_level", &[0.382, 0.5, 0.618, 0.786, 1.0]),
+            Parameter::range(LONGEST_HOLD, 24.0, 192.0),
+        ];
+        Ok(Self { parameters, ..Self::new(Style::Entries, set)? })
+    }
+
+    /// Replaces the formula of a definition or a factor.
+    pub fn with_setting(self, name: &str, formula: &str) -> Result<Self> {
+        Self { formulas: self.formulas.with_setting(name, formula)?, ..self }.checked()
+    }
+
+    /// Replaces some definitions by numbers.
+    pub fn with_values<'a>(self, values: impl IntoIterator<Item = (&'a str, f64)>) -> Result<Self> {
+        Self { formulas: self.formulas.with_values(values)?, ..self }.checked()
+    }
+
+    /// Sizes each position to a yearly volatility such as 0.1, as
+    /// [`VolatilityTarget`](crate::VolatilityTarget) does. The forecast is the playbook's own, or else
+    /// the bars' column `forecast`.
+    pub fn with_volatility_target(self, target: f64) -> Result<Self> {
+        require_volatility(target)?;
+        let formulas = self.formulas.with_definition("volatility_target", &target.to_string())?;
+        Ok(Self {
+            formulas: formulas.with(SIZE, &format!("volatility_target / {FORECAST}"))?,
+            ..self
+        })
+    }
+
+    /// Its formulas.
+    pub fn formulas(&self) -> &FactorSet {
+        &self.formulas
+    }
+
+    /// What a search tries if it is given no parameter. Only a built-in strategy has any.
+    pub fn parameters(&self) -> &[Parameter] {
+        &self.parameters
+    }
+
+    /// The time of the last bar that it, or a model in it, was fitted on.
+    pub fn last_seen(&self) -> Option<i64> {
+        self.last_seen.max(self.forecast.as_ref().map(|forecast| forecast.last_seen()))
+    }
+
+    /// It as a strategy for [`backtest`](crate::backtest), which computes on the CPU in f64.
+    pub fn strategy(&self) -> impl Strategy + use<> {
+        Player::new(self.clone(), None)
+    }
+
+    /// As [`strategy`](Self::strategy), with the factors computed by this engine.
+    pub fn strategy_on(&self, engine: &Engine) -> impl Strategy + use<> {
+        Player::new(self.clone(), Some(engine.clone()))
+    }
+
+    pub(crate) fn accounts(&self) -> Accounts {
+        match &self.logic {
+            Logic::Formulas(Style::Weights(_)) => Accounts::Shared,
+            Logic::Formulas(_) => Accounts::Separate,
+            Logic::Policy(policy) => policy.accounts(),
+        }
+    }
+
+    /// The bars, with its own forecast as a column if it has one.
+    pub(crate) fn inputs(&self, bars: &Panel) -> Result<Panel> {
+        match &self.forecast {
+            Some(forecast) => Ok(bars.clone().with_column(FORECAST, forecast.column(bars)?)?),
+            None => Ok(bars.clone()),
+        }
+    }
+
+    fn longest_hold(&self) -> Result<Option<u32>> {
+        let applies = matches!(self.logic, Logic::Formulas(Style::Entries));
+        if !applies || self.formulas.expr(LONGEST_HOLD).is_none() {
+            return Ok(None);
+        }
+        let bars = self.formulas.constant(LONGEST_HOLD).unwrap_or(f64::NAN);
+        require(
+            bars >= 1.0 && bars.fract() == 0.0,
+            "`longest_hold` must be a whole number of bars from 1",
+        )?;
+        Ok(Some(bars as u32))
+    }
+
+    fn checked(self) -> Result<Self> {
+        match self.logic {
+            Logic::Formulas(Style::Weights(Rebalance::Every(bars))) => {
+                require(bars > 0, "rebalancing needs at least 1 bar in between")?
+            }
+            Logic::Formulas(Style::Weights(Rebalance::Drift(drift))) => {
+                require(drift.is_finite() && drift >= 0.0, "the drift must be a fraction from 0")?
+            }
+            _ => {}
+        }
+        self.longest_hold()?;
+        Ok(self)
+    }
+}

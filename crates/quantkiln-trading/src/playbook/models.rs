@@ -1,0 +1,55 @@
+//! What a playbook needs of its models. Only the `agents` feature has any.
+
+use std::{any::Any, fmt::Debug};
+
+use quantkiln_data::Panel;
+use serde_json::Value;
+
+use crate::{Accounts, Result, book::Book};
+
+pub(crate) trait PolicyModel: Any + Debug + Send + Sync {
+    fn accounts(&self) -> Accounts;
+
+    /// The bars in an observation.
+    fn lookback(&self) -> usize;
+
+    fn pilot(&self, assets: usize, features: usize) -> Result<Box<dyn Pilot>>;
+
+    /// Its settings, and its weights.
+    fn encode(&self) -> Result<(Value, Vec<u8>)>;
+}
+
+/// A policy at work.
+pub(crate) trait Pilot: Send {
+    /// Takes in one bar's `value(feature, asset)`.
+    fn observe(&mut self, value: &dyn Fn(usize, usize) -> f64);
+
+    fn decide(&mut self, book: &mut Book) -> Result<()>;
+
+    fn state(&self) -> Value;
+
+    fn restore(&mut self, state: Value) -> Result<()>;
+}
+
+pub(crate) trait ForecastModel: Any + Debug + Send + Sync {
+    /// The yearly volatility that is forecast on each bar's close, laid out like a column.
+    fn column(&self, bars: &Panel) -> Result<Vec<f64>>;
+
+    fn last_seen(&self) -> i64;
+
+    /// `like` has the symbols and the zone of the bars to come.
+    fn live(&self, like: &Panel, intraday: bool) -> Result<Box<dyn LiveForecast>>;
+
+    /// Its settings, and its weights.
+    fn encode(&self) -> Result<(Value, Vec<u8>)>;
+}
+
+/// A forecast a bar at a time.
+pub(crate) trait LiveForecast: Send {
+    /// Takes each asset's open, high, low and close. Forecasts that are `known` are not made again.
+    fn push(&mut self, time: i64, prices: &[[f64; 4]], known: Option<&[f64]>) -> Result<Vec<f64>>;
+
+    fn state(&self) -> Value;
+
+    fn restore(&mut self, state: Value) -> Result<()>;
+}

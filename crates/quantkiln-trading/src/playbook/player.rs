@@ -1,0 +1,85 @@
+//! A playbook in a backtest.
+
+use std::{borrow::Cow, ops::Range};
+
+use factor_engine::{Engine, Factors};
+use quantkiln_core::Device;
+
+use super::{Decider, Logic, Playbook};
+use crate::{Accounts, Error, Market, Result, Strategy, Turn};
+
+pub(crate) struct Player<'a> {
+    playbook: Playbook,
+    engine: Option<Engine>,
+    /// Each factor's values, in the set's order.
+    columns: Vec<Cow<'a, [f64]>>,
+    decider: Option<Decider>,
+}
+
+impl<'a> Player<'a> {
+    pub fn new(playbook: Playbook, engine: Option<Engine>) -> Self {
+        Self { playbook, engine, columns: Vec::new(), decider: None }
+    }
+
+    /// One that is started, on factors that were computed for it.
+    pub fn on(playbook: Playbook, factors: &'a Factors, first_row: usize) -> Result<Self> {
+        let columns = factors.names().filter_map(|name| factors.values(name)).collect();
+        let mut player = Self { columns, ..Self::new(playbook, None) };
+        player.get_ready(factors.panel().assets(), first_row)?;
+        Ok(player)
+    }
+
+    fn get_ready(&mut self, assets: usize, first_row: usize) -> Result<()> {
+        let mut decider = Decider::new(&self.playbook, assets)?;
+        if let Logic::Policy(policy) = &self.playbook.logic {
+            for row in first_row.saturating_sub(policy.lookback())..first_row {
+                decider.observe(&|factor, asset| self.columns[factor][row * assets + asset]);
+            }
+        }
+        self.decider = Some(decider);
+        Ok(())
+    }
+}
+
+impl Strategy for Player<'_> {
+    fn start(&mut self, market: &Market, rows: Range<usize>) -> Result<()> {
+        let engine = self.engine.clone().map_or_else(|| Engine::new(Device::Cpu), Ok)?;
+        let factors = engine.run(&self.playbook.formulas, &self.playbook.inputs(market.bars())?)?;
+        let owned = |name| Some(Cow::Owned(factors.values(name)?.into_owned()));
+        self.columns = factors.names().filter_map(owned).collect();
+        self.get_ready(market.bars().assets(), rows.start)
+    }
+
+    fn decide(&mut self, turn: &mut Turn<'_>) -> Result<()> {
+        let (assets, columns) = (turn.bars.assets(), &self.columns);
+        let (first, end) = (turn.row * assets, (turn.row + 1) * assets);
+        let Some(decider) = self.decider.as_mut().filter(|_| end <= columns[0].len()) else {
+            return Err(Error::Invalid(
+                "a playbook's strategy must first be started on the market".into(),
+            ));
+        };
+        decider.decide(&|factor, asset| columns[factor][first + asset], |_| 1.0, turn.book)?;
+        if let Some(alarm) = decider.alarm(turn.book) {
+            turn.rests_until = (end + quiet_cells(&columns[alarm][end..])) / assets;
+        }
+        Ok(())
+    }
+
+    fn accounts(&self) -> Accounts {
+        self.playbook.accounts()
+    }
+
+    fn last_seen(&self) -> Option<i64> {
+        self.playbook.last_seen()
+    }
+}
+
+/// How many values at the start are zero or missing. Whole blocks are tested at once, which vectorises.
+fn quiet_cells(values: &[f64]) -> usize {
+    const BLOCK: usize = 16;
+    let is_loud = |value: &f64| value.abs() > 0.0;
+    let is_quiet =
+        |block: &&[f64; BLOCK]| !block.iter().fold(false, |any, value| any | is_loud(value));
+    let skipped = BLOCK * values.as_chunks().0.iter().take_while(is_quiet).count();
+    skipped + values[skipped..].iter().take_while(|value| !is_loud(value)).count()
+}

@@ -1,0 +1,148 @@
+use quantkiln_data::{Interval, Session, Zone};
+use serde::{Deserialize, Serialize};
+
+use crate::{Costs, Result, error::require, ledger::is_price};
+
+/// How an account may trade. By default it has 100,000 in cash, trades fractional units, borrows
+/// nothing, and closes a position only when told to.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rules {
+    #[serde(flatten)]
+    pub(crate) terms: Terms,
+    session: Option<Session>,
+}
+
+/// The rules that need no calendar.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Terms {
+    pub cash: f64,
+    pub whole_units: bool,
+    pub leverage: f64,
+    pub stop_loss: Option<f64>,
+    pub take_profit: Option<f64>,
+    pub longest_hold: Option<u32>,
+    pub missing_bars: u32,
+}
+
+impl Default for Terms {
+    fn default() -> Self {
+        Self {
+            cash: 100_000.0,
+            whole_units: false,
+            leverage: 1.0,
+            stop_loss: None,
+            take_profit: None,
+            longest_hold: None,
+            missing_bars: 10,
+        }
+    }
+}
+
+/// Where a bar lies in a session whose close flattens the account.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Phase {
+    /// The session before ended early, or its last bar is missing.
+    pub flatten_at_open: bool,
+    pub flatten_at_close: bool,
+    pub outside: bool,
+}
+
+impl Rules {
+    /// Sets the starting cash, over all accounts.
+    pub fn with_cash(mut self, cash: f64) -> Self {
+        self.terms.cash = cash;
+        self
+    }
+
+    /// Rounds each position towards zero, to whole units.
+    pub fn with_whole_units(mut self, whole_units: bool) -> Self {
+        self.terms.whole_units = whole_units;
+        self
+    }
+
+    /// Caps the value of all positions, long and short alike, at this multiple of the equity (1).
+    /// Orders that ask for more are scaled down together. Drift past the cap forces no trade.
+    pub fn with_leverage(mut self, leverage: f64) -> Self {
+        self.terms.leverage = leverage;
+        self
+    }
+
+    /// Closes a position that has lost this fraction of its entry price, unless its order set a stop.
+    pub fn with_stop_loss(mut self, fraction: f64) -> Self {
+        self.terms.stop_loss = Some(fraction);
+        self
+    }
+
+    /// Closes a position that has gained this fraction of its entry price, unless its order set a target.
+    pub fn with_take_profit(mut self, fraction: f64) -> Self {
+        self.terms.take_profit = Some(fraction);
+        self
+    }
+
+    /// Closes a position at the open that follows this many bars in it, unless its order set a limit.
+    pub fn with_longest_hold(mut self, bars: u32) -> Self {
+        self.terms.longest_hold = Some(bars);
+        self
+    }
+
+    /// Takes an asset as delisted once it has had no price for this many bars (10).
+    pub fn with_missing_bars(mut self, bars: u32) -> Self {
+        self.terms.missing_bars = bars;
+        self
+    }
+
+    /// Closes every position at the close of the bar that ends `session`, and opens none outside it.
+    /// That bar is known by the clock, so after an early close the next open serves.
+    pub fn with_flattening(self, session: Session) -> Self {
+        Self { session: Some(session), ..self }
+    }
+
+    /// The same account with no rule that closes positions, for the baselines.
+    pub(crate) fn without_exits(&self) -> Self {
+        let terms = Terms { stop_loss: None, take_profit: None, longest_hold: None, ..self.terms };
+        Self { terms, session: None }
+    }
+
+    pub(crate) fn flattens(&self) -> bool {
+        self.session.is_some()
+    }
+
+    pub(crate) fn phase(
+        &self,
+        time: i64,
+        before: Option<i64>,
+        interval: Option<Interval>,
+        zone: Option<&Zone>,
+    ) -> Phase {
+        let Some(session) = &self.session else { return Phase::default() };
+        let Some(length) = interval.filter(|interval| interval.is_intraday()) else {
+            return Phase { flatten_at_close: true, ..Phase::default() };
+        };
+        let date = session.date_of(time, zone);
+        let end = time.saturating_add(length.nanos());
+        Phase {
+            flatten_at_open: before.is_some_and(|before| session.date_of(before, zone) != date),
+            flatten_at_close: date.is_none_or(|date| end >= session.hours_on(date, zone).end),
+            outside: date.is_none(),
+        }
+    }
+
+    pub(crate) fn validate(&self, costs: Costs) -> Result<()> {
+        let Terms { cash, leverage, stop_loss, take_profit, longest_hold, missing_bars, .. } =
+            self.terms;
+        costs.validate()?;
+        require(is_price(cash), "the starting cash must be positive and finite")?;
+        require(
+            is_price(leverage) && leverage * costs.per_trade() < 1.0,
+            "the leverage must be above 0, and so low that one trade cannot cost all the equity",
+        )?;
+        require(
+            stop_loss.into_iter().chain(take_profit).all(is_price),
+            "a stop loss or a take profit must be a fraction above 0, such as 0.02",
+        )?;
+        require(
+            longest_hold != Some(0) && missing_bars > 0,
+            "the longest hold and the missing bars must be at least 1",
+        )
+    }
+}

@@ -1,0 +1,22 @@
+//! TCN-12 pretraining on an 80 GB A100, with the profile's largest batch for stocks.
+//!
+//! `cargo run --release --features cuda --example a100 -- --data TICKS --out FOLDER`
+
+mod cards;
+mod common;
+
+use quantkiln::{
+    Device,
+    profiles::{Aim, Registry},
+    volatility::ticks::{Stream, TickConfig},
+};
+
+fn main() -> std::process::ExitCode {
+    common::main(|flags: cards::Flags, progress| {
+        let card =
+            Registry::from_env()?.select_for_planning(Some("a100_80gb"))?.with_aim(Aim::MostData);
+        // A batch this large is enough for an update.
+        let config = TickConfig::new(Stream::Stocks).with_accumulation(1);
+        cards::pretraining::run(config, &card, Device::Cuda(0), &flags, progress)
+    })
+}

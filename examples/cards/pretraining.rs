@@ -1,0 +1,57 @@
+//! Pretraining the tick model, which five of the examples do with settings of their own.
+
+use quantkiln::{
+    Device, Progress,
+    data::TickStore,
+    profiles::Selection,
+    volatility::{
+        RunFolder, Target,
+        nn::TickNetConfig,
+        ticks::{self, TickConfig},
+    },
+};
+
+use super::{Flags, synthetic_ticks::SyntheticTicks};
+use crate::common::{self, Result};
+
+/// Prints the plan for `card`, trains if that is here, and saves the encoder.
+pub fn run(
+    config: TickConfig,
+    card: &Selection,
+    device: Device,
+    flags: &Flags,
+    progress: &Progress,
+) -> Result {
+    println!("{}", config.plan(card)?);
+    let Some(place) = flags.place(card, device)? else { return Ok(()) };
+    let mut config = config
+        .with_profile(&place.profile)
+        .with_folder(RunFolder::new(&place.folder).with_resume(true));
+    if flags.cpu {
+        config = config.with_network(TickNetConfig::new(16, 2)?).with_learning_rate(3e-3);
+        config = config.with_epochs(2).with_batches(16).with_validation_samples(16);
+    }
+    let synthetic;
+    let store = match &flags.data {
+        Some(path) => &TickStore::scan(path)?,
+        None => {
+            progress.note("30 days of SYNTHETIC ticks; give your own with --data.");
+            synthetic = SyntheticTicks::new(30, place.size(1, 5))?;
+            config = config.with_target(Target::new(2, 252.0)?).with_epochs(2);
+            &synthetic.store
+        }
+    };
+
+    common::stop_on_signal(progress)?;
+    let trained = ticks::train(store, &config, place.device, progress)?;
+    for epoch in trained.epochs() {
+        println!("epoch {}: training loss {:.4}", epoch.epoch, epoch.training_loss);
+    }
+    trained.usage().iter().for_each(|phase| println!("{phase}"));
+    if flags.out.is_some() {
+        let path = place.folder.join("encoder.safetensors");
+        trained.model().encoder().save(&path)?;
+        println!("The encoder is in {}.", path.display());
+    }
+    Ok(())
+}

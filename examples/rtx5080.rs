@@ -1,0 +1,21 @@
+//! TCN-12 pretraining on an index's ticks, within the 16 GB of an RTX 5080.
+//!
+//! `cargo run --release --features cuda --example rtx5080 -- --data TICKS --out FOLDER`
+
+mod cards;
+mod common;
+
+use quantkiln::{
+    Device,
+    profiles::Registry,
+    volatility::ticks::{Stream, TickConfig},
+};
+
+fn main() -> std::process::ExitCode {
+    common::main(|flags: cards::Flags, progress| {
+        let card = Registry::from_env()?.select_for_planning(Some("rtx_5080"))?;
+        // Small slices keep few activations; checkpointing computes the rest again.
+        let config = TickConfig::new(Stream::Index).with_checkpointing(true).with_slice_chunks(32);
+        cards::pretraining::run(config, &card, Device::Cuda(0), &flags, progress)
+    })
+}

@@ -1,0 +1,22 @@
+//! TCN-12 pretraining on an RTX 5090, leaving a quarter of it to a desktop.
+//!
+//! `cargo run --release --features cuda --example rtx5090 -- --data TICKS --out FOLDER`
+
+mod cards;
+mod common;
+
+use quantkiln::{
+    Device,
+    profiles::Registry,
+    volatility::ticks::{Stream, TickConfig},
+};
+
+fn main() -> std::process::ExitCode {
+    common::main(|flags: cards::Flags, progress| {
+        let card =
+            Registry::from_env()?.select_for_planning(Some("rtx_5090"))?.with_memory_fraction(0.75);
+        // The batch and the precision come from the profile.
+        let config = TickConfig::new(Stream::Stocks);
+        cards::pretraining::run(config, &card, Device::Cuda(0), &flags, progress)
+    })
+}
