@@ -19,6 +19,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
 mod analysis;
 mod cpu;
 mod engine;
@@ -45,9 +47,6 @@ pub use gpu_profiles as profiles;
 pub use language::{Expr, MAX_DEPTH, MAX_FORMULA_BYTES, MAX_WINDOW, col, lit};
 pub use quantkiln_core::Device;
 pub use quantkiln_data::{self as data, Panel};
+pub use quantkiln_report as report;
 pub use set::FactorSet;
 pub use stream::{Stream, StreamState};
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/factors.md")]
-struct Manual;

@@ -17,4 +17,5 @@ mod suggest;
 pub use device::Device;
 pub use error::{Error, Result};
 pub use progress::{Event, Progress};
+#[doc(hidden)]
 pub use suggest::nearest_name;

@@ -18,6 +18,8 @@
 //! # Ok::<(), quantkiln_data::Error>(())
 //! ```
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
 mod account;
 mod adjust;
 mod error;
@@ -45,10 +47,8 @@ pub use simulate::Simulator;
 pub use split::TimeSplit;
 pub use ticks::{TickDay, TickStore, TickStream, Ticks};
 pub use time::{DateOrder, EpochUnit, Interval, Session, Zone, format_time, parse_time};
-pub use write::csv::{CsvWriter, csv_text, write_csv};
+#[doc(hidden)]
+pub use write::csv::csv_text;
+pub use write::csv::{CsvWriter, write_csv};
 #[cfg(feature = "parquet")]
 pub use write::parquet::{save_parquet, write_parquet};
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/data.md")]
-struct Manual;

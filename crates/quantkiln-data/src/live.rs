@@ -49,6 +49,26 @@ impl Bar {
     pub fn values(&self) -> impl Iterator<Item = (&str, f64)> {
         self.names.iter().map(String::as_str).zip(self.values.iter().copied())
     }
+
+    /// The bar as [`Panel::adjusted`](crate::Panel::adjusted) would have it. If its adjusted close
+    /// is empty, the bar cannot be put beside the others, and its prices are missing too.
+    #[must_use]
+    pub fn adjusted(mut self) -> Self {
+        let Some((adjusted, close)) = self.value("adj_close").zip(self.value("close")) else {
+            return self;
+        };
+        let ratio = Some(adjusted / close).filter(|&ratio| ratio.is_finite() && ratio > 0.0);
+        for (name, value) in self.names.iter().zip(&mut self.values) {
+            *value = match (name.as_str(), ratio) {
+                ("open" | "high" | "low" | "close" | "vwap", None) => f64::NAN,
+                ("open" | "high" | "low" | "close" | "vwap", _) if *value == close => adjusted,
+                ("open" | "high" | "low" | "vwap", Some(ratio)) => *value * ratio,
+                ("volume", Some(ratio)) => *value / ratio,
+                _ => *value,
+            };
+        }
+        self
+    }
 }
 
 /// Parses CSV that arrives a line at a time, by the same rules as [`load`](crate::load).

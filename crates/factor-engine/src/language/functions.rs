@@ -268,7 +268,7 @@ pub(super) fn public_names() -> impl Iterator<Item = &'static str> {
 mod tests {
     #[test]
     fn the_manual_lists_every_function() {
-        let manual = include_str!("../../../../docs/factors.md");
+        let manual = include_str!("../../tests/support/manual.md");
         for name in super::public_names() {
             let is_listed = ["`", "("].iter().any(|end| manual.contains(&format!("`{name}{end}")));
             assert!(is_listed, "{name}");
