@@ -15,10 +15,6 @@ use quantkiln::{
     factors::{Analysis, Analyzer, Dtype, Engine, FactorSet, Factors, Stream},
 };
 
-const GB: f64 = (1_u64 << 30) as f64;
-/// The share of a profile's memory that a run may take.
-const OF_THE_CARD: f64 = 0.75;
-
 /// Computes formulas and factor sets on bars, and scores them against later returns.
 #[derive(clap::Parser)]
 #[command(name = "factors")]
@@ -70,9 +66,6 @@ struct Flags {
     /// Threads on the CPU [default: one for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
-    /// The most memory to take on the device; a GPU splits a larger job
-    #[arg(long, value_name = "GB")]
-    memory_gb: Option<f64>,
     /// Use one GPU stream, which takes less memory
     #[arg(long)]
     one_stream: bool,
@@ -157,20 +150,7 @@ fn engine(flags: &Flags) -> common::Result<Engine> {
     if is_gpu && flags.streaming {
         return Err(format!("--streaming runs on the CPU, not on {backend}").into());
     }
-    let mut engine = Engine::new(backend)?.with_streams(!flags.one_stream);
-    if let Some(key) = &flags.common.profile {
-        let device = if is_gpu { backend } else { Device::Cpu };
-        let selection = quantkiln::profiles::select(Some(key), device, None)?;
-        if is_gpu {
-            engine = engine
-                .with_memory_budget((selection.profile().vram_gb() * GB * OF_THE_CARD) as u64);
-        }
-    }
-    match flags.memory_gb {
-        Some(gb) if gb > 0.0 => engine = engine.with_memory_budget((gb * GB) as u64),
-        Some(gb) => return Err(format!("--memory-gb must be above zero, not {gb}").into()),
-        None => {}
-    }
+    let mut engine = flags.common.engine()?.with_streams(!flags.one_stream);
     if let Some(dtype) = flags.dtype {
         engine = engine.with_dtype(dtype);
     }

@@ -20,7 +20,7 @@ struct Flags {
     /// Size of the synthetic market [default: 1260x24]
     #[arg(long, value_name = "ROWSxASSETS", value_parser = common::rows_by_assets, conflicts_with = "data")]
     simulate: Option<(usize, usize)>,
-    /// Folder for report.html and the two models; an earlier run's are replaced
+    /// Folder for report.html, the two models and their bundle; an earlier run's are replaced
     #[arg(long, value_name = "DIR", default_value = "quickstart-out")]
     out: PathBuf,
     /// Most epochs for the volatility model [default: 12]
@@ -55,6 +55,9 @@ fn run(flags: Flags, progress: &Progress) -> common::Result {
     }
     if let Some(key) = &flags.common.profile {
         pipeline = pipeline.with_profile(key);
+    }
+    if let Some(gb) = flags.common.memory_gb {
+        pipeline = pipeline.with_memory_gb(gb);
     }
     if let Some(epochs) = flags.epochs {
         pipeline = pipeline.with_epochs(epochs);

@@ -14,6 +14,8 @@
 //! The CPU backend is always there. The features `cuda`, `rocm` and `wgpu` add GPU backends, and a
 //! [`Device`] picks among them at run time.
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
 mod error;
 mod pipeline;
 mod presentation;
@@ -37,6 +39,9 @@ pub use tcn_rv as volatility;
 struct Readme;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/data.md")]
+#[doc = include_str!("../docs/factors.md")]
+#[doc = include_str!("../docs/gpus.md")]
 #[doc = include_str!("../docs/volatility.md")]
 #[doc = include_str!("../docs/ppo.md")]
 #[doc = include_str!("../docs/trading.md")]

@@ -4,8 +4,8 @@ use quantkiln::{
     Device, Error, Outcome, Pipeline, Progress, Standing,
     data::{Panel, Simulator},
     ppo::Policy,
-    trading::Costs,
-    volatility::{Forecaster, Model},
+    trading::{Bundle, Costs, backtest},
+    volatility::{Baseline, Forecaster, Model},
 };
 
 const ROWS: usize = 400;
@@ -107,7 +107,7 @@ fn ragged_data_without_volume_gives_finite_figures() {
     let outcome =
         small(["open", "high", "low", "close"].into_iter().fold(empty, copy)).run().unwrap();
     let json = serde_json::to_value(&outcome).unwrap();
-    assert_eq!(json["factors"], 11);
+    assert_eq!(json["factors"], 12);
     for group in ["qlike", "agent", "buy_and_hold"] {
         assert!(
             json[group].as_object().unwrap().values().all(|figure| figure.is_number()),
@@ -128,7 +128,7 @@ fn the_output_is_labelled_synthetic_and_says_who_lost() {
 
     let html = std::fs::read_to_string(folder.path().join("report.html")).unwrap();
     let qlike = |model| outcome.evaluation().scores(model).unwrap().qlike;
-    let tcn = if qlike(Model::Tcn) < qlike(Model::LogHar) {
+    let tcn = if qlike(Model::Tcn) < qlike(Model::Baseline(Baseline::LogHar)) {
         "The TCN beat log-HAR"
     } else {
         "The TCN lost to log-HAR"
@@ -146,6 +146,24 @@ fn the_output_is_labelled_synthetic_and_says_who_lost() {
         &Policy::load(folder.path().join("synthetic-policy.safetensors")).unwrap(),
         outcome.policy()
     );
+}
+
+#[test]
+fn the_saved_bundle_trades_as_the_report_says() {
+    let folder = tempfile::tempdir().unwrap();
+    let outcome = small(bars()).with_output(folder.path()).run().unwrap();
+    let bundle = Bundle::load(folder.path()).unwrap();
+    let market = bundle.market(&bars()).unwrap();
+    let again =
+        backtest(&market, outcome.split().test(), &mut bundle.playbook().strategy()).unwrap();
+    assert!(again.metrics().trades > 10 && !again.is_in_sample() && bundle.is_synthetic());
+    assert_eq!(again.equity(), outcome.agent().equity());
+}
+
+#[test]
+fn a_memory_cap_that_nothing_fits_is_refused_before_training() {
+    let message = small(bars()).with_memory_gb(1e-6).run().unwrap_err().to_string();
+    assert!(message.contains("memory"), "{message}");
 }
 
 #[test]
@@ -199,7 +217,10 @@ fn every_stage_runs_on_wgpu_and_agrees_with_the_cpu() {
     let json = serde_json::to_value(&gpu).unwrap();
     let on_the_cpu =
         json["stages"].as_array().unwrap().iter().filter(|stage| stage["backend"] != "wgpu");
-    assert_eq!(on_the_cpu.map(|stage| &stage["name"]).collect::<Vec<_>>(), ["Load the data"]);
+    assert_eq!(
+        on_the_cpu.map(|stage| &stage["name"]).collect::<Vec<_>>(),
+        ["Load the data", "Backtest"]
+    );
 
     for name in cpu.features().column_names() {
         let [expected, found] =

@@ -19,7 +19,7 @@ fn every_stocknet_asset_gets_finite_figures() {
             .models()
             .map(|model| outcome.evaluation().asset_scores(model, asset).unwrap().qlike);
         let returns =
-            [outcome.agent(), outcome.buy_and_hold()].map(|test| test.asset_returns()[asset]);
+            [outcome.agent(), outcome.buy_and_hold()].map(|test| test.account_returns()[asset]);
         assert!(qlikes.chain(returns).all(f64::is_finite), "{}", outcome.bars().symbols()[asset]);
     }
 }

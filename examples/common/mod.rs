@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each program uses a part of this")]
 
+pub mod bars;
+
 use std::{
     error::Error,
     fmt::Display,
@@ -12,7 +14,7 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressStyle};
-use quantkiln::{Device, Event, Progress, profiles::Selection, runtime::Opened};
+use quantkiln::{Device, Event, Progress, factors::Engine, profiles::Selection, runtime::Opened};
 
 /// What a shell reports for a program ended by Ctrl-C.
 const INTERRUPTED: u8 = 130;
@@ -28,6 +30,9 @@ pub struct CommonFlags {
     /// GPU profile, such as rtx_4090 [default: GPU_PROFILE, else the card in use, else cpu]
     #[arg(long, value_name = "KEY")]
     pub profile: Option<String>,
+    /// The most memory to plan for on the device [default: most of what is free]
+    #[arg(long, value_name = "GB", value_parser = positive)]
+    pub memory_gb: Option<f64>,
     /// Seed of everything random
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub seed: u64,
@@ -50,8 +55,25 @@ impl CommonFlags {
     /// Opens the backend and picks the profile, and says which and why.
     pub fn open(&self, progress: &Progress) -> Result<(Opened, Selection)> {
         let opened = quantkiln::runtime::open(self.backend)?;
-        let profile = quantkiln::select_profile(&opened, self.profile.as_deref(), progress)?;
+        let profile = self.select(&opened, progress)?;
         Ok((opened, profile))
+    }
+
+    /// The profile of an opened device, with the memory cap.
+    pub fn select(&self, opened: &Opened, progress: &Progress) -> Result<Selection> {
+        let profile = opened.select_profile(self.profile.as_deref(), progress)?;
+        Ok(self.memory_gb.into_iter().fold(profile, Selection::with_memory_gb))
+    }
+
+    /// A factor engine on the backend, within the profile's memory and the cap.
+    pub fn engine(&self) -> Result<Engine> {
+        let engine = Engine::new(self.backend)?;
+        if self.profile.is_none() && self.memory_gb.is_none() {
+            // It then asks for the device's own profile, and only for a job large enough to need it.
+            return Ok(engine);
+        }
+        let opened = quantkiln::runtime::open(self.backend)?;
+        Ok(engine.with_profile(&self.select(&opened, &Progress::default())?))
     }
 }
 
@@ -104,6 +126,12 @@ pub fn rows_by_assets(text: &str) -> std::result::Result<(usize, usize), &'stati
     let parts = text.split_once(['x', 'X']);
     let size = parts.and_then(|(rows, assets)| Some((rows.parse().ok()?, assets.parse().ok()?)));
     size.ok_or("give ROWSxASSETS, such as 1260x24")
+}
+
+/// Parses a number above zero.
+pub fn positive(text: &str) -> std::result::Result<f64, &'static str> {
+    let number = text.trim().parse().ok().filter(|&value: &f64| value > 0.0 && value.is_finite());
+    number.ok_or("give a number above zero")
 }
 
 fn figure(value: f64) -> String {

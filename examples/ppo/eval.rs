@@ -4,13 +4,14 @@ use quantkiln::{
     Device, Progress,
     data::{Interval, Panel, format_time, parse_time},
     ppo::{self, BatchEnv, Policy},
+    trading::{Bundle, agents::Agent},
 };
 
 use crate::{
     BEST_POLICY, POLICY,
-    common::{CommonFlags, Result},
+    common::{self, CommonFlags, Result},
     markets::{self, Prepared},
-    tasks::{Name, Task},
+    tasks::Task,
 };
 
 pub const ENVIRONMENTS: usize = 20;
@@ -132,37 +133,15 @@ pub fn run(flags: Flags, progress: &Progress) -> Result {
         market.synthetic_seed.unwrap_or(0),
         progress,
     )?;
-    if let Some((trained, given)) =
-        market.interval.zip(bars.interval()).filter(|(trained, given)| trained != given)
-    {
-        return Err(format!(
-            "the policy was trained on bars of {trained}, and these are of {given}"
-        )
-        .into());
-    }
-    if task.env == Name::Portfolio && bars.symbols() != market.symbols {
-        return Err("a portfolio policy needs the symbols that it was trained on".into());
-    }
-    const DAY: i64 = 86_400_000_000_000;
-    // A date stands for the whole of its day.
-    let end =
-        flags.to.map_or(bars.rows(), |to| bars.row_at(to + if to % DAY == 0 { DAY } else { 1 }));
-    let rows = bars.row_at(flags.from.unwrap_or(market.unseen_from))..end;
-    if rows.len() < 2 {
-        return Err(format!(
-            "there are under two bars to trade; give --from and --to (training ended before {})",
-            format_time(market.unseen_from)
-        )
-        .into());
-    }
+    let bundle = Bundle::load(&flags.model)?;
+    let (agent, _) = Agent::of(bundle.playbook()).ok_or("the folder's strategy has no policy")?;
+    let prepared = Prepared::new(agent, bundle.market(&bars)?, &flags.common.engine()?)?;
+    let rows = common::bars::rows(&bars, flags.from.or(Some(market.unseen_from)), flags.to)?;
     if bars.times()[rows.start] < market.unseen_from {
         progress.warn(&format!(
             "The policy learned from bars before {}, so this result is not out of sample.",
             format_time(market.unseen_from)
         ));
     }
-    score(
-        &mut *Prepared::new(&bars, market)?.envs(task.env, rows.clone(), ENVIRONMENTS)?,
-        Some(&bars.slice_rows(rows)?),
-    )
+    score(&mut *prepared.envs(rows.clone(), ENVIRONMENTS)?, Some(&bars.slice_rows(rows)?))
 }

@@ -13,6 +13,7 @@ use std::process::ExitCode;
 const POLICY: &str = "policy.safetensors";
 const BEST_POLICY: &str = "best-policy.safetensors";
 const TASK: &str = "task.json";
+const BUNDLE: &str = "strategy.json";
 
 /// Trains and evaluates PPO policies.
 #[derive(clap::Parser)]

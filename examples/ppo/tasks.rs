@@ -52,7 +52,7 @@ impl Name {
     }
 }
 
-pub fn batch<E: Env + Clone + 'static>(env: E, count: usize) -> Result<Box<dyn BatchEnv>> {
+fn batch<E: Env + Clone + 'static>(env: E, count: usize) -> Result<Box<dyn BatchEnv>> {
     Ok(Box::new(Batched::new(vec![env; count])?))
 }
 
@@ -63,13 +63,10 @@ pub struct Task {
     pub market: Option<MarketTask>,
 }
 
+/// What the folder's strategy bundle does not hold.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct MarketTask {
-    /// The features, as names and formulas.
-    pub formulas: Vec<(String, String)>,
-    pub symbols: Vec<String>,
     pub resampling: Option<Interval>,
-    pub interval: Option<Interval>,
     /// The seed of the simulator, if the market was synthetic.
     pub synthetic_seed: Option<u64>,
     /// The time of the first bar that training did not see.

@@ -1,18 +1,25 @@
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use quantkiln::{
     Progress,
-    data::{Interval, Panel},
+    data::Interval,
     ppo::{BatchEnv, PpoConfig, Precision, Preset, RunFolder, Trainer},
-    runtime::Identity,
+    runtime::{Identity, Tuner},
+    trading::{
+        Bundle, Costs, Market,
+        agents::{Actions, Agent, ppo_config},
+    },
 };
 
 use crate::{
-    BEST_POLICY, POLICY,
+    BEST_POLICY, BUNDLE, POLICY,
     common::{self, CommonFlags, Result},
     eval::{self, Score},
     markets::{self, Prepared},
-    tasks::{Name, Task},
+    tasks::{MarketTask, Name, Task},
 };
 
 const PERIODIC_EPISODES: usize = 20;
@@ -43,7 +50,13 @@ pub struct Flags {
     /// f32, bf16 or f16 [default: the profile's]
     #[arg(long)]
     precision: Option<Precision>,
-    /// Folder for the policy, checkpoints and logs [default: nothing is saved]
+    /// Time a few minibatch sizes first, and take the best
+    #[arg(long)]
+    tune: bool,
+    /// The most of a minibatch to compute at once, which changes memory and not the result [default: what fits]
+    #[arg(long, value_name = "N")]
+    micro_batch: Option<usize>,
+    /// Folder for the policy, checkpoints and logs, and for a market the strategy's bundle [default: nothing is saved]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// Go on from the folder's newest checkpoint
@@ -69,22 +82,23 @@ pub struct Flags {
 struct Setting {
     task: Task,
     envs: [Box<dyn BatchEnv>; 3],
-    test_bars: Option<Panel>,
+    prepared: Option<Prepared>,
     identity: Identity,
 }
 
 pub fn run(flags: Flags, progress: &Progress) -> Result {
     common::stop_on_signal(progress)?;
     let preset = flags.preset.or(flags.env.preset());
-    let Setting { task, envs: [mut envs, mut periodic, mut fresh], test_bars, identity } =
+    let Setting { task, envs: [mut envs, mut periodic, mut fresh], prepared, identity } =
         setting(&flags, preset.map_or(markets::ENVIRONMENTS, Preset::envs), progress)?;
     let config = config(&flags, preset);
     let opened = config.open(&*envs, flags.common.backend)?;
-    let profile = quantkiln::select_profile(&opened, flags.common.profile.as_deref(), progress)?;
-    let config = flags
-        .precision
-        .into_iter()
-        .fold(config.with_profile(&profile, &*envs)?, PpoConfig::with_precision);
+    let mut config = config.with_profile(&flags.common.select(&opened, progress)?);
+    if flags.tune {
+        let tuned = config.tune(&mut *envs, &Tuner::default(), opened.device(), progress)?;
+        progress.note(&tuned.to_string());
+        config = config.with_minibatch(tuned.batch());
+    }
 
     let mut trainer = Trainer::new(&mut *envs, &config)
         .with_device(opened.device())
@@ -112,11 +126,21 @@ pub fn run(flags: Flags, progress: &Progress) -> Result {
         trained.policy().save(out.join(POLICY))?;
         match trained.best() {
             Some((best, _)) => best.save(out.join(BEST_POLICY))?,
-            None if out.join(BEST_POLICY).exists() => std::fs::remove_file(out.join(BEST_POLICY))?,
-            None => {}
+            None => remove_stale(&out.join(BEST_POLICY))?,
+        }
+        match &prepared {
+            Some(prepared @ Prepared { agent, market, .. }) => {
+                let seen = market.before(prepared.split()?[1].start)?;
+                Bundle::new(&agent.playbook(trained.policy(), &seen)?, market)?.save(out)?;
+            }
+            None => remove_stale(&out.join(BUNDLE))?,
         }
     }
 
+    let test_bars = match &prepared {
+        Some(prepared) => Some(prepared.market.bars().slice_rows(prepared.split()?[1].clone())?),
+        None => None,
+    };
     let score = Score::new(
         trained.policy(),
         trained.device(),
@@ -138,15 +162,21 @@ pub fn run(flags: Flags, progress: &Progress) -> Result {
     flags.common.print_either(&json, format_args!("{speed}\n{score}"))
 }
 
+/// Removes what an earlier run left that this one does not replace.
+fn remove_stale(path: &Path) -> Result {
+    Ok(path.exists().then(|| std::fs::remove_file(path)).transpose().map(drop)?)
+}
+
 fn config(flags: &Flags, preset: Option<Preset>) -> PpoConfig {
-    let mut config =
-        preset.map_or_else(markets::config, Preset::config).with_seed(flags.common.seed);
+    let mut config = preset.map_or_else(ppo_config, Preset::config).with_seed(flags.common.seed);
     if flags.env.preset().is_none() {
         config = config.with_normalized_observations(true).with_normalized_rewards(true);
     }
     if let Some(&[low, high]) = flags.entropy_band.as_deref() {
         config = config.with_entropy_band(low, high);
     }
+    let config = flags.precision.into_iter().fold(config, PpoConfig::with_precision);
+    let config = flags.micro_batch.into_iter().fold(config, PpoConfig::with_micro_batch);
     let config = flags.steps.into_iter().fold(config, PpoConfig::with_total_steps);
     flags.rollout_steps.into_iter().fold(config, PpoConfig::with_rollout_steps)
 }
@@ -159,25 +189,32 @@ fn setting(flags: &Flags, count: usize, progress: &Progress) -> Result<Setting> 
             return Err("--data goes only with --env trading or portfolio".into());
         }
         let envs = [env.classic(count)?, env.classic(others)?, env.classic(others)?];
-        return Ok(Setting { task: Task { env, market: None }, envs, test_bars: None, identity });
+        return Ok(Setting { task: Task { env, market: None }, envs, prepared: None, identity });
     }
     let bars = markets::bars(flags.data.as_deref(), flags.resample, flags.common.seed, progress)?;
-    let market =
-        markets::task(&bars, flags.resample, flags.data.is_none().then_some(flags.common.seed))?;
-    let (prepared, test) =
-        (Prepared::new(&bars, &market)?, bars.row_at(market.unseen_from)..bars.rows());
-    let training = prepared.warm_up..test.start;
+    let agent = match env {
+        Name::Portfolio => Agent::standard(&bars)?.with_actions(Actions::Portfolio),
+        _ => Agent::standard(&bars)?,
+    };
+    let prepared =
+        Prepared::new(agent, Market::new(&bars, Costs::default())?, &flags.common.engine()?)?;
+    let [training, test] = prepared.split()?;
+    let market = MarketTask {
+        resampling: flags.resample,
+        synthetic_seed: flags.data.is_none().then_some(flags.common.seed),
+        unseen_from: bars.times()[test.start],
+    };
     let seen =
         |name| Ok::<_, quantkiln::data::Error>(&bars.require(name)?[..test.start * bars.assets()]);
     Ok(Setting {
         identity: identity
             .with_data("the prices", seen("open")?.iter().chain(seen("close")?).copied()),
         envs: [
-            prepared.envs(env, training.clone(), count)?,
-            prepared.envs(env, training, others)?,
-            prepared.envs(env, test.clone(), others)?,
+            prepared.envs(training.clone(), count)?,
+            prepared.envs(training, others)?,
+            prepared.envs(test.clone(), others)?,
         ],
-        test_bars: Some(bars.slice_rows(test)?),
+        prepared: Some(prepared),
         task: Task { env, market: Some(market) },
     })
 }

@@ -49,13 +49,9 @@ pub fn run(flags: Flags, progress: &Progress) -> Result {
         .with_network(TickNetConfig::new(flags.channels, flags.blocks)?)
         .with_checkpointing(!flags.no_checkpoint)
         .with_seed(flags.common.seed)
-        .with_profile(&profile)?
+        .with_profile(&profile)
         .with_batch_chunks(flags.chunks);
-    let config = flags
-        .precision
-        .into_iter()
-        .fold(config, TickConfig::with_precision)
-        .within_memory_of(&profile, opened.device())?;
+    let config = flags.precision.into_iter().fold(config, TickConfig::with_precision);
     let store = flags.data.map(TickStore::scan).transpose()?;
     let throughput =
         ticks::benchmark(store.as_ref(), &config, flags.steps, opened.device(), progress)?;

@@ -107,7 +107,7 @@ impl JoinFlags {
             let source = quantkiln::data::load(Path::new(file))?.into_panel();
             let only = source.column_names().next().filter(|_| source.column_names().count() == 1);
             let column = source.column(name).map(|_| name).or(only).unwrap_or("close");
-            measures = volatility::join(measures, name, &source, column)?;
+            measures = volatility::join_series(measures, name, &source, column)?;
             names.push(name);
         }
         Ok((measures, names))

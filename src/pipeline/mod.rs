@@ -1,6 +1,5 @@
 //! The end-to-end pipeline: file, panel, factors, forecast, policy, ledger, report.
 
-mod features;
 mod outcome;
 mod prices;
 mod run;
@@ -31,6 +30,7 @@ pub struct Pipeline {
     interval: Option<Interval>,
     device: Device,
     profile: Option<String>,
+    memory_gb: Option<f64>,
     costs: Costs,
     epochs: Option<usize>,
     steps: Option<u64>,
@@ -46,6 +46,7 @@ impl Default for Pipeline {
             interval: None,
             device: Device::Auto,
             profile: None,
+            memory_gb: None,
             costs: Costs::default(),
             epochs: None,
             steps: None,
@@ -83,7 +84,8 @@ impl Pipeline {
         Self { interval: Some(interval), ..self }
     }
 
-    /// Sets where every stage runs.
+    /// Sets where the factors are computed and the models are trained. With [`Device::Auto`], a stage
+    /// too small to gain from a GPU stays on the CPU.
     pub fn with_device(self, device: Device) -> Self {
         Self { device, ..self }
     }
@@ -93,7 +95,12 @@ impl Pipeline {
         Self { profile: Some(key.into()), ..self }
     }
 
-    /// Sets the trading costs, for the agent and for buy-and-hold alike.
+    /// Caps the memory that each stage plans to take on its device.
+    pub fn with_memory_gb(self, gb: f64) -> Self {
+        Self { memory_gb: Some(gb), ..self }
+    }
+
+    /// Sets the trading costs, for the agent and the baselines alike.
     pub fn with_costs(self, costs: Costs) -> Self {
         Self { costs, ..self }
     }
@@ -114,7 +121,8 @@ impl Pipeline {
         Self { seed, ..self }
     }
 
-    /// Writes `report.html` and the two models to this folder, replacing an earlier run's.
+    /// Writes `report.html`, the two models and their [bundle](quantkiln_trading::Bundle) to this
+    /// folder, replacing an earlier run's.
     /// A run that is asked to stop replaces none of them, and saves its models under `stopped/`.
     pub fn with_output(self, folder: impl Into<PathBuf>) -> Self {
         Self { output: Some(folder.into()), ..self }

@@ -7,7 +7,7 @@ use ppo_core::Policy;
 use quantkiln_core::Device;
 use quantkiln_data::{Panel, TimeSplit};
 use quantkiln_runtime::Opened;
-use quantkiln_trading::{Backtest, Market};
+use quantkiln_trading::{Backtest, Bundle, Comparison, Market};
 use serde::Serialize;
 use tcn_rv::{Evaluation, Forecaster, Forecasts};
 
@@ -23,15 +23,14 @@ pub struct Outcome {
     pub(crate) data_notes: Vec<String>,
     pub(crate) split: TimeSplit,
     pub(crate) agent_rows: Range<usize>,
-    pub(crate) formulas: Vec<(&'static str, &'static str)>,
+    pub(crate) bundle: Bundle,
     pub(crate) factor_placement: String,
     pub(crate) features: Panel,
     pub(crate) volatility: tcn_rv::Trained<Forecaster>,
     pub(crate) forecasts: Forecasts,
     pub(crate) evaluation: Evaluation,
     pub(crate) agent: ppo_core::Trained,
-    pub(crate) agent_test: Backtest,
-    pub(crate) buy_and_hold: Backtest,
+    pub(crate) comparison: Comparison,
     pub(crate) stages: Vec<Stage>,
     pub(crate) report_path: Option<PathBuf>,
 }
@@ -59,7 +58,7 @@ impl Outcome {
         &self.split
     }
 
-    /// What the agent saw: a column for each factor, and `forecast`.
+    /// What the agent saw: a column for each factor. `expected_volatility` comes from the forecast.
     pub fn features(&self) -> &Panel {
         &self.features
     }
@@ -86,12 +85,22 @@ impl Outcome {
 
     /// How the agent traded in the test period.
     pub fn agent(&self) -> &Backtest {
-        &self.agent_test
+        self.comparison.median()
     }
 
     /// Buy-and-hold in the same period, at the same costs.
     pub fn buy_and_hold(&self) -> &Backtest {
-        &self.buy_and_hold
+        self.comparison.buy_and_hold()
+    }
+
+    /// The agent beside every baseline.
+    pub fn comparison(&self) -> &Comparison {
+        &self.comparison
+    }
+
+    /// The factors, the forecast and the policy as one strategy, to backtest or to trade live.
+    pub fn bundle(&self) -> &Bundle {
+        &self.bundle
     }
 
     /// Where the report was written, if an output folder was set.

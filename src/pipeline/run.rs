@@ -7,27 +7,25 @@ use std::{
 };
 
 use factor_engine::Engine;
-use gpu_profiles::{Profile, Selection};
-use ppo_core::{Batched, Policy, PpoConfig, Schedule};
+use gpu_profiles::Selection;
+use ppo_core::{Policy, PpoConfig};
 use quantkiln_core::Device;
 use quantkiln_data::{Panel, TimeSplit};
 use quantkiln_trading::{
-    BuyAndHold, Market,
-    agents::{PolicyStrategy, SingleAssetEnv, TradingTask},
+    Bundle, Comparison, Market,
+    agents::{Agent, Forecast, ppo_config},
     backtest,
 };
 use tcn_rv::{Evaluation, Forecaster, RangeEstimator, SeriesConfig, Target};
 
-use super::{Outcome, Pipeline, features, outcome::Stage, prices};
+use super::{Outcome, Pipeline, outcome::Stage, prices};
 use crate::{Error, Result};
 
 const VALIDATION_SHARE: f64 = 0.2;
 const TEST_SHARE: f64 = 0.2;
 const HORIZON: usize = 21;
-
-const SHORT_FLAT_LONG: [f64; 3] = [-1.0, 0.0, 1.0];
+const ESTIMATOR: RangeEstimator = RangeEstimator::GarmanKlass;
 const ENVIRONMENTS: usize = 64;
-const EPISODE_BARS: usize = 63;
 /// More passes over the same bars would only teach the agent their noise.
 const STEPS_A_BAR: u64 = 8;
 const MOST_STEPS: u64 = 500_000;
@@ -37,9 +35,9 @@ impl Pipeline {
     pub fn run(&self) -> Result<Outcome> {
         let mut clock = Clock { since: Instant::now(), stages: Vec::new() };
         let opened = quantkiln_runtime::open(self.device)?;
-        let profile = crate::select_profile(&opened, self.profile.as_deref(), &self.progress)?;
-        let device = opened.device();
-        clock.lap("Open the backend", device);
+        let profile = opened.select_profile(self.profile.as_deref(), &self.progress)?;
+        let profile = self.memory_gb.into_iter().fold(profile, Selection::with_memory_gb);
+        clock.lap("Open the backend", opened.device());
 
         let (bars, data_notes) = prices::prepare(&self.source, self.interval, self.seed)?;
         data_notes.iter().for_each(|note| self.progress.note(note));
@@ -52,42 +50,36 @@ impl Pipeline {
         }
         clock.lap("Load the data", Device::Cpu);
 
-        let formulas = features::formulas(&bars);
-        let set = features::factor_set(&formulas)?;
-        let factors = Engine::new(device)?.run(&set, &bars)?;
-        self.progress.note(&format!("{} factors: {}", set.len(), factors.placement()));
-        clock.lap("Compute the factors", factors.device());
         self.stop_if_asked(&bars, None, None)?;
 
-        let measures = RangeEstimator::GarmanKlass.measure(&bars, true)?;
+        let measures = ESTIMATOR.measure(&bars, true)?;
         let config = self.volatility_config(&bars, &split, &profile)?;
-        let volatility = tcn_rv::train(&measures, &split, &config, device, &self.progress)?;
+        let volatility = tcn_rv::train(&measures, &split, &config, self.device, &self.progress)?;
         let forecaster = volatility.model();
         self.stop_if_asked(&bars, Some(forecaster), None)?;
-        let forecasts = forecaster.predict(&measures, device)?;
+        let forecasts = forecaster.predict(&measures, volatility.device())?;
         let evaluation = Evaluation::new(&measures, &forecasts, split.test())?;
         clock.lap("Train and score the TCN", volatility.device());
 
-        let features = features::assemble(&bars, &formulas, &factors, &forecasts)?;
-        let task = TradingTask::new(&market, &features, &SHORT_FLAT_LONG)?;
-        let agent_rows = set.warm_up()..split.test().start;
-        let mut envs =
-            Batched::new(vec![
-                SingleAssetEnv::new(&task, agent_rows.clone(), EPISODE_BARS)?;
-                ENVIRONMENTS
-            ])?;
-        let config = self.policy_config(&agent_rows, bars.assets(), profile.profile());
-        let agent = ppo_core::train(&mut envs, &config, device, &self.progress)?;
+        let forecast = Forecast::new(forecaster, ESTIMATOR, true)?;
+        let trader = Agent::standard(&bars)?.with_forecast(&forecast)?;
+        let factors = trader.features(&bars, &Engine::new(self.device)?.with_profile(&profile))?;
+        self.progress.note(&format!("{} factors: {}", trader.factors().len(), factors.placement()));
+        clock.lap("Compute the factors", factors.device());
+
+        let (features, test) = (factors.to_panel(), split.test());
+        let agent_rows = trader.factors().warm_up()..test.start;
+        let mut envs = trader.env(&market, &features, agent_rows.clone())?.batched(ENVIRONMENTS)?;
+        let config = self.policy_config(&agent_rows, bars.assets()).with_profile(&profile);
+        let agent = ppo_core::train(&mut envs, &config, self.device, &self.progress)?;
         self.stop_if_asked(&bars, Some(forecaster), Some(agent.policy()))?;
         clock.lap("Train the policy", agent.device());
 
-        let agent_test = backtest(
-            &market,
-            split.test(),
-            &mut PolicyStrategy::new(&task, agent.policy(), device)?,
-        )?;
-        let buy_and_hold = backtest(&market, split.test(), &mut BuyAndHold)?;
-        clock.lap("Backtest", device);
+        let playbook = trader.playbook(agent.policy(), &market.before(test.start)?)?;
+        let run = backtest(&market, test.clone(), &mut playbook.strategy())?;
+        let comparison = Comparison::new(&market, test, vec![run], self.seed)?;
+        let bundle = Bundle::new(&playbook, &market)?;
+        clock.lap("Backtest", Device::Cpu);
 
         let outcome = Outcome {
             opened,
@@ -97,20 +89,20 @@ impl Pipeline {
             data_notes,
             split,
             agent_rows,
-            formulas,
+            bundle,
             factor_placement: factors.placement().to_owned(),
             features,
             volatility,
             forecasts,
             evaluation,
             agent,
-            agent_test,
-            buy_and_hold,
+            comparison,
             stages: clock.stages,
             report_path: self.output.as_ref().map(|folder| folder.join("report.html")),
         };
         if let (Some(folder), Some(report_path)) = (&self.output, outcome.report_path()) {
             save_models(folder, &bars, outcome.forecaster(), Some(outcome.policy()))?;
+            outcome.bundle.save(folder)?;
             outcome.report().save(report_path)?;
         }
         Ok(outcome)
@@ -125,30 +117,17 @@ impl Pipeline {
         let year = Target::year_of(&bars.slice_rows(0..split.test().start)?);
         let config =
             SeriesConfig::default().with_target(Target::new(HORIZON, year)?).with_seed(self.seed);
-        let config = config.with_profile(profile, bars)?;
+        let config = config.with_profile(profile);
         Ok(match self.epochs {
             Some(epochs) => config.with_epochs(epochs),
             None => config,
         })
     }
 
-    fn policy_config(&self, rows: &Range<usize>, assets: usize, profile: &Profile) -> PpoConfig {
+    fn policy_config(&self, rows: &Range<usize>, assets: usize) -> PpoConfig {
         let steps =
             self.steps.unwrap_or(MOST_STEPS.min(STEPS_A_BAR * (rows.len() * assets) as u64));
-        PpoConfig::default()
-            .with_total_steps(steps)
-            // Longer than an episode, so that every rollout has returns to report.
-            .with_rollout_steps(EPISODE_BARS + 1)
-            .with_minibatch(profile.ppo_minibatch())
-            .with_epochs(4)
-            // One trade barely affects the rewards of weeks later, so a longer view only adds noise.
-            .with_gamma(0.9)
-            .with_lambda(0.8)
-            .with_learning_rate(Schedule::Linear(1e-3, 0.0))
-            .with_entropy_weight(0.005)
-            .with_normalized_observations(true)
-            .with_normalized_rewards(true)
-            .with_seed(self.seed)
+        ppo_config().with_total_steps(steps).with_seed(self.seed)
     }
 
     fn stop_if_asked(

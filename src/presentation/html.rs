@@ -2,7 +2,7 @@
 
 use quantkiln_report::{Chart, Report, Table, Tone};
 use quantkiln_trading::Backtest;
-use tcn_rv::Model;
+use tcn_rv::{Baseline, Model};
 
 use super::percent;
 use crate::{Outcome, Standing, Verdict};
@@ -40,46 +40,10 @@ impl Outcome {
     }
 
     fn trading_section(&self, report: Report) -> Report {
-        let strategies = [("PPO agent", &self.agent_test), ("Buy-and-hold", &self.buy_and_hold)];
-        let chart = |title: &str, series: fn(&Backtest) -> Vec<f64>| {
-            let empty = Chart::over_time(self.title(title), self.agent_test.times());
-            strategies.iter().fold(empty, |chart, (name, test)| chart.series(*name, &series(test)))
-        };
-        let headers = [
-            "Strategy",
-            "Return",
-            "Volatility",
-            "Sharpe (95%)",
-            "Max drawdown",
-            "Exposure",
-            "Turnover a year",
-            "Costs",
-            "Trades",
-        ];
-        let table = strategies.iter().fold(Table::new(headers), |table, (name, test)| {
-            let metrics = test.metrics();
-            table.row([
-                name.to_string(),
-                percent(metrics.total_return),
-                percent(metrics.volatility),
-                format!("{:.2} ± {:.2}", metrics.sharpe, metrics.sharpe_margin),
-                percent(metrics.max_drawdown),
-                percent(metrics.exposure),
-                format!("{:.1}", metrics.turnover),
-                format!("{:.2}%", 100.0 * metrics.costs_paid),
-                metrics.trades.to_string(),
-            ])
-        });
-        report
-            .heading("Trading")
-            .paragraph(format!(
-                "Each asset gets an equal share of the capital. One policy chooses short, flat or long for each on the close, \
-                 and fills at the next open. Both strategies pay {}.",
-                self.market.costs()
-            ))
-            .chart(chart("Equity after costs", |test| test.equity().to_vec()))
-            .chart(chart("Drawdown", Backtest::drawdown).percent())
-            .table(table)
+        let report = report.heading("Trading").paragraph(
+            "Each asset gets an equal share of the capital, and one policy chooses short, flat or long for each.",
+        );
+        self.comparison.add_to(report, "PPO agent")
     }
 
     fn volatility_section(&self, report: Report) -> Report {
@@ -101,13 +65,13 @@ impl Outcome {
                         .asset_scores(model, asset)
                         .map_or(ABSENT.into(), |scores| format!("{:.3}", scores.qlike))
                 };
-                let earned = |test: &Backtest| percent(test.asset_returns()[asset]);
+                let earned = |test: &Backtest| percent(test.account_returns()[asset]);
                 table.row([
                     symbol.clone(),
                     qlike(Model::Tcn),
-                    qlike(Model::LogHar),
-                    earned(&self.agent_test),
-                    earned(&self.buy_and_hold),
+                    qlike(Model::Baseline(Baseline::LogHar)),
+                    earned(self.agent()),
+                    earned(self.buy_and_hold()),
                 ])
             },
         );
@@ -152,12 +116,11 @@ impl Outcome {
                 table.row([name.to_owned(), from, to, rows.len().to_string()])
             },
         );
-        let formulas = self
-            .formulas
-            .iter()
-            .fold(Table::new(["Factor", "Formula"]), |table, &(name, formula)| {
-                table.row([name, formula])
-            });
+        let set = self.bundle.playbook().formulas();
+        let formulas = set.names().fold(Table::new(["Factor", "Formula"]), |table, name| {
+            table
+                .row([name.to_owned(), set.expr(name).map(ToString::to_string).unwrap_or_default()])
+        });
         let notes = self
             .data_notes
             .iter()
@@ -166,11 +129,11 @@ impl Outcome {
             .heading("Data and method")
             .paragraph(format!(
                 "No model, scaler or setting saw the test period, and no training outcome reaches into a later period. This is one \
-                 period and one seed ({}). If the assets were chosen with hindsight, such as today's index members, both strategies are flattered.",
+                 period and one seed ({}). If the assets were chosen with hindsight, such as today's index members, every strategy is flattered.",
                 self.seed
             ))
             .table(periods)
-            .table(formulas.collapsed(format!("The {} factors", self.formulas.len())))
+            .table(formulas.collapsed(format!("The {} factors", set.len())))
             .table(notes.collapsed("What loading the data found"))
     }
 

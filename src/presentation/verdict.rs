@@ -8,9 +8,6 @@ use tcn_rv::Model;
 use super::percent;
 use crate::Outcome;
 
-/// A statistic within this of zero arises by chance about 19 times in 20.
-const CHANCE: f64 = 1.96;
-
 /// How a model did against its baseline on the test period.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -66,20 +63,19 @@ impl Outcome {
     /// The TCN against log-HAR, by QLIKE.
     pub fn volatility_verdict(&self) -> Verdict {
         let rival = self.evaluation.rival().unwrap_or(Model::Linear);
-        let statistic = self.evaluation.diebold_mariano(Model::Tcn, rival);
         Verdict {
             standing: Standing::of(&[self.qlike(rival) - self.qlike(Model::Tcn)]),
-            significant: statistic.is_some_and(|value| value.abs() > CHANCE),
+            significant: self.evaluation.is_significant(),
             text: self.evaluation.verdict(),
         }
     }
 
     /// The agent against buy-and-hold, by return and Sharpe ratio after costs.
     pub fn trading_verdict(&self) -> Verdict {
-        let (agent, holder) = (self.agent_test.metrics(), self.buy_and_hold.metrics());
+        let (agent, holder) = (self.agent().metrics(), self.buy_and_hold().metrics());
         let standing =
             Standing::of(&[agent.total_return - holder.total_return, agent.sharpe - holder.sharpe]);
-        let statistic = paired_t(self.agent_test.equity(), self.buy_and_hold.equity());
+        let (statistic, significant) = self.agent().lead_over(self.buy_and_hold());
         let text = format!(
             "The agent {} buy-and-hold: a return of {} against {} after costs, and a Sharpe ratio of {:.2} against {:.2}. \
              The gap in returns {} (t = {statistic:.1}).",
@@ -88,25 +84,10 @@ impl Outcome {
             percent(holder.total_return),
             agent.sharpe,
             holder.sharpe,
-            chance_in_words(statistic),
+            if significant { "is more than chance would give" } else { "could be chance" },
         );
-        Verdict { standing, significant: statistic.abs() > CHANCE, text }
+        Verdict { standing, significant, text }
     }
-}
-
-fn chance_in_words(statistic: f64) -> &'static str {
-    if statistic.abs() > CHANCE { "is more than chance would give" } else { "could be chance" }
-}
-
-/// Student's t of the differences between two equity curves' returns; 0 if they do not vary.
-fn paired_t(first: &[f64], second: &[f64]) -> f64 {
-    let solvent =
-        first.windows(2).zip(second.windows(2)).take_while(|(a, b)| a[0] > 0.0 && b[0] > 0.0);
-    let gaps: Vec<f64> = solvent.map(|(a, b)| a[1] / a[0] - b[1] / b[0]).collect();
-    let count = gaps.len() as f64;
-    let mean = gaps.iter().sum::<f64>() / count;
-    let variance = gaps.iter().map(|gap| (gap - mean).powi(2)).sum::<f64>() / (count - 1.0);
-    if variance > 0.0 { mean / (variance / count).sqrt() } else { 0.0 }
 }
 
 #[cfg(test)]
@@ -125,12 +106,5 @@ mod tests {
         for (advantages, standing) in cases {
             assert_eq!(Standing::of(&advantages), standing, "{advantages:?}");
         }
-    }
-
-    #[test]
-    fn the_t_statistic_is_the_one_worked_out_by_hand() {
-        // Gaps of 1, 2 and 3: mean 2, standard error 1 / sqrt(3).
-        approx::assert_relative_eq!(paired_t(&[1.0, 2.0, 6.0, 24.0], &[1.0; 4]), 12f64.sqrt());
-        assert_eq!(paired_t(&[1.0, 2.0, 3.0], &[1.0, 2.0, 3.0]), 0.0);
     }
 }

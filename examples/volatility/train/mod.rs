@@ -56,6 +56,12 @@ pub struct Flags {
     /// Forecasts in a batch, or for ticks chunks [default: the profile's]
     #[arg(long, value_name = "N")]
     batch: Option<usize>,
+    /// Time a few batch sizes first, and take the best
+    #[arg(long, conflicts_with = "batch")]
+    tune: bool,
+    /// The most of a batch to compute at once, which changes memory and not the result [default: what fits]
+    #[arg(long, value_name = "N")]
+    micro_batch: Option<usize>,
     /// Batches in an update [default: 1; for ticks 4]
     #[arg(long, value_name = "N")]
     accumulation: Option<usize>,
@@ -105,6 +111,10 @@ macro_rules! with_training_flags {
             .accumulation
             .into_iter()
             .fold(config, |config, batches| config.with_accumulation(batches));
+        let config = $flags
+            .micro_batch
+            .into_iter()
+            .fold(config, |config, at_once| config.with_micro_batch(at_once));
         let config = $flags
             .schedule()
             .into_iter()

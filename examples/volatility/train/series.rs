@@ -1,6 +1,7 @@
 use quantkiln::{
     Progress,
     data::{Panel, TimeSplit, format_time},
+    runtime::Tuner,
     volatility::{self, Quantity, SeriesConfig, Target},
 };
 
@@ -52,7 +53,7 @@ impl SeriesFlags {
 
 pub fn run(flags: &Flags, progress: &Progress) -> Result {
     flags.start(progress)?;
-    let (opened, profile) = flags.common.open(progress)?;
+    let ((_, profile), device) = (flags.common.open(progress)?, flags.common.backend);
     let measured = flags.data.measure(flags.measuring.measuring()?, progress)?;
     let (measures, joined) = flags.series.join.apply(measured.panel().clone())?;
 
@@ -82,27 +83,25 @@ pub fn run(flags: &Flags, progress: &Progress) -> Result {
     let inputs = flags.series.input.iter().map(String::as_str).chain(joined);
     let config = inputs.fold(SeriesConfig::default().with_target(target), SeriesConfig::with_input);
     let config = flags.channels.into_iter().fold(config, SeriesConfig::with_channels);
-    let config = flags
-        .blocks
-        .into_iter()
-        .fold(config, SeriesConfig::with_blocks)
-        .with_profile(&profile, &measures)?;
-    let config = with_training_flags!(
+    let config =
+        flags.blocks.into_iter().fold(config, SeriesConfig::with_blocks).with_profile(&profile);
+    let mut config = with_training_flags!(
         flags.batch.into_iter().fold(config, SeriesConfig::with_batch_size),
         flags
     );
+    if flags.tune {
+        let samples = split.train().len() * measures.assets();
+        let tuned = config.tune(samples, &Tuner::default(), device, progress)?;
+        progress.note(&tuned.to_string());
+        config = config.with_batch_size(tuned.batch());
+    }
+
     let folds = flags.series.folds.unwrap_or(1);
-    let (trained, evaluation) = match volatility::walk_forward(
-        &measures,
-        &split,
-        folds,
-        &config,
-        opened.device(),
-        progress,
-    ) {
-        Err(volatility::Error::Stopped) => return Err(stopped()),
-        result => result?,
-    };
+    let (trained, evaluation) =
+        match volatility::walk_forward(&measures, &split, folds, &config, device, progress) {
+            Err(volatility::Error::Stopped) => return Err(stopped()),
+            result => result?,
+        };
     measured.measuring().save(flags.out.join(MEASURING))?;
     trained.model().save(flags.out.join(SERIES_MODEL))?;
     flags.keep_only(&[MEASURING, SERIES_MODEL])?;

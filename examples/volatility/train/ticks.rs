@@ -3,6 +3,7 @@ use std::path::{Path, PathBuf};
 use quantkiln::{
     Progress,
     data::{LoadOptions, Panel, TickStore},
+    runtime::Tuner,
     volatility::{
         Measuring,
         nn::TickNetConfig,
@@ -27,6 +28,9 @@ pub struct TickFlags {
     /// Keep all activations: faster, but with far more memory
     #[arg(long)]
     no_checkpoint: bool,
+    /// The share of values that dropout removes [default: 0.1]
+    #[arg(long, value_name = "SHARE")]
+    dropout: Option<f64>,
     /// Most chunks in a sample [default: 200]
     #[arg(long, value_name = "N")]
     sample_chunks: Option<usize>,
@@ -37,7 +41,7 @@ pub struct TickFlags {
     #[arg(long, value_name = "N")]
     most_traded: Option<usize>,
     /// Start from a pretrained encoder, with its size and encoding
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["stream", "sample_chunks", "most_traded", "channels", "blocks", "session", "keep_outliers"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["stream", "sample_chunks", "most_traded", "channels", "blocks", "dropout", "session", "keep_outliers"])]
     encoder: Option<PathBuf>,
     /// Train only the head
     #[arg(long, requires = "encoder")]
@@ -50,6 +54,7 @@ impl TickFlags {
         self.stream.is_some()
             || self.rv_file.is_some()
             || self.encoder.is_some()
+            || self.dropout.is_some()
             || self.no_checkpoint
             || counts.iter().any(Option::is_some)
     }
@@ -72,12 +77,10 @@ pub fn run(flags: &Flags, progress: &Progress) -> Result {
     let encoding = Encoding::new(stream).with_outlier_removal(!flags.measuring.keep_outliers);
     let encoding = flags.measuring.session.iter().fold(encoding, Encoding::with_session);
     let encoding = own.sample_chunks.into_iter().fold(encoding, Encoding::with_sample_chunks);
+    let network = TickNetConfig::new(flags.channels.unwrap_or(512), flags.blocks.unwrap_or(12))?;
     let mut config = TickConfig::new(stream)
         .with_encoding(own.most_traded.into_iter().fold(encoding, Encoding::with_most_traded))
-        .with_network(TickNetConfig::new(
-            flags.channels.unwrap_or(512),
-            flags.blocks.unwrap_or(12),
-        )?)
+        .with_network(own.dropout.into_iter().try_fold(network, TickNetConfig::with_dropout)?)
         .with_target(flags.target(252.0)?)
         .with_checkpointing(!own.no_checkpoint);
     if let Some(encoder) = pretrained {
@@ -90,12 +93,16 @@ pub fn run(flags: &Flags, progress: &Progress) -> Result {
     let config = labels.clone().into_iter().fold(config, TickConfig::with_labels);
     let config = flags.test_from.into_iter().fold(config, TickConfig::with_test_from);
     let config =
-        own.batches.into_iter().fold(config, TickConfig::with_batches).with_profile(&profile)?;
-    let config = with_training_flags!(
+        own.batches.into_iter().fold(config, TickConfig::with_batches).with_profile(&profile);
+    let mut config = with_training_flags!(
         flags.batch.into_iter().fold(config, TickConfig::with_batch_chunks),
         flags
     );
-    let config = config.within_memory_of(&profile, opened.device())?;
+    if flags.tune {
+        let tuned = config.tune(&Tuner::default(), opened.device(), progress)?;
+        progress.note(&tuned.to_string());
+        config = config.with_batch_chunks(tuned.batch());
+    }
 
     let trained = ticks::train(&store, &config, opened.device(), progress)?;
     if trained.was_stopped() {

@@ -1,0 +1,89 @@
+use std::path::Path;
+
+use approx::assert_relative_eq;
+use clap::Parser;
+use quantkiln::data::{CsvWriter, Simulator};
+use serde_json::Value;
+
+use super::*;
+
+const BARS: &str = "date,open,high,low,close
+2024-01-02,100,101,99,101
+2024-01-03,102,111,101,110
+2024-01-04,112,113,104,105
+2024-01-05,108,109,100,100
+2024-01-08,100,121,99,120
+";
+
+fn json(data: &Path, words: &[&str]) -> Result<Value> {
+    let start = ["backtest", "--backend", "cpu", "--data", data.to_str().unwrap()];
+    let flags = Flags::try_parse_from(start.iter().chain(words))?;
+    Ok(serde_json::to_value(run(&flags, &Progress::default())?)?)
+}
+
+fn by_hand(words: &[&str]) -> Result<Value> {
+    let folder = tempfile::tempdir()?;
+    std::fs::write(folder.path().join("A.csv"), BARS)?;
+    json(&folder.path().join("A.csv"), words)
+}
+
+#[test]
+fn a_signal_earns_what_its_next_opens_give() {
+    let earned = |words: &[&str]| by_hand(words).unwrap()["total_return"].as_f64().unwrap();
+    // True on the first two closes: bought at 102 and sold at 108. The last close is too late to fill.
+    let signal = ["--signal", "close > open", "--no-costs"];
+    assert_relative_eq!(earned(&signal), 108.0 / 102.0 - 1.0, epsilon = 1e-12);
+    let with = |more: &[&str]| earned(&[&signal, more].concat());
+    assert_relative_eq!(with(&["--from", "2024-01-03"]), 108.0 / 112.0 - 1.0, epsilon = 1e-12);
+    assert_relative_eq!(with(&["--to", "2024-01-04"]), 105.0 / 102.0 - 1.0, epsilon = 1e-12);
+    assert_relative_eq!(
+        with(&["--whole-units", "--cash", "1000"]),
+        9.0 * 6.0 / 1000.0,
+        epsilon = 1e-12
+    );
+    assert_relative_eq!(
+        with(&["--fee-bps", "100"]),
+        108.0 * 0.99 / (102.0 * 1.01) - 1.0,
+        epsilon = 1e-12
+    );
+
+    let json = by_hand(&signal).unwrap();
+    assert_eq!((&json["backend"], &json["trades"]), (&"cpu".into(), &1.into()));
+    assert_relative_eq!(json["max_drawdown"].as_f64().unwrap(), 5.0 / 110.0, epsilon = 1e-12);
+}
+
+#[test]
+fn a_search_is_scored_out_of_sample_and_saves_a_model_that_knows_what_it_saw() {
+    let folder = tempfile::tempdir().unwrap();
+    let (data, out) = (folder.path().join("synthetic.csv"), folder.path().join("out"));
+    CsvWriter::default().save(&Simulator::new(400, 2).generate().unwrap(), &data).unwrap();
+    let out = out.to_str().unwrap();
+    let search = ["--signal", "close > sma(close, n)", "--optimize", "--param", "n=5..30"];
+    let found = json(&data, &[&search[..], &["--folds", "3", "--out", out]].concat()).unwrap();
+    assert_eq!(found["searches"].as_array().unwrap().len(), 3);
+    assert_eq!(found["in_sample"], false);
+    let mut files: Vec<_> =
+        std::fs::read_dir(out).unwrap().map(|file| file.unwrap().file_name()).collect();
+    files.sort();
+    assert_eq!(files, ["equity.csv", "report.html", "strategy.json", "trades.csv"]);
+
+    let again = json(&data, &["--model", out]).unwrap();
+    assert_eq!(again["in_sample"], true);
+    assert_eq!(again["sharpe"], found["last_search"]["in_sample"]["sharpe"]);
+}
+
+#[test]
+fn bad_flags_name_their_cause() {
+    for (words, cause) in [
+        (&["--signal", "clse > 1"][..], "clse"),
+        (&["--signal", "close > 1", "--weights", "1"], "cannot be used with"),
+        (&["--strategy", "buyer_exhaustion"], "seller_exhaustion"),
+        (&["--signal", "close > 1", "--from", "2030-01-01"], "the data runs from 2024-01-02"),
+        (&["--signal", "close > 1", "--fee-bps=-1"], "negative"),
+        (&["--signal", "close > 1", "--param", "n=1..2"], "--optimize"),
+        (&["--signal", "close > 1", "--vol-target", "0.1"], "at least 150 days"),
+    ] {
+        let message = by_hand(words).unwrap_err().to_string();
+        assert!(message.contains(cause), "{message}");
+    }
+}
