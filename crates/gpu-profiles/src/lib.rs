@@ -46,5 +46,6 @@ pub use monitor::{Monitor, PhaseUsage, Verdict};
 pub use plan::{Aim, Plan, Planner, Setting, Workload};
 pub use precision::Precision;
 pub use profile::Profile;
+pub use quantkiln_core::Device;
 pub use registry::Registry;
 pub use select::{Selection, select};

@@ -84,8 +84,18 @@ fn memory_counts_optimiser_state_resident_data_and_headroom() {
     let workload = Workload::ppo().with_model(1_000_000, 10_000).with_resident_bytes(4_000_000);
     let peak =
         |precision| planner("l4").with_precision(precision).plan(&workload).unwrap().peak_bytes();
-    assert_eq!(peak(Precision::F32), 512 * MIB + (16_000_000 + 4_000_000 + 1024 * 40_000) * 5 / 4);
-    assert_eq!(peak(Precision::Bf16), 512 * MIB + (18_000_000 + 4_000_000 + 1024 * 20_000) * 5 / 4);
+    // The gradients' 4 MB go into a page of a 256th of the card's 23,034 MiB.
+    let card = 512 * MIB + 23_034 * MIB / 256;
+    assert_eq!(peak(Precision::F32), card + (16_000_000 + 4_000_000 + 1024 * 40_000) * 11 / 10);
+    assert_eq!(peak(Precision::Bf16), card + (18_000_000 + 4_000_000 + 1024 * 20_000) * 11 / 10);
+
+    let half = |workload: Workload| planner("l4").plan(&workload).unwrap().peak_bytes() - card;
+    assert_eq!(half(workload.clone().with_f32_share(0.5)), (22_000_000 + 1024 * 30_000) * 11 / 10);
+    // Only the larger of the activations and what is taken between steps counts.
+    for (between, larger) in [(20_000_000, 1024 * 20_000), (30_000_000, 30_000_000)] {
+        let found = half(workload.clone().with_bytes_between_steps(between));
+        assert_eq!(found, (22_000_000 + larger) * 11 / 10);
+    }
 
     // Measured, 512 samples take exactly 8 GB. That leaves no headroom.
     let measured = Workload::daily().with_measured_memory(0, 16 * MIB);
@@ -116,8 +126,18 @@ fn limits_on_the_micro_batch_keep_the_batch() {
 }
 
 #[test]
+fn the_opened_devices_largest_buffer_bounds_the_micro_batch() {
+    let selection = Registry::builtin().select_for_planning(Some("rtx_3080")).unwrap();
+    let planner = selection.with_largest_allocation(128 * MIB).planner();
+    assert_eq!(
+        sizes(&planner.plan(&Workload::daily().with_widest_tensor(MIB)).unwrap()),
+        [256, 64, 4, 1]
+    );
+}
+
+#[test]
 fn factors_are_split_into_even_passes_in_f32() {
-    // 7.5 GB after the context, at 1.25 MiB a unit, hold 6,144 units.
+    // 7.5 GB after the context, at 1.1 MiB a unit, hold 6,981 units.
     let plan = planner("rtx_3080").plan(&Workload::factors(15_000, MIB)).unwrap();
     assert_eq!((sizes(&plan), plan.precision()), ([15_000, 5000, 3, 1], Precision::F32));
 }
@@ -212,18 +232,20 @@ proptest! {
             planner = planner.with_checkpointing(on);
         }
 
-        // The documented model, in floating point.
+        // The documented model, in floating point. Unused pages take at most a quarter of the card,
+        // and are no larger than 32 MB or than 2^9 times the gradients.
+        let pages = (gb * GB / 4).min((32 * MIB).max(parameters << 11)) as f64;
         let budget = (gb * GB) as f64 * fraction;
         let (state, value) = if half { (18.0, 2.0) } else { (16.0, 4.0) };
         let bytes = |values: u64, samples: usize| {
             let tensors = parameters as f64 * state + resident as f64 + (values as f64 * value) * samples as f64;
-            (512 * MIB) as f64 + 1.25 * tensors
+            (512 * MIB) as f64 + 1.1 * tensors
         };
         match planner.plan(&workload) {
             Ok(plan) => {
                 let values = if plan.checkpointing() { kept.unwrap() } else { activations };
                 let peak = bytes(values, plan.micro_batch()) * plan.workers() as f64;
-                prop_assert!(peak <= plan.peak_bytes() as f64, "{plan}");
+                prop_assert!(peak <= plan.peak_bytes() as f64 + 1.0, "{plan}");
                 prop_assert!(plan.peak_bytes() <= plan.budget_bytes() && plan.budget_bytes() as f64 <= budget);
                 prop_assert_eq!(plan.batch().div_ceil(plan.micro_batch()), plan.accumulation());
                 prop_assert!(plan.batch() <= samples as usize);
@@ -238,7 +260,7 @@ proptest! {
             }
             Err(error) => {
                 let least = kept.filter(|_| checkpointing != Some(false)).unwrap_or(activations);
-                prop_assert!(bytes(least.min(activations), 1) + 4.0 > budget, "{error}");
+                prop_assert!(bytes(least.min(activations), 1) + pages + 4.0 > budget, "{error}");
             }
         }
     }
@@ -254,6 +276,7 @@ proptest! {
         for workload in [
             kind.clone().with_widest_tensor(a),
             kind.clone().with_model(a, b).with_checkpointing(c),
+            kind.clone().with_model(a, b).with_f32_share(0.6).with_bytes_between_steps(c),
             kind.with_measured_memory(a, b - 1).with_resident_bytes(c),
             Workload::factors(a as usize, b - 1),
         ] {

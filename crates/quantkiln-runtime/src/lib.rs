@@ -2,12 +2,22 @@
 //! mixed precision, checkpoints, a [`Tuner`] for batch sizes, [`Workers`] and the [`doctor`].
 //!
 //! ```
-//! use quantkiln_core::Device;
+//! use quantkiln_runtime::{Device, Progress, profiles::Workload};
 //!
 //! let opened = quantkiln_runtime::open(Device::Auto)?;
 //! println!("{} ({}): {}", opened.device(), opened.name(), opened.reason());
+//!
+//! // A model of a million weights, which keeps 50,000 values a sample, within 1 GB.
+//! let selection = opened.select_profile(None, &Progress::default())?.with_memory_gb(1.0);
+//! let workload = Workload::daily().with_model(1_000_000, 50_000).with_batch(16_384);
+//! let plan = selection.planner().plan(&workload)?;
+//! assert!(plan.accumulation() > 1 && plan.peak_bytes() <= 1 << 30);
 //! # Ok::<(), quantkiln_runtime::Error>(())
 //! ```
+//!
+//! [`nn`] has the parts for a Burn model of your own.
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod doctor;
 mod error;
@@ -28,9 +38,10 @@ mod workers;
 pub use burn;
 pub use doctor::{Diagnosis, doctor};
 pub use error::{Error, Result};
-pub use gpu_profiles::Precision;
+pub use gpu_profiles::{self as profiles, Precision};
 pub use health::inject_out_of_memory;
 pub use open::{Opened, open};
+pub use quantkiln_core::{Device, Event, Progress, files::Format};
 pub use run_folder::{Identity, RunFolder};
 pub use schedule::Schedule;
 pub use tuner::{Trial, Tuned, Tuner};

@@ -43,6 +43,24 @@ pub(crate) fn in_use(handle: &Handle) -> Option<u64> {
     }
 }
 
+/// The largest buffer that a GPU allocates.
+pub(crate) fn largest_allocation(handle: &Handle) -> Option<u64> {
+    match handle {
+        Handle::Cpu => None,
+        #[cfg(feature = "cuda")]
+        Handle::Cuda(device) => Some(largest_page::<cubecl::cuda::CudaRuntime>(device)),
+        #[cfg(feature = "rocm")]
+        Handle::Rocm(device) => Some(largest_page::<cubecl::hip::HipRuntime>(device)),
+        #[cfg(feature = "wgpu")]
+        Handle::Wgpu(device) => Some(largest_page::<cubecl::wgpu::WgpuRuntime>(device)),
+    }
+}
+
+#[cfg(any(feature = "cuda", feature = "rocm", feature = "wgpu"))]
+fn largest_page<R: cubecl::Runtime>(device: &R::Device) -> u64 {
+    R::client(device).properties().memory.max_page_size
+}
+
 fn resident() -> Option<u64> {
     let (pid, mut system) = (sysinfo::get_current_pid().ok()?, System::new());
     let memory = ProcessRefreshKind::nothing().without_tasks().with_memory();

@@ -79,7 +79,7 @@ impl Opened {
     ///
     /// With no `key`, that is the profile in `GPU_PROFILE`, else the card's, else `cpu`.
     pub fn select_profile(&self, key: Option<&str>, progress: &Progress) -> Result<Selection> {
-        let selection = gpu_profiles::select(key, self.device, Some(self.name()))?;
+        let selection = self.limit(gpu_profiles::select(key, self.device, Some(self.name()))?);
         progress.note(&format!(
             "Backend: {} ({}), because {}.",
             self.device,
@@ -92,6 +92,12 @@ impl Opened {
             progress.warn("This adapter emulates a GPU on the processor; its timings say nothing about a card's.");
         }
         Ok(selection)
+    }
+
+    /// Adds what only the opened device knows.
+    pub(crate) fn limit(&self, selection: Selection) -> Selection {
+        let largest = memory::largest_allocation(self.handle());
+        largest.into_iter().fold(selection, Selection::with_largest_allocation)
     }
 
     /// Burn's value for the device.

@@ -39,6 +39,7 @@ impl Schedule {
     }
 
     /// Whether the value starts above zero, stays finite and never goes below zero.
+    #[doc(hidden)]
     pub fn is_positive(self) -> bool {
         let (start, end) = (self.at(0.0), self.at(1.0));
         let vanishes = matches!(self, Self::Exponential(..)) && end == 0.0;

@@ -18,10 +18,11 @@ pub struct Sizing {
 impl Sizing {
     pub fn selection(&self, opened: &Opened) -> Result<Selection> {
         let (device, name) = (opened.device(), Some(opened.name()));
-        Ok(match &self.profile {
+        let selection = match &self.profile {
             Some(selection) => selection.for_device(device, name),
             None => gpu_profiles::select(None, device, name),
-        }?)
+        };
+        Ok(opened.limit(selection?))
     }
 
     pub fn plan(&self, planner: Planner, workload: Workload, usual_batch: usize) -> Result<Plan> {

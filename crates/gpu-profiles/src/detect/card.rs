@@ -1,9 +1,12 @@
-use std::{fmt::Debug, sync::Arc};
+use std::{
+    fmt::{self, Debug},
+    sync::Arc,
+};
 
 use quantkiln_core::Device;
 use serde::Serialize;
 
-use crate::Precision;
+use crate::{Precision, units::size};
 
 /// A card's state at one moment. Any driver may withhold any of these.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -19,6 +22,19 @@ pub struct Reading {
     pub watts: Option<f64>,
     /// The temperature.
     pub celsius: Option<f64>,
+}
+
+impl fmt::Display for Reading {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let figures = [
+            self.utilisation.map(|share| format!("{:.0}% busy", share * 100.0)),
+            self.used_bytes.map(|bytes| format!("{} used", size(bytes))),
+            self.watts.map(|watts| format!("{watts:.0} W")),
+            self.celsius.map(|celsius| format!("{celsius:.0} °C")),
+        ];
+        let known: Vec<_> = figures.into_iter().flatten().collect();
+        f.write_str(&if known.is_empty() { "no figures".into() } else { known.join(", ") })
+    }
 }
 
 pub(crate) trait Sensor: Debug + Send + Sync {

@@ -20,7 +20,7 @@ use crate::{Card, Error, Reading, Result, error::require};
 /// use std::time::{Duration, Instant};
 /// use gpu_profiles::Monitor;
 ///
-/// let selection = gpu_profiles::select(Some("cpu"), quantkiln_core::Device::Cpu, None)?;
+/// let selection = gpu_profiles::select(Some("cpu"), gpu_profiles::Device::Cpu, None)?;
 /// let monitor = Monitor::start(selection.card(), Duration::from_millis(200))?;
 /// monitor.phase("train");
 /// let asked = Instant::now();

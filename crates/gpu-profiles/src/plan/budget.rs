@@ -68,7 +68,7 @@ impl Pool {
         })
     }
 
-    /// The largest single allocation, where the backend limits it.
+    /// The largest single allocation, as CubeCL's CUDA and ROCm runtimes limit it.
     pub fn largest_allocation(self) -> Option<u64> {
         match self {
             Self::Card { total, .. } => Some(total / 4),

@@ -1,8 +1,9 @@
 //! The memory model: one worker takes a fixed amount, and an amount for each sample computed at once.
-//!
-//! It is derived, and has not been validated against a trainer's measured peak.
 
-use super::workload::{Job, Size, Workload};
+use super::{
+    pages::Pages,
+    workload::{Job, Size, Workload},
+};
 use crate::{
     Figure, Origin, Precision, Profile,
     units::{GB, MIB, gb_to_bytes},
@@ -10,7 +11,6 @@ use crate::{
 
 /// The weight, its gradient and Adam's two moments, in f32.
 const BYTES_PER_PARAMETER: u64 = 16;
-
 /// The driver's context and the compiled kernels, on a card.
 const CONTEXT_BYTES: u64 = 512 * MIB;
 
@@ -20,45 +20,67 @@ pub(super) struct Footprint {
     per_sample: u64,
     /// The bytes a sample with checkpointing, if the job can checkpoint and that saves any.
     per_sample_checkpointed: Option<u64>,
+    between_steps: u64,
+    pages: Option<Pages>,
     pub origin: Origin,
     pub basis: &'static str,
 }
 
-/// A quarter more, for temporaries and for pools whose pages exceed their tensors.
+/// A tenth more, for the allocator's gaps and for what the model leaves out.
 fn with_headroom(bytes: u64) -> u64 {
-    bytes.saturating_add(bytes.div_ceil(4))
+    bytes.saturating_add(bytes.div_ceil(10))
 }
 
 impl Footprint {
-    pub fn of(workload: &Workload, profile: &Profile, precision: Precision, on_card: bool) -> Self {
+    pub fn of(
+        workload: &Workload,
+        profile: &Profile,
+        precision: Precision,
+        on_card: bool,
+        largest_allocation: Option<u64>,
+    ) -> Self {
         let context = if on_card { CONTEXT_BYTES } else { 0 };
-        let activation_bytes =
-            |values: u64| with_headroom(values.saturating_mul(precision.bytes()));
+        let activation_bytes = |values: u64| {
+            let in_f32 = (values as f64 * workload.f32_share) as u64;
+            let wider = in_f32.saturating_mul(Precision::F32.bytes() - precision.bytes());
+            with_headroom(values.saturating_mul(precision.bytes()).saturating_add(wider))
+        };
         let derived = |fixed, per_sample, basis| Self {
             fixed,
             per_sample,
             per_sample_checkpointed: None,
+            between_steps: with_headroom(workload.bytes_between_steps),
+            pages: None,
             origin: Origin::Derived,
             basis,
         };
         let counted = |parameters: u64, activations: u64| {
             let half_copy = if precision == Precision::F32 { 0 } else { precision.bytes() };
             let state = with_headroom(parameters.saturating_mul(BYTES_PER_PARAMETER + half_copy));
-            let basis =
-                "derived from the model's size, with optimiser state and 25% headroom; unvalidated";
+            let basis = match on_card {
+                true => "counted from the model, with 10% headroom; not checked on a card",
+                false => "counted from the model, with 10% headroom",
+            };
+            let pages = largest_allocation.map(|largest| Pages {
+                largest,
+                // The clip of the gradients joins them all.
+                widest_fixed: parameters.saturating_mul(Precision::F32.bytes()),
+                widest_a_sample: workload
+                    .widest_tensor
+                    .unwrap_or(0)
+                    .saturating_mul(precision.bytes()),
+            });
             Self {
                 per_sample_checkpointed: workload.checkpointed_activations.map(activation_bytes),
+                pages,
                 ..derived(state.saturating_add(context), activation_bytes(activations), basis)
             }
         };
         // Reported memory is a whole process's, so it has its context and headroom in it.
         let reported = "derived from the memory reported for PyTorch models; unvalidated";
         let per_batch = |gb: Figure, batch: usize| {
-            derived(
-                0,
-                gb_to_bytes(profile.figure(gb).unwrap_or(0.0)).div_ceil(batch as u64),
-                reported,
-            )
+            let bytes = gb_to_bytes(profile.figure(gb).unwrap_or(0.0));
+            derived(0, bytes.div_ceil(batch as u64), reported)
         };
         let mut footprint = match (workload.size, workload.job) {
             (Size::Measured { fixed_bytes, bytes_per_sample }, _) => Self {
@@ -66,7 +88,7 @@ impl Footprint {
                 ..derived(
                     with_headroom(fixed_bytes),
                     with_headroom(bytes_per_sample),
-                    "measured, with 25% headroom",
+                    "measured, with 10% headroom",
                 )
             },
             (Size::Model { parameters, activations }, _) => counted(parameters, activations),
@@ -86,7 +108,7 @@ impl Footprint {
             (Size::Reference, Job::Factors { bytes_per_unit }) => derived(
                 context,
                 with_headroom(bytes_per_unit),
-                "derived from the bytes a unit, with 25% headroom; unvalidated",
+                "derived from the bytes a unit, with 10% headroom; unvalidated",
             ),
         };
         footprint.fixed = footprint.fixed.saturating_add(with_headroom(workload.resident_bytes));
@@ -99,15 +121,18 @@ impl Footprint {
         Some(Self { per_sample: self.per_sample_checkpointed?, ..*self })
     }
 
+    /// It never falls as the samples rise.
     pub fn bytes(&self, samples: usize) -> u64 {
-        self.fixed.saturating_add(self.per_sample.saturating_mul(samples as u64))
+        let passing = self.per_sample.saturating_mul(samples as u64).max(self.between_steps);
+        let unused = self.pages.map_or(0, |pages| pages.unused(samples));
+        self.fixed.saturating_add(passing).saturating_add(unused)
     }
 
     /// The most samples that fit in `bytes`.
     pub fn samples_within(&self, bytes: u64) -> usize {
-        let Some(room) = bytes.checked_sub(self.fixed) else { return 0 };
-        room.checked_div(self.per_sample)
-            .and_then(|count| count.try_into().ok())
-            .unwrap_or(usize::MAX)
+        (0..usize::BITS).rev().fold(0, |samples, bit| {
+            let more = samples | 1 << bit;
+            if self.bytes(more) <= bytes { more } else { samples }
+        })
     }
 }

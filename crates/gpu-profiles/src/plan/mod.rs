@@ -2,6 +2,7 @@
 
 mod budget;
 mod footprint;
+mod pages;
 mod planner;
 mod workload;
 

@@ -37,6 +37,7 @@ pub struct Planner {
     precision: Option<Precision>,
     precision_limit: Option<(Precision, &'static str)>,
     checkpointing: Option<bool>,
+    largest_allocation: Option<u64>,
 }
 
 /// A value, and why.
@@ -58,6 +59,7 @@ impl Planner {
             precision: None,
             precision_limit: None,
             checkpointing: None,
+            largest_allocation: None,
         }
     }
 
@@ -85,6 +87,14 @@ impl Planner {
     /// Turns checkpointing on or off, instead of leaving it to the plan.
     pub fn with_checkpointing(self, on: bool) -> Self {
         Self { checkpointing: Some(on), ..self }
+    }
+
+    pub(crate) fn with_largest_allocation(self, largest_allocation: Option<u64>) -> Self {
+        Self { largest_allocation, ..self }
+    }
+
+    fn largest_allocation(&self) -> Option<u64> {
+        self.largest_allocation.or(self.pool.largest_allocation())
     }
 
     pub(crate) fn with_cap(self, cap: Cap) -> Self {
@@ -127,6 +137,7 @@ impl Planner {
             &self.profile,
             precision,
             matches!(self.pool, Pool::Card { .. }),
+            self.largest_allocation(),
         );
         let (limit, why_limit) = self.micro_batch_limit(workload, batch, precision)?;
         let (wanted, mut why_workers) = self.workers(workload, plain.bytes(batch), budget);
@@ -230,8 +241,7 @@ impl Planner {
     ) -> Result<(usize, &'static str)> {
         let mut limit =
             (workload.max_micro_batch.unwrap_or(batch).min(batch), "a limit was asked for");
-        if let Some((values, largest)) = workload.widest_tensor.zip(self.pool.largest_allocation())
-        {
+        if let Some((values, largest)) = workload.widest_tensor.zip(self.largest_allocation()) {
             let bytes = values.saturating_mul(precision.bytes()).max(1);
             require(bytes <= largest, || {
                 let (bytes, largest) = (size(bytes), size(largest));
@@ -240,8 +250,7 @@ impl Planner {
                 )
             })?;
             if largest / bytes < limit.0 as u64 {
-                limit =
-                    ((largest / bytes) as usize, "one tensor may take only a quarter of the card");
+                limit = ((largest / bytes) as usize, "the device allocates no wider tensor");
             }
         }
         Ok(limit)

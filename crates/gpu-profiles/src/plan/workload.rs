@@ -35,7 +35,9 @@ pub struct Workload {
     pub(super) size: Size,
     pub(super) checkpointed_activations: Option<u64>,
     pub(super) widest_tensor: Option<u64>,
+    pub(super) f32_share: f64,
     pub(super) resident_bytes: u64,
+    pub(super) bytes_between_steps: u64,
     pub(super) samples: Option<usize>,
     pub(super) batch: Option<usize>,
     pub(super) max_micro_batch: Option<usize>,
@@ -75,7 +77,9 @@ impl Workload {
             size: Size::Reference,
             checkpointed_activations: None,
             widest_tensor: None,
+            f32_share: 0.0,
             resident_bytes: 0,
+            bytes_between_steps: 0,
             samples: None,
             batch: None,
             max_micro_batch: None,
@@ -93,14 +97,19 @@ impl Workload {
         Self { checkpointed_activations: Some(activations), ..self }
     }
 
+    /// The share of the activations that stays in f32 in half precision, as those of norms do.
+    #[doc(hidden)]
+    pub fn with_f32_share(self, f32_share: f64) -> Self {
+        Self { f32_share, ..self }
+    }
+
     /// Memory as measured over a full step with optimiser state, in the precision and with the
     /// checkpointing that the plan will have.
     pub fn with_measured_memory(self, fixed_bytes: u64, bytes_per_sample: u64) -> Self {
         Self { size: Size::Measured { fixed_bytes, bytes_per_sample }, ..self }
     }
 
-    /// The values a sample in the largest tensor. On a card, one allocation may take at most a
-    /// quarter of the memory.
+    /// The values a sample in the largest tensor, which a GPU must allocate in one piece.
     pub fn with_widest_tensor(self, values: u64) -> Self {
         Self { widest_tensor: Some(values), ..self }
     }
@@ -108,6 +117,13 @@ impl Workload {
     /// What else each job keeps on the device, such as its data set or its rollout.
     pub fn with_resident_bytes(self, resident_bytes: u64) -> Self {
         Self { resident_bytes, ..self }
+    }
+
+    /// What each job takes while it holds no activations, such as the copies for saving a
+    /// checkpoint. Only the larger of the two counts.
+    #[doc(hidden)]
+    pub fn with_bytes_between_steps(self, bytes_between_steps: u64) -> Self {
+        Self { bytes_between_steps, ..self }
     }
 
     /// The size of the data set, which no batch exceeds.
@@ -131,6 +147,9 @@ impl Workload {
     }
 
     pub(super) fn check(&self) -> Result<()> {
+        require((0.0..=1.0).contains(&self.f32_share), || {
+            format!("the share in f32 must be from 0 to 1, not {}", self.f32_share)
+        })?;
         let counts = [
             ("the number of samples", self.samples),
             ("the batch", self.batch),

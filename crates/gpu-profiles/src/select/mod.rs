@@ -49,6 +49,8 @@ pub struct Selection {
     cap: Cap,
     #[serde(skip)]
     aim: Aim,
+    #[serde(skip)]
+    largest_allocation: Option<u64>,
 }
 
 /// Chooses the profile for the opened `device`, whose driver calls it `adapter_name`.
@@ -58,7 +60,7 @@ pub struct Selection {
 /// the card has is an error. Custom profiles come as in [`Registry::from_env`].
 ///
 /// ```
-/// use quantkiln_core::Device;
+/// use gpu_profiles::Device;
 ///
 /// let selection = gpu_profiles::select(Some("cpu"), Device::Cpu, None)?;
 /// println!("{}: {}", selection.profile().key(), selection.reason());
@@ -107,6 +109,14 @@ impl Selection {
         Self { aim, ..self }
     }
 
+    /// The largest buffer that the opened GPU allocates, in place of a quarter of the card. It
+    /// bounds the micro-batch, and decides the size of the pages that are reserved.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_largest_allocation(self, bytes: u64) -> Self {
+        Self { largest_allocation: Some(bytes), ..self }
+    }
+
     /// The same choice for another device. The cap, the aim and a profile that was asked for by
     /// name stay, and that profile is checked against the card.
     pub fn for_device(&self, device: Device, adapter_name: Option<&str>) -> Result<Self> {
@@ -129,6 +139,7 @@ impl Selection {
     pub fn planner(&self) -> Planner {
         let planner = Planner::new(&self.profile).with_precision_limit(self.precision_limit);
         let planner = planner.with_cap(self.cap).with_aim(self.aim);
+        let planner = planner.with_largest_allocation(self.largest_allocation);
         match self.memory {
             Memory::OfProfile => planner,
             Memory::System => planner.in_system_memory((self.system_memory)()),
@@ -150,6 +161,7 @@ impl Selection {
             precision_limit: None,
             device: None,
             named: false,
+            largest_allocation: None,
             cap,
             aim,
         }

@@ -5,7 +5,7 @@ use quantkiln_core::Device;
 use quantkiln_runtime::{Opened, internal::open_for_small_job};
 
 use super::{PpoConfig, USUAL_MINIBATCH};
-use crate::{BatchEnv, Result};
+use crate::{BatchEnv, Precision, Result};
 
 /// A CPU takes a few milliseconds over a gradient step of this many multiplications, which is about
 /// what a GPU needs to launch its kernels. It is derived, and was not measured on a card.
@@ -39,12 +39,17 @@ impl PpoConfig {
         if self.own_network.is_some() {
             return Ok(workload.with_resident_bytes(rollout as u64));
         }
-        let activations = self.network.activations(&shape, selection.is_cpu());
+        let on_cpu = selection.is_cpu();
+        let fused = on_cpu && self.precision() == Precision::F32;
+        let parameters = self.network.parameters(&shape) as u64;
+        // The acting network keeps the old weights, and a step writes new ones beside the present.
+        // In main memory, resuming takes three copies more than that.
+        let (copies, resuming) = (2, if on_cpu { 3 } else { 0 });
         Ok(workload
-            .with_model(self.network.parameters(&shape) as u64, activations as u64)
-            .with_resident_bytes(
-                (rollout + self.network.scratch_bytes(&shape, selection.is_cpu())) as u64,
-            ))
+            .with_model(parameters, self.network.activations(&shape, fused) as u64)
+            .with_resident_bytes(rollout as u64 + 4 * parameters * copies)
+            .with_bytes_between_steps(4 * parameters * resuming)
+            .with_widest_tensor(self.network.widest(&shape) as u64))
     }
 
     /// The sizes that training would take from this profile.

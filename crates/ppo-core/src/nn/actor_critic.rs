@@ -72,16 +72,19 @@ impl ActorCriticConfig {
         ((lstm + layers) * self.towers() as f64) as usize
     }
 
-    /// Roughly the values that an update keeps for each sample, gradients included.
+    /// The values that an update holds for each sample. A fused layer keeps its output, and any
+    /// other its input to the activation too. The backward pass adds two gradients at a time.
     pub(crate) fn activations(&self, shape: &Shape, fused: bool) -> usize {
-        let tower = if fused { 2 } else { 3 } * self.hidden.iter().sum::<usize>()
-            + 16 * self.lstm.unwrap_or(0);
-        shape.observation_len + self.towers() * tower + 6 * shape.action_space.outputs()
+        let kept = if fused { 1 } else { 2 } * self.hidden.iter().sum::<usize>();
+        let tower = kept + 16 * self.lstm.unwrap_or(0);
+        let ends = 2 * shape.observation_len + 6 * shape.action_space.outputs();
+        ends + self.towers() * tower + 2 * self.widest(shape)
     }
 
-    /// What an update takes beside the weights, their optimiser state and the activations.
-    pub(crate) fn scratch_bytes(&self, shape: &Shape, on_cpu: bool) -> usize {
-        self.parameters(shape) * if on_cpu { 8 } else { 4 }
+    pub(crate) fn widest(&self, shape: &Shape) -> usize {
+        let others =
+            [shape.observation_len, shape.action_space.outputs(), 4 * self.lstm.unwrap_or(0)];
+        self.hidden.iter().copied().chain(others).fold(0, usize::max)
     }
 
     pub(crate) fn memory_width(&self) -> usize {

@@ -2,6 +2,7 @@
 
 mod details;
 mod environments;
+mod fitting;
 mod learning;
 mod runs;
 mod support;

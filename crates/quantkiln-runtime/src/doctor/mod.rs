@@ -2,7 +2,7 @@
 
 mod toolkit;
 
-use std::fmt;
+use std::{collections::HashSet, fmt};
 
 use burn::tensor::backend::AutodiffBackend;
 use gpu_profiles::Detection;
@@ -74,11 +74,11 @@ pub fn doctor(device: Device, key: Option<&str>) -> Diagnosis {
             ));
         }
     }
-    if let Err(problem) = found.choose(device, key).map_err(|error| error.to_string())
-        && !found.problems.contains(&problem)
-    {
-        found.problems.push(problem);
+    if let Err(error) = found.choose(device, key) {
+        found.problems.push(error.to_string());
     }
+    let mut seen = HashSet::new();
+    found.problems.retain(|problem| seen.insert(problem.clone()));
     found
 }
 
@@ -86,6 +86,11 @@ impl Diagnosis {
     /// What is wrong, each with its remedy.
     pub fn problems(&self) -> &[String] {
         &self.problems
+    }
+
+    /// Whether the backend and the profile that were asked for can be used, whatever else is wrong.
+    pub fn is_usable(&self) -> bool {
+        self.profile.is_some()
     }
 
     /// The devices that computed a known result correctly.

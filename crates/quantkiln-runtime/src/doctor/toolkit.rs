@@ -92,7 +92,8 @@ pub(super) fn mismatches(
             "this build is for CUDA {}.{}, and the machine has {major}.{minor}; if CUDA fails, build with CUDARC_CUDA_VERSION={}",
             built.0,
             built.1,
-            major * 1000 + minor * 10
+            // Drivers report a 12.7 that was never a toolkit, and that cudarc refuses.
+            if (major, minor) == (12, 7) { 12060 } else { major * 1000 + minor * 10 }
         ));
     }
     problems
@@ -119,5 +120,6 @@ mod tests {
         assert_eq!(problems("12.4", None), "");
         assert!(problems("12.4", Some((12, 0))).contains("only up to 12.4"));
         assert!(problems("13.0", Some((13, 0))).ends_with("CUDARC_CUDA_VERSION=12080"));
+        assert!(problems("12.7", Some((13, 0))).ends_with("CUDARC_CUDA_VERSION=12060"));
     }
 }

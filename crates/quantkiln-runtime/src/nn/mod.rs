@@ -18,4 +18,5 @@ pub use parameters::{load_weights, read_weights};
 pub(crate) use precision::Supports;
 pub use precision::{cast, cast_like};
 pub use product::matmul;
+pub use rand;
 pub use transfer::{download, upload};

@@ -25,7 +25,8 @@ pub(super) struct Key {
 pub(super) struct Entry {
     key: Key,
     trials: Vec<Trial>,
-    /// Whether the search ended before the budget or the data made it.
+    /// Whether the search ended before the budget or the data made it. A last trial that went over
+    /// the budget is kept, as another budget may allow it.
     had_room: bool,
 }
 
@@ -72,10 +73,18 @@ impl Key {
 impl Entry {
     /// The trials of the sizes that fit now. `None` if they do not settle the search, because it
     /// would start elsewhere or could now go further.
-    pub fn trials_among(mut self, sizes: &[(usize, u64)]) -> Option<Vec<Trial>> {
-        let settled = self.had_room || sizes.len() <= self.trials.len();
-        self.trials.truncate(sizes.len());
-        let same = self.trials.iter().zip(sizes).all(|(trial, size)| trial.batch == size.0);
-        (settled && same && !self.trials.is_empty()).then_some(self.trials)
+    pub fn trials_among(self, sizes: &[(usize, u64)], budget: u64) -> Option<Vec<Trial>> {
+        let mut trials = Vec::new();
+        for (&trial, &(batch, planned_bytes)) in self.trials.iter().zip(sizes) {
+            if trial.batch != batch || trial.samples_per_second <= 0.0 {
+                return None;
+            }
+            if !trials.is_empty() && trial.exceeds(budget) {
+                return Some(trials);
+            }
+            trials.push(Trial { planned_bytes, ..trial });
+        }
+        let settled = self.had_room || trials.len() == sizes.len();
+        (settled && !trials.is_empty()).then_some(trials)
     }
 }

@@ -97,33 +97,35 @@ impl Tuner {
                 .filter(|plan| plan.micro_batch() == batch)
                 .map(|plan| plan.peak_bytes())
         };
-        let sizes: Vec<usize> = match &self.batches {
-            Some(batches) if start.accumulation() == 1 => {
-                batches.iter().map(|&batch| batch.max(start.batch())).collect()
-            }
-            _ => std::iter::successors(Some(start.micro_batch()), |size| size.checked_mul(2))
+        let larger: Vec<usize> = match &self.batches {
+            Some(batches) => batches.iter().skip(1).copied().collect(),
+            None => (1..)
+                .map_while(|n| start.micro_batch().checked_mul(2usize.checked_pow(n)?))
                 .collect(),
         };
-        let sizes = std::iter::once(start.micro_batch()).chain(sizes.into_iter().skip(1));
-        let sizes: Vec<(usize, u64)> =
-            sizes.map_while(|batch| Some((batch, planned_bytes(batch)?))).collect();
+        let sizes: Vec<(usize, u64)> = std::iter::once(start.micro_batch())
+            .chain(larger)
+            .map_while(|batch| Some((batch, planned_bytes(batch)?)))
+            .collect();
+        let budget = start.budget_bytes();
 
         let key = cache::Key::new(opened, start.precision(), name, self.batches.clone());
         let cached = self.cache.as_ref().filter(|_| !self.refresh);
         let cached = cached.and_then(|folder| key.load(folder, progress));
-        if let Some(trials) = cached.and_then(|entry| entry.trials_among(&sizes)) {
+        if let Some(trials) = cached.and_then(|entry| entry.trials_among(&sizes, budget)) {
             return Ok(Tuned::new(key, trials, true));
         }
 
         let (started, before) = (Instant::now(), opened.memory_bytes().unwrap_or(0));
-        let mut trials: Vec<Trial> = Vec::new();
+        let earlier_peak = opened.peak_memory_bytes();
+        let (mut trials, mut went_over) = (Vec::new(), false);
         for &(batch, planned_bytes) in &sizes {
             let outcome = opened.survive(|| self.time(opened, &mut prepare(batch)?));
             health::end_injection();
             let (steps_per_second, peak) = match outcome {
                 // The device is lost to this process, but a new one finds what did fit in the cache.
                 Err(failure @ Error::OutOfMemory { .. }) if !trials.is_empty() => {
-                    self.keep(&key, &sizes, &trials, progress);
+                    self.keep(&key, &trials, true, progress);
                     return Err(failure.into());
                 }
                 outcome => outcome??,
@@ -132,14 +134,16 @@ impl Tuner {
             if progress.stop_requested() {
                 return Err(Error::Stopped.into());
             }
+            let peak = peak.filter(|_| peak > earlier_peak);
             let measured_bytes = peak.map(|peak| peak.saturating_sub(before));
-            if !trials.is_empty()
-                && measured_bytes.is_some_and(|bytes| bytes > start.budget_bytes())
-            {
+            let samples_per_second = steps_per_second * batch as f64;
+            let trial = Trial { batch, samples_per_second, planned_bytes, measured_bytes };
+            went_over = !trials.is_empty() && trial.exceeds(budget);
+            trials.push(trial);
+            if went_over {
+                progress.note(&format!("Batch {batch} took more memory than the cap."));
                 break;
             }
-            let samples_per_second = steps_per_second * batch as f64;
-            trials.push(Trial { batch, samples_per_second, planned_bytes, measured_bytes });
             progress.note(&format!("Batch {batch}: {samples_per_second:.1} samples/s."));
             let flat = trials.len() - 1 - tuned::pick(&trials) >= FLAT_TRIALS;
             if self.batches.is_none() && (flat || started.elapsed() > self.time_limit) {
@@ -149,7 +153,8 @@ impl Tuner {
         if trials.is_empty() {
             return Err(Error::OutOfMemory { checkpoint: None, smaller: None }.into());
         }
-        self.keep(&key, &sizes, &trials, progress);
+        self.keep(&key, &trials, !went_over && trials.len() < sizes.len(), progress);
+        trials.truncate(trials.len() - usize::from(went_over));
         Ok(Tuned::new(key, trials, false))
     }
 
@@ -169,14 +174,7 @@ impl Tuner {
         Ok((rate, opened.peak_memory_bytes()))
     }
 
-    fn keep(
-        &self,
-        key: &cache::Key,
-        sizes: &[(usize, u64)],
-        trials: &[Trial],
-        progress: &Progress,
-    ) {
-        let had_room = trials.len() < sizes.len();
+    fn keep(&self, key: &cache::Key, trials: &[Trial], had_room: bool, progress: &Progress) {
         if let Some(Err(error)) =
             self.cache.as_ref().map(|folder| key.save(folder, trials, had_room))
         {

@@ -19,7 +19,14 @@ pub struct Trial {
     /// The memory that the plan expected.
     pub planned_bytes: u64,
     /// How far [the peak](crate::Opened::peak_memory_bytes) was above the memory in use before tuning.
+    /// It is `None` if the process had been higher before.
     pub measured_bytes: Option<u64>,
+}
+
+impl Trial {
+    pub(super) fn exceeds(&self, budget: u64) -> bool {
+        self.measured_bytes.is_some_and(|bytes| bytes > budget)
+    }
 }
 
 /// What the [`Tuner`](crate::Tuner) found. It displays as a table.

@@ -10,7 +10,10 @@ use std::{
 };
 
 use gpu_profiles::{Selection, Workload};
-use quantkiln_core::{Device, Progress, files::Format};
+use quantkiln_core::{
+    Device, Progress,
+    files::{self, Format},
+};
 use queue::{Demand, Queue};
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -28,9 +31,7 @@ pub type JobResult<T> = std::result::Result<T, Box<dyn std::error::Error + Send 
 /// the jobs that have none. A job that fails or panics stops no other.
 ///
 /// ```
-/// use gpu_profiles::Workload;
-/// use quantkiln_core::{Device, Progress};
-/// use quantkiln_runtime::Workers;
+/// use quantkiln_runtime::{Device, Progress, Workers, profiles::Workload};
 ///
 /// # let folder = tempfile::tempdir()?;
 /// let small = Workload::hourly().with_model(10_000, 1000);
@@ -199,7 +200,7 @@ impl Workers {
         Ok(outcomes.into_inner().unwrap_or_else(PoisonError::into_inner))
     }
 
-    fn run_job<T: Serialize>(
+    fn run_job<T: Serialize + DeserializeOwned>(
         &self,
         index: usize,
         opened: &Opened,
@@ -216,7 +217,13 @@ impl Workers {
             if progress.stop_requested() {
                 return Err(Error::Stopped.into());
             }
-            RESULT.save(self.result_path(name), &result)?;
+            // A result that cannot be read back would fail every rerun.
+            let path = self.result_path(name);
+            let json = RESULT.encode(&path, &result)?;
+            if RESULT.decode::<T>(&path, json.as_bytes()).is_err() {
+                return Err("its result cannot be read back from JSON, which has no NaN".into());
+            }
+            files::write_atomic(path, json.as_bytes())?;
             Ok(result)
         };
         let result = catch_unwind(AssertUnwindSafe(attempt)).unwrap_or_else(|panic| {

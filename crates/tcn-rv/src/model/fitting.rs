@@ -2,12 +2,13 @@
 
 use gpu_profiles::{Plan, Selection, Workload};
 use quantkiln_core::{Device, Progress};
-use quantkiln_runtime::{Tuned, Tuner, nn::init};
+use quantkiln_runtime::{Tuned, Tuner, internal::Sizing, nn::init};
 use rand::SeedableRng;
 
 use super::{SeriesConfig, history::RUN};
 use crate::{
     Error, Generator, Result,
+    error::require,
     nn::{self, Loss, SeriesBatch, Windows},
 };
 
@@ -29,7 +30,17 @@ impl SeriesConfig {
     }
 
     pub(super) fn plan_on(&self, selection: &Selection, workload: Workload) -> Result<Plan> {
-        Ok(self.training.sizing.plan(selection.planner(), workload, USUAL_BATCH)?)
+        let sizing = &self.training.sizing;
+        // A run of days is computed whole, whatever the micro-batch.
+        let one_run = Sizing { batch: Some(RUN), micro_batch: None, ..sizing.clone() };
+        let fitting = one_run.plan(selection.planner(), workload.clone(), RUN)?;
+        require(
+            fitting.accumulation() == 1,
+            &format!(
+                "even {RUN} samples, the fewest that the series model computes at once, do not fit; raise the memory cap or shrink the model"
+            ),
+        )?;
+        Ok(sizing.plan(selection.planner(), workload, USUAL_BATCH)?)
     }
 
     /// Finds the best [batch size](Self::with_batch_size) for `samples` rows over all assets, by

@@ -4,7 +4,7 @@ use rand::SeedableRng;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CHUNK_TICKS, FrameEncoder, Frames, Pass,
+    FrameEncoder, Frames, Pass,
     conv_layer::sum_runs,
     dilated_conv::KERNEL,
     dropout::{self, Dropout},
@@ -64,11 +64,6 @@ impl TickNetConfig {
         blocks + (FEATURES + 1) * channels + normed(channels + FEATURES, channels) + head
     }
 
-    /// Roughly the values that training keeps for a full chunk, with or without the fused kernels.
-    pub(crate) fn activations(&self, fused: bool) -> usize {
-        2 * self.blocks * CHUNK_TICKS * self.channels * if fused { 2 } else { 14 }
-    }
-
     /// The floating-point operations of the convolutions over one chunk, forward and backward.
     pub(crate) fn operations(&self, ticks: usize) -> f64 {
         let of_block = |block: usize| {
@@ -77,11 +72,6 @@ impl TickNetConfig {
             (taps * inputs * self.channels) as f64
         };
         6.0 * (0..self.blocks).map(of_block).sum::<f64>()
-    }
-
-    /// What a step takes beside the weights, their optimiser state and the activations.
-    pub(crate) fn scratch_bytes(&self, on_cpu: bool) -> usize {
-        self.parameters() * if on_cpu { 8 } else { 4 }
     }
 
     /// The same seed gives the same weights on every backend.

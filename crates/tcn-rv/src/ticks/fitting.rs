@@ -13,22 +13,50 @@ use super::{
 use crate::{
     Error, Precision, Result,
     error::require,
-    nn::{self, CHUNK_TICKS, FEWEST_SLICES, Sample},
+    nn::{self, CHUNK_TICKS, FEWEST_SLICES, Sample, TickNetConfig},
 };
 
 const USUAL_BATCH: usize = 200;
+
+/// What a step holds beside the weights, their gradient and Adam's moments.
+struct Held {
+    /// Tensors of a chunk's ticks by the channels that each block keeps for the backward pass.
+    a_block: u64,
+    /// Such tensors that live only while one layer is worked on.
+    in_passing: u64,
+    weight_copies: u64,
+}
+
+/// Each of a block's two layers keeps its normed values and its output. A slice's gradient lies
+/// beside the accumulated one.
+const FUSED: Held = Held { a_block: 4, in_passing: 3, weight_copies: 1 };
+/// Each layer keeps three taps, the centred, normed and shifted values and the mask of dropout, and
+/// the block its sum. The weights are also kept transposed.
+const UNFUSED: Held = Held { a_block: 15, in_passing: 12, weight_copies: 2 };
+/// In half precision only the taps are halved.
+const F32_SHARE: f64 = 0.6;
 
 impl TickConfig {
     /// Its training in numbers, on the selection's device. A sample is a chunk there.
     pub fn workload(&self, selection: &Selection) -> Workload {
         let in_f32 = self.training.sizing.precision.is_none_or(|asked| asked == Precision::F32);
-        let activations = self.network.activations(selection.is_cpu() && in_f32) as u64;
+        let TickNetConfig { channels, blocks, .. } = self.network;
+        let (on_cpu, parameters) = (selection.is_cpu(), self.network.parameters() as u64);
+        let held = if on_cpu && in_f32 { FUSED } else { UNFUSED };
+        let a_tensor = (CHUNK_TICKS * channels) as u64;
+        let a_chunk = a_tensor * (held.a_block * blocks as u64 + held.in_passing);
         let slices = if self.slicing.checkpointing { FEWEST_SLICES as u64 } else { 1 };
+        // In main memory the best weights are one more copy, and resuming takes three beyond that.
+        let best = u64::from(on_cpu);
+        let resuming = if on_cpu && self.training.folder.is_some() { 3 } else { 0 };
         Workload::ticks(self.encoding.stream)
-            .with_model(self.network.parameters() as u64, activations)
-            .with_checkpointing(activations / FEWEST_SLICES as u64)
-            .with_resident_bytes(self.network.scratch_bytes(selection.is_cpu()) as u64)
-            .with_widest_tensor((3 * CHUNK_TICKS * self.network.channels) as u64 / slices)
+            .with_model(parameters, a_chunk)
+            .with_checkpointing(a_chunk / FEWEST_SLICES as u64)
+            .with_f32_share(F32_SHARE)
+            .with_resident_bytes(4 * parameters * (held.weight_copies + best))
+            // A slice is never less than a chunk.
+            .with_bytes_between_steps((4 * parameters * resuming).max(4 * a_chunk))
+            .with_widest_tensor(3 * a_tensor / slices)
     }
 
     /// The sizes that training would take from this profile.
@@ -62,7 +90,7 @@ impl TickConfig {
         )?;
         let mut fitted = Self { training: self.training.at(plan.precision()), ..self.clone() };
         if self.slicing.checkpointing {
-            fitted.slicing.chunks = self.slicing.chunks.min(at_once.div_ceil(FEWEST_SLICES));
+            fitted.slicing.chunks = self.slicing.chunks.min(at_once / FEWEST_SLICES).max(1);
         }
         Ok((fitted, selection, plan))
     }

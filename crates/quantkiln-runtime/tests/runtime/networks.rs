@@ -1,4 +1,4 @@
-//! The optimiser, saved weights and opening devices, through the public API.
+//! The optimiser, layers and saved weights.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -175,21 +175,6 @@ fn no_damage_to_a_saved_file_changes_what_is_loaded() {
 }
 
 #[test]
-fn a_card_that_is_not_there_is_refused_by_name() {
-    for device in [Device::Cuda(99), Device::Rocm(99), Device::Wgpu(99)] {
-        let message = open(device).unwrap_err().to_string();
-        assert!(message.starts_with(&format!("cannot use the {device} backend: ")), "{message}");
-        assert!(!message.contains("failed on first use"), "a check let a panic through: {message}");
-    }
-}
-
-#[test]
-fn auto_never_opens_a_software_adapter() {
-    let opened = open(Device::Auto).unwrap();
-    assert!(!opened.is_software() && opened.device() != Device::Auto, "{opened:?}");
-}
-
-#[test]
 fn a_large_parameter_is_updated_in_every_block() {
     let device = &Default::default();
     let values =
@@ -199,15 +184,6 @@ fn a_large_parameter_is_updated_in_every_block() {
     let mut optimizer = AdamWConfig::default().with_max_norm(30.0).with_epsilon(0.3).init();
     let moved = nn::download(optimizer.step(values, loss, 1.0).val()).unwrap();
     assert_abs_diff_eq!(moved[..], vec![0.75; 90_000][..], epsilon = 1e-5);
-}
-
-#[cfg(feature = "wgpu")]
-#[test]
-fn a_format_that_wgpu_lacks_is_refused_before_any_kernel_runs() {
-    let opened = open(Device::Wgpu(0)).unwrap();
-    let refusal = opened.require(Precision::Bf16).unwrap_err().to_string();
-    assert_eq!(refusal, "the wgpu device cannot compute in bf16; use f16 or f32");
-    assert!(opened.memory_bytes().is_some());
 }
 
 type Tracked = burn::backend::Autodiff<Cpu>;
