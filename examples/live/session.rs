@@ -153,6 +153,9 @@ impl<'a> Session<'a> {
             let json = json!({ "backend": "cpu", "bars": self.counts, "targets": self.kept });
             writeln!(self.output, "{json:#}")?;
         }
+        if self.counts.taken + self.counts.late == 0 {
+            self.progress.warn("standard input held no bar");
+        }
         if self.counts.late > 1 {
             self.progress.warn(&format!("{} late bars were passed over", self.counts.late));
         }

@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use approx::assert_abs_diff_eq;
+use quantkiln_core::{Device, Progress};
 use quantkiln_data::{Panel, TickStore};
 use tcn_rv::{
     Baseline, Measuring, Quantity, Scores, Target,
-    nn::CHUNK_TICKS,
-    ticks::{Encoding, Stream},
+    nn::{CHUNK_TICKS, TickNetConfig},
+    ticks::{self, Encoding, Stream, TickConfig},
 };
 
 /// 2015-01-01 in nanoseconds.
@@ -91,4 +92,41 @@ fn a_day_of_spy_has_the_expected_chunks() {
             "{chunks}, {padding}"
         );
     }
+}
+
+#[test]
+#[ignore = "needs QUANTKILN_MARKET_DATA"]
+fn the_tick_model_fits_five_days_of_spy() {
+    let (store, (measures, sp500)) = (spy_trades(), oxford_man());
+    let labels = measures.select_assets(&[sp500]).unwrap();
+    // Each day's last five minutes, to be quick. The days differ by little, so an update needs all five.
+    let encoding = Encoding::new(Stream::Stocks).with_session(&"15:55-16:00".parse().unwrap());
+    let config = TickConfig::new(Stream::Stocks)
+        .with_encoding(encoding.with_sample_chunks(400))
+        .with_network(TickNetConfig::new(16, 1).unwrap().with_dropout(0.0).unwrap())
+        .with_labels(labels.clone())
+        .with_validation_share(0.0)
+        .with_checkpointing(false)
+        .with_batch_chunks(2000)
+        .with_accumulation(1)
+        .with_learning_rate(tcn_rv::Schedule::Cosine(1e-2, 1e-4))
+        .with_epochs(80);
+    let trained = ticks::train(&store, &config, Device::Cpu, &Progress::default()).unwrap();
+    let forecasts =
+        trained.model().predict(&store, store.dates(), Device::Cpu, &Progress::default()).unwrap();
+    let outcomes = Target::default().outcomes(&labels).unwrap();
+    let outcomes: Vec<f64> =
+        store.dates().iter().map(|&date| outcomes[labels.row_at(date)]).collect();
+    let error = |forecasts: &[f64]| {
+        Scores::new(outcomes.iter().copied().zip(forecasts.iter().copied()), Quantity::Variance)
+            .unwrap()
+            .mse
+    };
+    let (own, constant) =
+        (error(forecasts.values()), error(&[outcomes.iter().sum::<f64>() / 5.0; 5]));
+    assert!(
+        own < 0.05 * constant,
+        "{own} against {constant}: {:?} for {outcomes:?}",
+        forecasts.values()
+    );
 }

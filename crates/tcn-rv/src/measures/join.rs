@@ -9,7 +9,7 @@ const STALE: i64 = 10 * DAY;
 ///
 /// `source` has one asset. Each row gets the latest value of `column` that was known when the row
 /// ended, if that is at most ten days old. So a daily value reaches intraday rows on the next day.
-pub fn join(measures: Panel, name: &str, source: &Panel, column: &str) -> Result<Panel> {
+pub fn join_series(measures: Panel, name: &str, source: &Panel, column: &str) -> Result<Panel> {
     require(source.assets() == 1, "a series to join must have exactly one symbol")?;
     require(
         measures.column(name).is_none(),

@@ -10,7 +10,7 @@ mod table;
 
 pub(crate) use cleaning::Cleaned;
 pub use cleaning::Removed;
-pub use join::join;
+pub use join::join_series;
 use quantkiln_core::files::Format;
 use quantkiln_data::{Interval, Panel, Session};
 pub use range::{RangeEstimator, yang_zhang};

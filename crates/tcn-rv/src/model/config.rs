@@ -52,7 +52,7 @@ impl SeriesConfig {
         Self { target, ..self }
     }
 
-    /// Adds a column of the measures as an input. [`join`](crate::join) brings in one such as VIX.
+    /// Adds a column of the measures as an input. [`join_series`](crate::join_series) brings in VIX.
     pub fn with_input(mut self, column: &str) -> Self {
         self.inputs.push(column.to_lowercase());
         self

@@ -33,6 +33,11 @@ impl<M> Trained<M> {
         &self.model
     }
 
+    /// The same, without the record of its training.
+    pub fn into_model(self) -> M {
+        self.model
+    }
+
     /// The learning curves.
     pub fn epochs(&self) -> &[Epoch] {
         &self.epochs

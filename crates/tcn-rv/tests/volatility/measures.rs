@@ -1,6 +1,6 @@
 use approx::assert_relative_eq;
 use quantkiln_data::{LoadOptions, Panel};
-use tcn_rv::{Measuring, RangeEstimator, join, yang_zhang};
+use tcn_rv::{Measuring, RangeEstimator, join_series, yang_zhang};
 
 use crate::support::*;
 
@@ -140,7 +140,10 @@ fn a_joined_series_is_never_seen_before_it_is_known() {
     let daily = panel(1, &[("close", vec![10.0, f64::NAN, 30.0])]);
     let joined = |times: Vec<i64>| {
         let measures = panel_at(times.clone(), 1, &[("rv", vec![1.0; times.len()])]);
-        format!("{:?}", join(measures, "vix", &daily, "close").unwrap().column("vix").unwrap())
+        format!(
+            "{:?}",
+            join_series(measures, "vix", &daily, "close").unwrap().column("vix").unwrap()
+        )
     };
     assert_eq!(
         joined([0, 1, 2, 3, 4, 20].map(|day| day * DAY).into()),

@@ -2,7 +2,8 @@ use approx::assert_relative_eq;
 use quantkiln_core::{Device, Progress};
 use quantkiln_data::{Panel, TimeSplit};
 use tcn_rv::{
-    Evaluation, Forecaster, Model, Precision, Quantity, SeriesConfig, Target, Trained, walk_forward,
+    Baseline, Evaluation, Forecaster, Model, Precision, Quantity, SeriesConfig, Target, Trained,
+    walk_forward,
 };
 
 use crate::support::*;
@@ -134,7 +135,7 @@ fn an_extra_input_is_used_and_the_intervals_hold_what_they_claim() {
     assert_relative_eq!(evaluation.scores(Model::Tcn).unwrap().qlike, 0.02, max_relative = 0.2);
     assert_relative_eq!(evaluation.coverage().unwrap(), 0.9, epsilon = 0.03);
     let left_out: Vec<Model> = evaluation.left_out().iter().map(|&(model, _)| model).collect();
-    assert_eq!(left_out, [Model::Garch, Model::Harq]);
+    assert_eq!(left_out, [Model::Baseline(Baseline::Garch), Model::Baseline(Baseline::Harq)]);
 }
 
 #[test]
@@ -160,7 +161,7 @@ fn a_signed_column_of_hourly_bars_is_forecast_by_squared_error() {
     let target = |quantity| Target::new(1, 8760.0).unwrap().with_column("flow", quantity);
     let evaluation = evaluate(&measures, &next_day().with_target(target(Quantity::Signed)));
     assert_relative_eq!(evaluation.scores(Model::Tcn).unwrap().loss(), 2500.0, max_relative = 0.15);
-    assert_eq!(evaluation.rival(), Some(Model::Har));
+    assert_eq!(evaluation.rival(), Some(Model::Baseline(Baseline::Har)));
     let refusal = fit(&measures, &next_day().with_target(target(Quantity::Positive)), Device::Cpu)
         .unwrap_err();
     assert!(refusal.to_string().contains("cannot be negative"), "{refusal}");
@@ -187,7 +188,7 @@ fn walking_forward_scores_each_test_day_once_with_a_model_from_before_it() {
     let json = serde_json::to_value(&before).unwrap();
     assert_eq!(
         json["assets"]["A1"]["qlike"]["log_har"],
-        before.asset_scores(Model::LogHar, 1).unwrap().qlike
+        before.asset_scores(Model::Baseline(Baseline::LogHar), 1).unwrap().qlike
     );
     let html = before.report().to_html();
     assert!(html.contains("<svg") && html.contains("SYNTHETIC") && !html.contains("NaN"));

@@ -2,7 +2,7 @@ use approx::assert_relative_eq;
 use quantkiln_core::{Device, Progress};
 use quantkiln_runtime::nn::{cpu::Flex, download};
 use tcn_rv::{
-    Model, Result, Target, Trained,
+    Baseline, Model, Result, Target, Trained,
     burn::module::Module,
     nn::{Pass, TickNetConfig},
     ticks::{self, Encoding, Stream, TickConfig, TickEncoder, TickForecaster, Tuning},
@@ -57,8 +57,8 @@ fn it_beats_a_constant_forecast_out_of_sample() {
         .model()
         .evaluate(&files.store, None, test_from, Device::Cpu, &Progress::default())
         .unwrap();
-    let [tcn, constant] =
-        [Model::Tcn, Model::Constant].map(|model| evaluation.scores(model).unwrap());
+    let [tcn, constant] = [Model::Tcn, Model::Baseline(Baseline::Constant)]
+        .map(|model| evaluation.scores(model).unwrap());
     assert_eq!(tcn.count, 38);
     assert!(tcn.qlike < 0.5 * constant.qlike, "{evaluation}");
     let earlier = trained.model().evaluate(
@@ -178,5 +178,5 @@ fn bad_input_is_an_error_that_names_it() {
     );
     assert!(refusal(small().with_labels(planted(50, 2))).contains("2 symbols"));
     assert!(refusal(small().with_encoding(Encoding::new(Stream::Options))).contains("daily file"));
-    assert!(refusal(small().with_batch_chunks(0)).contains("batch_chunks"));
+    assert!(refusal(small().with_batch_chunks(0)).contains("the batch and"));
 }
