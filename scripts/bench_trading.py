@@ -232,11 +232,15 @@ def best_chunk(route: Route, values: Array) -> int:
         sharpe_ratios(route, values[:100], chunk)
         return time.perf_counter() - start
 
-    return min((2, 5, 10, 25, 100), key=lambda chunk: min(seconds(chunk), seconds(chunk)))
+    return min(
+        (2, 5, 10, 25, 100), key=lambda chunk: min(seconds(chunk), seconds(chunk))
+    )
 
 
 def build() -> str:
-    command = "cargo bench --workspace --bench trading_speed --no-run --message-format=json"
+    command = (
+        "cargo bench --workspace --bench trading_speed --no-run --message-format=json"
+    )
     lines = subprocess.check_output(command.split(), text=True).splitlines()
     programs = (json.loads(line).get("executable") or "" for line in lines)
     return str(next(path for path in programs if "trading_speed" in path))

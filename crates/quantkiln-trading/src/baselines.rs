@@ -9,9 +9,12 @@ use crate::{Accounts, Backtest, Generator, Order, Result, Strategy, Turn};
 pub struct Cash;
 
 impl Strategy for Cash {
-    fn decide(&mut self, turn: &mut Turn<'_>) -> Result<()> {
-        turn.rests_until = usize::MAX;
+    fn decide(&mut self, _: &mut Turn<'_>) -> Result<()> {
         Ok(())
+    }
+
+    fn rests_until(&self, _: &Turn<'_>) -> usize {
+        usize::MAX
     }
 }
 
@@ -43,7 +46,7 @@ impl Strategy for EqualWeight {
         if !turn.book.turns.is_multiple_of(self.bars) {
             return Ok(());
         }
-        let priced = turn.book.holdings().filter(|holding| holding.priced && !holding.delisted);
+        let priced = turn.book.holdings().filter(|holding| holding.is_tradable());
         let order = Order::to(1.0 / priced.count().max(1) as f64);
         (0..turn.symbols().len()).try_for_each(|asset| turn.order(asset, order))
     }
@@ -78,12 +81,15 @@ impl Strategy for Momentum {
     }
 }
 
-/// Enters and leaves at random, about as often, as long and on the same sides as another strategy.
+/// Enters and leaves at random, about as often, as long, as much and on the same sides as another
+/// strategy.
 #[derive(Clone, Debug)]
 pub struct Random {
     rng: Generator,
     /// The chances of leaving on a bar, of entering on a flat one, and that an entry is short.
     chances: [f64; 3],
+    weight: f64,
+    accounts: Accounts,
 }
 
 impl Random {
@@ -94,7 +100,10 @@ impl Random {
         let (held, trades) = (count(|aim| aim != 0.0), other.metrics().trades as f64);
         let enter = trades / count(|aim| aim == 0.0).max(1.0);
         let chances = [trades / held.max(1.0), enter, count(|aim| aim < 0.0) / held.max(1.0)];
-        Self { rng: Generator::seed_from_u64(seed), chances }
+        let weight = other.targets().iter().map(|aim| aim.abs()).sum::<f64>() / held.max(1.0);
+        let is_shared = other.account_returns().len() == 1;
+        let accounts = if is_shared { Accounts::Shared } else { Accounts::Separate };
+        Self { rng: Generator::seed_from_u64(seed), chances, weight, accounts }
     }
 }
 
@@ -105,11 +114,15 @@ impl Strategy for Random {
                 self.chances.map(|chance| self.rng.random::<f64>() < chance);
             let flat = turn.position(asset) == 0.0;
             if flat && enter {
-                turn.hold(asset, if short { -1.0 } else { 1.0 })?;
+                turn.hold(asset, if short { -self.weight } else { self.weight })?;
             } else if !flat && leave {
                 turn.hold(asset, 0.0)?;
             }
         }
         Ok(())
+    }
+
+    fn accounts(&self) -> Accounts {
+        self.accounts
     }
 }

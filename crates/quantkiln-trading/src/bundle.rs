@@ -235,8 +235,10 @@ impl Bundle {
         Ok(self.columns().iter().try_fold(layout, |layout, name| layout.with_column(name, []))?)
     }
 
+    /// Of the file, whatever an editor has done to its blanks and its byte order mark.
     pub(crate) fn checksum(&self) -> u32 {
-        crc32fast::hash(&self.file)
+        let text = self.file.iter().copied().skip_while(|&byte| byte != b'{');
+        crc32fast::hash(&text.filter(|byte| !byte.is_ascii_whitespace()).collect::<Vec<_>>())
     }
 }
 

@@ -50,6 +50,7 @@ pub use metrics::Metrics;
 pub use playbook::{Playbook, Rebalance, Style};
 pub use quantkiln_core::{Device, Event, Progress};
 pub use quantkiln_data as data;
+pub use quantkiln_report as report;
 pub use rules::Rules;
 pub use search::{Candidate, Found, Method, Objective, Parameter, Search};
 pub use strategy::{Accounts, Strategy, Turn, VolatilityTarget};

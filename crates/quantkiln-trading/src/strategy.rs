@@ -49,6 +49,12 @@ pub trait Strategy {
     fn last_seen(&self) -> Option<i64> {
         None
     }
+
+    /// Is asked after a decision that leaves nothing held or ordered. It may promise to open nothing
+    /// before the row that it returns, and is then not shown the bars in between.
+    fn rests_until(&self, _turn: &Turn<'_>) -> usize {
+        0
+    }
 }
 
 impl<F: FnMut(&mut Turn<'_>) -> Result<()>> Strategy for F {
@@ -63,8 +69,6 @@ pub struct Turn<'a> {
     pub(crate) bars: &'a Panel,
     pub(crate) row: usize,
     pub(crate) book: &'a mut Book,
-    /// A flat strategy can promise to open nothing before this row, which saves stepping to it.
-    pub(crate) rests_until: usize,
 }
 
 impl Turn<'_> {
@@ -181,5 +185,9 @@ impl<S: Strategy> Strategy for VolatilityTarget<S> {
 
     fn last_seen(&self) -> Option<i64> {
         self.strategy.last_seen()
+    }
+
+    fn rests_until(&self, turn: &Turn<'_>) -> usize {
+        self.strategy.rests_until(turn)
     }
 }

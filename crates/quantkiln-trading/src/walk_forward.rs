@@ -184,10 +184,12 @@ struct Relay<'a> {
 impl Strategy for Relay<'_> {
     fn decide(&mut self, turn: &mut Turn<'_>) -> Result<()> {
         self.current += usize::from(turn.row() >= self.legs[self.current].0.end);
-        let (rows, strategy) = &mut self.legs[self.current];
-        strategy.decide(turn)?;
-        turn.rests_until = turn.rests_until.min(rows.end);
-        Ok(())
+        self.legs[self.current].1.decide(turn)
+    }
+
+    fn rests_until(&self, turn: &Turn<'_>) -> usize {
+        let (rows, strategy) = &self.legs[self.current];
+        strategy.rests_until(turn).min(rows.end)
     }
 
     fn start(&mut self, market: &Market, _: Range<usize>) -> Result<()> {

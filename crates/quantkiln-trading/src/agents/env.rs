@@ -6,7 +6,7 @@ use rand::{RngExt, SeedableRng};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Agent, Outcome, Reward,
+    Agent, BarOutcome, Reward,
     reward::Moments,
     task::{self, Task},
 };
@@ -154,7 +154,7 @@ impl Env for TradingEnv {
         }
         let equity = ledger.equity();
         let growth = (equity / cash).max(RUIN_FLOOR).ln();
-        let outcome = Outcome {
+        let outcome = BarOutcome {
             log_return: growth - episode.growth,
             drawdown_before: episode.peak - episode.growth,
             drawdown: (episode.peak - growth).max(0.0),

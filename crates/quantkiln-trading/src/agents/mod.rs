@@ -24,7 +24,7 @@ pub use agent::{Agent, ppo_config};
 pub use env::TradingEnv;
 pub use forecast::Forecast;
 pub use ppo_core as ppo;
-pub use reward::{Outcome, Reward};
+pub use reward::{BarOutcome, Reward};
 pub use task::Actions;
 pub use tcn_rv as volatility;
 pub(crate) use trader::Trader;

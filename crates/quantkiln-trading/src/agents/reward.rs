@@ -20,13 +20,13 @@ pub enum Reward {
     /// The log return, less this multiple of any deepening of the drawdown.
     DrawdownPenalty(f64),
     /// Your own; see [`Reward::own`].
-    Own(Arc<dyn Fn(&Outcome) -> f64 + Send + Sync>),
+    Own(Arc<dyn Fn(&BarOutcome) -> f64 + Send + Sync>),
 }
 
 /// What one bar did to an account. Drawdowns are in logs, from the episode's peak.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct Outcome {
+pub struct BarOutcome {
     /// The log of the equity's growth, after costs.
     pub log_return: f64,
     /// The drawdown before the bar.
@@ -57,7 +57,7 @@ impl Moments {
 
 impl Reward {
     /// A reward of your own.
-    pub fn own(reward: impl Fn(&Outcome) -> f64 + Send + Sync + 'static) -> Self {
+    pub fn own(reward: impl Fn(&BarOutcome) -> f64 + Send + Sync + 'static) -> Self {
         Self::Own(Arc::new(reward))
     }
 
@@ -76,7 +76,7 @@ impl Reward {
     }
 
     #[inline]
-    pub(super) fn of(&self, outcome: &Outcome, moments: &mut Moments) -> f64 {
+    pub(super) fn of(&self, outcome: &BarOutcome, moments: &mut Moments) -> f64 {
         match self {
             Self::LogReturn => outcome.log_return,
             Self::DifferentialSharpe(rate) => {

@@ -122,7 +122,7 @@ impl Task {
                     |score: &f32| f64::from(score.clamp(-LARGEST_SCORE, LARGEST_SCORE).exp());
                 let (equity, mut total, mut free) = (ledger.equity(), size(cash), 1.0);
                 for (asset, (holding, score)) in ledger.holdings().iter().zip(scores).enumerate() {
-                    match holding.priced && !holding.delisted {
+                    match holding.is_tradable() {
                         true => total += size(score),
                         false => free -= ledger.weight(asset, equity),
                     }

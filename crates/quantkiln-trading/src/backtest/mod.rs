@@ -87,10 +87,10 @@ fn play(
             });
         }
         gross_value += book.total(Ledger::gross_value);
-        let mut turn = Turn { bars, row, book: &mut book, rests_until: 0 };
+        let mut turn = Turn { bars, row, book: &mut book };
         strategy.decide(&mut turn)?;
-        let rests_until = turn.rests_until.min(rows.end);
-        let next = if rests_until > row && book.is_flat() { rests_until } else { row + 1 };
+        let rests_until = if turn.book.is_flat() { strategy.rests_until(&turn) } else { 0 };
+        let next = rests_until.clamp(row + 1, rows.end);
         book.turns += (next - row) as u64;
         row = next;
         equity.resize(row - rows.start, book.total(Ledger::equity));

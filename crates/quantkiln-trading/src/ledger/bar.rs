@@ -38,7 +38,7 @@ impl Ledger {
 
     fn open(&mut self, asset: usize, open: f64, phase: Phase) {
         let holding = &mut self.holdings[asset];
-        if open.is_nan() || phase.outside {
+        if std::mem::take(&mut holding.order_is_booked) || open.is_nan() || phase.outside {
             holding.order = None;
         }
         if open.is_nan() {

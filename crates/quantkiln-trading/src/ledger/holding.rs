@@ -23,6 +23,8 @@ pub(crate) struct Holding {
     pub target: Option<f64>,
     pub bars_left: Option<u32>,
     pub order: Option<Order>,
+    /// Whether real fills stand for that order, so that it does not fill by itself.
+    pub order_is_booked: bool,
 }
 
 impl Holding {
@@ -33,6 +35,10 @@ impl Holding {
     /// The stance while it is held, and otherwise zero.
     pub fn held_stance(&self) -> f64 {
         if self.units == 0.0 { 0.0 } else { self.stance }
+    }
+
+    pub fn is_tradable(&self) -> bool {
+        self.priced && !self.delisted
     }
 
     pub fn has_expired(&self) -> bool {

@@ -146,7 +146,8 @@ impl Ledger {
     pub(crate) fn enter(&mut self, asset: usize, order: Order) {
         let holding = &mut self.holdings[asset];
         let outstays = holding.has_expired() && order.weight * holding.units > 0.0;
-        holding.order = Some(order).filter(|_| holding.priced && !holding.delisted && !outstays);
+        holding.order = (holding.is_tradable() && !outstays).then_some(order);
+        holding.order_is_booked = false;
     }
 
     pub(crate) fn move_stop(&mut self, asset: usize, price: f64) {
@@ -156,17 +157,14 @@ impl Ledger {
 
     /// Multiplies the asset's order by `size`, or resizes what is held. With no size, nothing opens.
     pub(crate) fn resize(&mut self, asset: usize, size: f64) {
-        let holding = self.holdings[asset];
+        let (holding, is_known) = (self.holdings[asset], size.is_finite() && size >= 0.0);
+        let has_moved = (size / holding.size - 1.0).abs() > RESIZE_AT;
         match holding.order {
-            Some(order) if size.is_finite() && size >= 0.0 => {
-                self.enter(asset, Order { size, ..order })
-            }
+            Some(order) if is_known => self.enter(asset, Order { size, ..order }),
             Some(order) if order.weight * holding.units > 0.0 => self.holdings[asset].order = None,
             Some(_) => self.enter(asset, Order::to(0.0)),
-            None if holding.units != 0.0 && size.is_finite() && size >= 0.0 => {
-                if (size / holding.size - 1.0).abs() > RESIZE_AT {
-                    self.enter(asset, Order { size, ..Order::to(holding.stance) });
-                }
+            None if holding.units != 0.0 && is_known && has_moved => {
+                self.enter(asset, Order { size, ..Order::to(holding.stance) })
             }
             None => {}
         }

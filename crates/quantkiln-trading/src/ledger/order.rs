@@ -40,7 +40,8 @@ impl Order {
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
-        if !(self.weight.abs() <= 1e300) {
+        // Their sum must not overflow either.
+        if !(-1e300..=1e300).contains(&self.weight) {
             let weight = self.weight;
             return Err(Error::Invalid(format!(
                 "{weight} is not a usable position; 1 is fully invested"

@@ -18,7 +18,7 @@ impl Ledger {
     }
 
     /// Books a real purchase, or with negative `units` a sale, with all its costs in `fee`. It
-    /// stands for the asset's waiting order, which no longer fills by itself.
+    /// stands for the asset's waiting order, which may take several and no longer fills by itself.
     pub fn book_fill(&mut self, asset: usize, units: f64, price: f64, fee: f64) -> Result<()> {
         require(asset < self.holdings.len(), "there is no such asset")?;
         require(
@@ -28,7 +28,7 @@ impl Ledger {
         let (before, (weight, _)) = (self.holdings[asset], self.aim(asset, self.solve()));
         // Parts that add up to the whole position must leave no dust.
         let held = Some(before.units + units).filter(|held| held.abs() > 1e-9 * units.abs());
-        self.holdings[asset].order = None;
+        self.holdings[asset].order_is_booked = true;
         if units == 0.0 {
             return Ok(());
         }
@@ -41,7 +41,12 @@ impl Ledger {
                 holding.adopt(order, weight, before.units, price, &self.terms);
             }
             // Closed with no order to do so, as by a stop at the broker.
-            None if holding.units == 0.0 => holding.clear(),
+            order
+                if holding.units == 0.0
+                    && order.is_none_or(|order| order.weight * before.units > 0.0) =>
+            {
+                holding.clear()
+            }
             _ if before.units * holding.units > 0.0 => {}
             _ => holding.adopt(Order::to(actual), actual, before.units, price, &self.terms),
         }

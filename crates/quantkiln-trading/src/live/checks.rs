@@ -61,8 +61,12 @@ impl Live {
             latest => latest.map(|latest| time.saturating_sub(latest)),
         };
         let Some(interval) = self.bundle.interval() else { return Ok(()) };
-        // A change of clocks, a short month or a holiday can bring two bars a little closer.
-        let too_soon = step.is_some_and(|step| step <= interval.nanos() / 2);
+        // A change of clocks, a short month, a holiday or a day's end can bring two bars closer.
+        let within_a_day = latest.is_some_and(|latest| self.date(latest) == self.date(time));
+        let too_soon = step.is_some_and(|step| match within_a_day {
+            true => step < interval.nanos() && step + DAY / 24 != interval.nanos(),
+            false => step <= interval.nanos() / 2,
+        });
         let is_a_date = time % DAY == 0;
         let follows_a_date = is_a_date && step.is_some_and(|step| step % DAY == 0);
         match too_soon || if interval.is_intraday() { follows_a_date } else { !is_a_date } {
@@ -71,10 +75,13 @@ impl Live {
         }
     }
 
+    fn date(&self, time: i64) -> Option<i64> {
+        Session::all_day().date_of(time, self.layout.zone())
+    }
+
     pub(super) fn skipped_bars(&self, time: i64) -> u64 {
-        let date = |time: i64| Session::all_day().date_of(time, self.layout.zone());
         match self.last_time().zip(self.bundle.interval()) {
-            Some((last, interval)) if date(last) == date(time) => {
+            Some((last, interval)) if self.date(last) == self.date(time) => {
                 (time.abs_diff(last) / interval.nanos().unsigned_abs()).saturating_sub(1)
             }
             _ => 0,

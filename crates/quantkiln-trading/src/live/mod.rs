@@ -206,6 +206,8 @@ impl Live {
     /// prices, and the factors go on in the old, so that they see no jump.
     pub fn split(&mut self, symbol: &str, ratio: f64) -> Result<()> {
         let asset = self.asset(symbol)?;
+        let is_waiting = self.state.filling.as_ref().is_some_and(|(_, has)| has[asset]);
+        require(!is_waiting, "a bar from before the split is waiting; flush it first")?;
         let (ledger, place) = self.state.book.ledger_of(asset);
         ledger.split(place, ratio)?;
         self.state.splits[asset] *= ratio;

@@ -50,7 +50,7 @@ impl Decider {
             Style::Signal => book.holdings().all(|holding| holding.stance == 0.0),
             Style::Weights(_) => false,
         };
-        (rests && book.is_flat()).then(|| self.inputs[0])
+        rests.then(|| self.inputs[0])
     }
 
     /// Takes in a bar of history.
@@ -117,7 +117,10 @@ impl Decider {
                 let gross: f64 = assets.clone().map(|asset| sized(asset).abs()).sum();
                 let (scale, equity) = ((ledger.leverage() / gross).min(1.0), ledger.equity());
                 let gap = |asset| (scale * sized(asset) - ledger.weight(asset, equity)).abs();
-                assets.filter(|&asset| book.holding(asset).priced).any(|asset| gap(asset) > drift)
+                // Many small weights would otherwise never be bought at all.
+                let allowed = if book.is_flat() { 0.0 } else { drift };
+                let tradable = assets.filter(|&asset| book.holding(asset).is_tradable());
+                tradable.map(gap).any(|gap| gap > allowed)
             }
         };
         (0..book.assets())

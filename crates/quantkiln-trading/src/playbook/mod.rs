@@ -47,7 +47,7 @@ pub enum Style {
 pub enum Rebalance {
     /// On the first bar, and then after each so many.
     Every(usize),
-    /// When any weight is further than this from its target.
+    /// When nothing is held, and then when any weight is further than this from its target.
     Drift(f64),
 }
 

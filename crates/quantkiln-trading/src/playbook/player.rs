@@ -58,11 +58,14 @@ impl Strategy for Player<'_> {
                 "a playbook's strategy must first be started on the market".into(),
             ));
         };
-        decider.decide(&|factor, asset| columns[factor][first + asset], |_| 1.0, turn.book)?;
-        if let Some(alarm) = decider.alarm(turn.book) {
-            turn.rests_until = (end + quiet_cells(&columns[alarm][end..])) / assets;
-        }
-        Ok(())
+        decider.decide(&|factor, asset| columns[factor][first + asset], |_| 1.0, turn.book)
+    }
+
+    fn rests_until(&self, turn: &Turn<'_>) -> usize {
+        let (assets, next) = (turn.bars.assets(), turn.row + 1);
+        let alarm = self.decider.as_ref().and_then(|decider| decider.alarm(turn.book));
+        let ahead = alarm.and_then(|alarm| self.columns[alarm].get(next * assets..));
+        next + ahead.map_or(0, quiet_cells) / assets
     }
 
     fn accounts(&self) -> Accounts {

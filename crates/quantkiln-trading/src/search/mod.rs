@@ -151,6 +151,11 @@ impl Search {
             let figures = [("best", candidates[best[0]].score)];
             progress.step("search", candidates.len() as u64, proposer.total as u64, &figures);
         }
+        if candidates.len() < proposer.total {
+            // The space is used up.
+            let tried = candidates.len() as u64;
+            progress.step("search", tried, tried, &[("best", candidates[best[0]].score)]);
+        }
         if candidates[best[0]].trades < self.least_trades {
             progress.warn(&format!(
                 "No candidate made {} trades, so the best means little.",

@@ -1,0 +1,90 @@
+//! Volatility forecasts in playbooks.
+
+use std::sync::LazyLock;
+
+use quantkiln_trading::{
+    Device, Playbook, Progress, WalkForward,
+    agents::{Actions, Agent, Forecast, volatility::SeriesConfig},
+    data::{Interval, Panel, Simulator},
+};
+
+use crate::{agents::train, support::*};
+
+/// Hourly bars, and a model of their first 250 days.
+static TRAINED: LazyLock<(Panel, Forecast)> = LazyLock::new(|| {
+    let hours = Simulator::new(2800, 2).with_interval("1h".parse().unwrap()).generate().unwrap();
+    let days = hours.resample(Interval::DAY).unwrap().slice_rows(0..250).unwrap();
+    let config = SeriesConfig::default().with_blocks(2).with_epochs(2);
+    (hours, Forecast::train(&days, &config, Device::Cpu, &Progress::default()).unwrap())
+});
+
+fn days() -> Panel {
+    TRAINED.0.resample(Interval::DAY).unwrap()
+}
+
+fn column(bars: &Panel) -> Vec<f64> {
+    TRAINED.1.add_to(bars).unwrap().require("forecast").unwrap().to_vec()
+}
+
+fn sized() -> Playbook {
+    let trend = Playbook::signal("close - sma(close, 10)").unwrap();
+    trend.with_forecast(&TRAINED.1).with_volatility_target(0.05).unwrap()
+}
+
+#[test]
+fn a_daily_forecast_reaches_intraday_bars_only_after_that_days_close() {
+    let (hours, days) = (&TRAINED.0, days());
+    let (hourly, daily) = (column(hours), column(&days));
+    assert!(daily[200..].iter().all(|volatility| (0.03..2.0).contains(volatility)));
+    for (row, &time) in hours.times().iter().enumerate() {
+        let yesterday = days.row_at(time - time % DAY).checked_sub(1);
+        let expected = yesterday.map_or(&[NAN; 2][..], |row| &daily[2 * row..][..2]);
+        assert_near(&hourly[2 * row..][..2], expected);
+    }
+}
+
+#[test]
+fn later_bars_never_change_an_earlier_forecast() {
+    for bars in [TRAINED.0.clone(), days()] {
+        let kept = bars.rows() - 60;
+        let other =
+            changed(&bars, |_, row, _, value| if row < kept { value } else { value * value });
+        assert_near(&column(&other)[..2 * kept], &column(&bars)[..2 * kept]);
+        assert_ne!(column(&other).last(), column(&bars).last());
+    }
+}
+
+#[test]
+fn a_position_is_the_target_over_the_forecast() {
+    let (bars, result) = (days(), run(&usual(&days()), &sized()));
+    let (forecasts, targets) = (column(&bars), result.targets());
+    let turns = (200..targets.len()).filter(|&cell| targets[cell] * targets[cell - 2] < 0.0);
+    let risks: Vec<f64> = turns.map(|cell| targets[cell].abs() * forecasts[cell]).collect();
+    assert!(risks.len() > 20 && result.is_in_sample());
+    assert_near(&risks, &vec![0.05; risks.len()]);
+}
+
+#[test]
+fn a_live_forecast_gives_the_backtests_positions_across_restarts() {
+    for bars in [with_gaps(&days()), with_gaps(&TRAINED.0)] {
+        let (market, rows) = (usual(&bars), bars.rows());
+        assert_live_replays(&market, &sized(), rows * 7 / 10 + 3..rows, 1e-5);
+    }
+    assert_live_replays(&usual(&days()), &sized(), 0..200, 1e-5);
+}
+
+#[test]
+fn a_live_policy_that_reads_a_forecast_gives_the_backtests_positions() {
+    let market = usual(&days());
+    let agent = Agent::standard(market.bars()).unwrap().with_actions(Actions::Position(0.0, 1.0));
+    let playbook = train(&agent.with_forecast(&TRAINED.1).unwrap(), &market, 0..250);
+    assert!(playbook.formulas().names().any(|name| name == "expected_volatility"));
+    assert_live_replays(&market, &playbook.with_volatility_target(0.1).unwrap(), 250..350, 1e-5);
+}
+
+#[test]
+fn a_forecast_that_has_seen_a_fold_is_refused() {
+    let walk = WalkForward::default()
+        .run(&usual(&days()), 0..300, &Progress::default(), |_| Ok(Box::new(sized().strategy())));
+    assert_refused(walk, "or a model in it");
+}

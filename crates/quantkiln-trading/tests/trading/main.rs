@@ -1,0 +1,17 @@
+//! The library through its public API. All data here is made up.
+
+#[cfg(feature = "agents")]
+mod agents;
+mod bundle;
+#[cfg(feature = "agents")]
+mod environments;
+#[cfg(feature = "agents")]
+mod forecasts;
+mod live;
+mod properties;
+mod results;
+mod rules;
+mod search;
+mod strategies;
+mod support;
+mod walk_forward;

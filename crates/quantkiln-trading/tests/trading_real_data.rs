@@ -1,0 +1,93 @@
+//! Backtests, searches and live sessions on real bars.
+
+use quantkiln_trading::{
+    Bundle, Costs, Live, Market, Playbook, Progress, Rules, Search, Style, WalkForward, backtest,
+    data::{self, Panel, format_time},
+    factors::FactorSet,
+};
+
+fn load(file: &str) -> Panel {
+    let folder = std::env::var("QUANTKILN_MARKET_DATA").expect("QUANTKILN_MARKET_DATA is not set");
+    data::load(format!("{folder}/{file}")).unwrap().into_panel()
+}
+
+/// The peer takes no row without prices.
+fn without_empty_rows(bars: &Panel) -> Panel {
+    let close = bars.require("close").unwrap();
+    let rows = || (0..bars.rows()).filter(|&row| !close[row].is_nan());
+    let kept = Panel::new(rows().map(|row| bars.times()[row]).collect(), bars.symbols().into());
+    bars.column_names().fold(kept.unwrap(), |kept, name| {
+        let values = bars.require(name).unwrap();
+        kept.with_column(name, rows().map(|row| values[row]).collect::<Vec<_>>()).unwrap()
+    })
+}
+
+fn crossover(rules: &str) -> Playbook {
+    let (style, text) = match rules {
+        "long_only" => (Style::Signal, "signal = gap > 0"),
+        "long_short" => (Style::Signal, "signal = gap"),
+        _ => (
+            Style::Entries,
+            "entry = gap > 0 && delay(gap, 1) <= 0\n stop = 0.95 * close\n target = 1.08 * close",
+        ),
+    };
+    let gap =
+        "let raw = sma(close, 10) / sma(close, 30) - 1\n let gap = abs(raw) < 1e-12 ? 0 : raw";
+    Playbook::new(style, FactorSet::new().with_text(&format!("{gap}\n{text}")).unwrap()).unwrap()
+}
+
+/// The expected lines come from `scripts/check_backtest.py`.
+#[test]
+#[ignore = "needs QUANTKILN_MARKET_DATA"]
+fn a_crossover_has_the_trades_and_final_equity_of_backtesting_py() {
+    let (lines, mut wrong) = (include_str!("cases/backtesting_py.csv").lines().skip(1), Vec::new());
+    assert_eq!(lines.clone().count(), 3 * 88);
+    for line in lines {
+        let [symbol, rules, count, checksum, equity] = line.split(',').collect::<Vec<_>>()[..]
+        else {
+            panic!("{line}")
+        };
+        let bars = without_empty_rows(&load(&format!("daily/stocknet88/{symbol}.csv")));
+        let market = Market::new(&bars, Costs::NONE.with_fee_bps(20.0)).unwrap();
+        let market = market.with_rules(Rules::default().with_cash(1e7).with_whole_units(true));
+        // The peer first decides one bar after the slow average begins.
+        let mut strategy = crossover(rules).strategy();
+        let result = backtest(&market.unwrap(), 30..bars.rows(), &mut strategy).unwrap();
+        let closed = result.trades().into_iter().filter_map(|trade| {
+            let [entry, exit] = [trade.entry_time, trade.exit?.0].map(format_time);
+            Some(format!("{entry},{exit},{}\n", trade.units))
+        });
+        let (trades, last): (Vec<_>, _) = (closed.collect(), result.equity().last().unwrap());
+        let found = (trades.len(), crc32fast::hash(trades.concat().as_bytes()));
+        if found != (count.parse().unwrap(), checksum.parse().unwrap())
+            || (last - equity.parse::<f64>().unwrap()).abs() > 1e-3
+        {
+            wrong.push(format!("{line}, but found {found:?} and {last}"));
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+#[ignore = "needs QUANTKILN_MARKET_DATA"]
+fn seller_exhaustion_walks_forward_on_spy_and_replays_live() {
+    let bars = load("bars/spy_1min_2023_2025.csv.gz").resample("15m".parse().unwrap()).unwrap();
+    let (market, progress) = (Market::new(&bars, Costs::default()).unwrap(), Progress::default());
+    let search = Search::new(Playbook::named("seller_exhaustion").unwrap()).with_candidates(100);
+    let mut fitted = Vec::new();
+    let comparison = WalkForward::default().run(&market, 0..bars.rows(), &progress, |fold| {
+        fitted.push(search.run(fold.market(), fold.rows(), &progress)?.playbook().clone());
+        Ok(Box::new(fitted[fold.index()].strategy()))
+    });
+    let walked = comparison.unwrap().median().clone();
+    assert!(walked.metrics().trades > 0 && !walked.is_in_sample());
+
+    let expected = backtest(&market, 0..bars.rows(), &mut fitted[0].strategy()).unwrap();
+    let mut live = Live::new(&Bundle::new(&fitted[0], &market).unwrap(), bars.symbols()).unwrap();
+    for (row, &time) in bars.times().iter().enumerate() {
+        let column = |name| (name, &bars.require(name).unwrap()[row..=row]);
+        let targets = live.push(time, &bars.column_names().map(column).collect::<Vec<_>>());
+        assert_eq!(targets.unwrap().unwrap().assets[0].position, expected.targets()[row], "{row}");
+    }
+    assert!(expected.metrics().trades >= 5);
+}
