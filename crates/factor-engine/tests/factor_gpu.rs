@@ -111,7 +111,9 @@ fn streams_and_splitting_do_not_change_the_results() {
     let (set, panel) = (nested(), market(4, 120, 30));
     let whole = on_gpu(&set, &panel);
     assert!(whole.placement().contains("on 4 streams"), "{}", whole.placement());
+    let profile = factor_engine::profiles::select(None, Device::Wgpu(0), None).unwrap();
     for (engine, how) in [
+        (gpu().with_profile(&profile.with_memory_gb(1e-4)), "split into"),
         (gpu().with_streams(false), "on one stream"),
         (gpu().with_memory_budget(100_000), "split into"),
     ] {

@@ -55,13 +55,15 @@ impl<T: Element> Buffer<T> {
         Ok(Self::aligned(store, drop))
     }
 
-    /// As [`with_room`](Self::with_room), but kept for later runs, so it may hold old values. Not
-    /// for large runs, whose freed memory the allocator could not return from beneath it.
+    /// As [`with_room`](Self::with_room), but kept for later runs, so it may hold up to `len` old
+    /// values. Not for large runs, whose freed memory the allocator could not return from beneath it.
     pub(crate) fn recycled(len: usize) -> Result<Self> {
         let mut buffer = match spares::take(len.saturating_add(CACHE_LINE / size_of::<T>())) {
             Some(store) => Self::aligned(store, drop),
             None => Self::with_room(len)?,
         };
+        // Kernels take their number of rows from a buffer's length.
+        buffer.truncate(len);
         buffer.release = spares::keep;
         Ok(buffer)
     }

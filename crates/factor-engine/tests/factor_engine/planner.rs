@@ -29,10 +29,14 @@ fn buffers_are_reused_within_the_budget() {
     let (set, panel) = (set_of([chain]), market(1, 100, 256));
     let run = |panels: u64| {
         let engine = Engine::new(Device::Cpu).unwrap().with_threads(2).unwrap();
-        engine.with_memory_budget(panels * 100 * 256 * 8).run(&set, &panel)
+        let bytes = panels * 100 * 256 * 8;
+        let profile = factor_engine::profiles::select(Some("cpu"), Device::Cpu, None).unwrap();
+        let capped = profile.with_memory_gb(bytes as f64 / f64::from(1 << 30));
+        [engine.clone().with_memory_budget(bytes), engine.with_profile(&capped)]
+            .map(|engine| engine.run(&set, &panel))
     };
-    assert!(run(8).is_ok());
-    assert!(matches!(run(1), Err(Error::Memory(_))));
+    assert!(matches!(run(8), [Ok(_), Ok(_)]));
+    assert!(matches!(run(1), [Err(Error::Memory(_)), Err(Error::Memory(_))]));
 }
 
 #[test]
@@ -63,5 +67,23 @@ fn gaps_are_counted_and_late_listings_are_not() {
         ["ts_mean(x, 3, min_periods=2)", "ts_mean(x, 3, own_rows=true)", "ts_mean(ffill(x), 3)"]
     {
         assert_eq!(run(remedy).gap_warning(), None, "{remedy}");
+    }
+}
+
+#[test]
+fn a_longer_run_before_leaves_no_trace_in_recycled_buffers() {
+    let set = set_of(["delay(x, 1)", "delta(x * x, 3)", "ts_sum(delay(x, 2), 2)", "cs_sum(x)"]);
+    for (dtype, assets) in [(Dtype::F64, 1), (Dtype::F32, 3)] {
+        let run = |rows: usize| {
+            let x: Vec<_> = (0..rows * assets).map(|cell| (cell / assets % 1000) as f64).collect();
+            run_in(dtype, &set, &panel(assets, &[("x", &x)]))
+        };
+        let whole = run(20_000);
+        // Each run is a little shorter than the last, and so is offered its buffers.
+        for rows in [10_000, 9900, 9500, 9100] {
+            let part = run(rows);
+            assert_eq!(values_of(&part, "delay(x, 1)")[7 * assets], 6.0);
+            assert_same_bits(&part, &whole, 0);
+        }
     }
 }
