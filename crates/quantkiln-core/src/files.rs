@@ -85,6 +85,8 @@ impl Format {
 
     /// The reverse of [`encode`](Self::encode).
     pub fn decode<T: DeserializeOwned>(self, path: &Path, json: &[u8]) -> Result<T> {
+        // Notepad adds a byte order mark.
+        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
         // The header comes first, as a newer version's data need not parse.
         let header: Envelope<serde::de::IgnoredAny> =
             serde_json::from_slice(json).map_err(|cause| self.malformed(path, cause))?;
@@ -113,6 +115,13 @@ impl Format {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_byte_order_mark_is_skipped() {
+        let json = "\u{feff}{\"format\": \"demo\", \"version\": 1, \"data\": 7}\r\n";
+        let decoded = Format::new("demo", 1).decode::<u8>(Path::new("edited"), json.as_bytes());
+        assert_eq!(decoded.unwrap(), 7);
+    }
 
     #[test]
     fn a_failed_write_leaves_the_old_file_and_no_draft() {
