@@ -26,6 +26,11 @@ import numpy as np
 THREADS = 2
 ROUNDS = 3
 COLUMNS = ("open", "high", "low", "close", "volume", "vwap")
+PEERS = {
+    "operators": ("bottleneck", "TA-Lib", "polars", "pandas"),
+    "exhaustion": ("pandas",),
+    "alpha101": ("KunQuant",),
+}
 os.environ["POLARS_MAX_THREADS"] = str(THREADS)
 
 Peer = Callable[[], Any]
@@ -241,9 +246,8 @@ def main() -> None:
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"unknown parts: {', '.join(unknown)}")
     program = arguments.program or build()
-    peers = ("KunQuant", "bottleneck", "TA-Lib", "polars", "pandas")
-    print(", ".join(f"{name} {version(name)}" for name in peers))
     for name in arguments.parts or parts:
+        print(", ".join(f"{peer} {version(peer)}" for peer in PEERS[name]))
         parts[name](program)
 
 

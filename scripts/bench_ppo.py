@@ -45,21 +45,25 @@ def train(program: str, flags: list[str]) -> Any:
     return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
 
 
-def peer_speed(preset: str, threads: int) -> float:
+def peer_speed(
+    preset: str, threads: int, device: str = "cpu", work: tuple[int, int] | None = None
+) -> float:
+    """`work` replaces the preset's rollout steps and total steps."""
     import torch
     from stable_baselines3 import PPO
     from stable_baselines3.common.env_util import make_vec_env
 
     envs, rollout_steps, steps, settings = SPEED[preset]
+    rollout_steps, steps = work or (rollout_steps, steps)
     torch.set_num_threads(threads)
     model = PPO(
         "MlpPolicy",
         make_vec_env("CartPole-v1", envs),
         n_steps=rollout_steps,
-        device="cpu",
+        device=device,
         **settings,
     )
-    # One rollout and update to warm up, which quantkiln does not get.
+    # One rollout and update to warm up.
     model.learn(1)
     started = time.perf_counter()
     model.learn(steps)

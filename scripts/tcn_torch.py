@@ -84,12 +84,25 @@ class TickNet(nn.Module):  # type: ignore[misc]
         return self.output(self.head(self.encoder(means, scalars).mean(0)))
 
 
-def time_training(chunks: int, steps: int) -> dict[str, float | str]:
+def time_training(
+    chunks: int,
+    steps: int,
+    device: str = "cpu",
+    precision: str = "f32",
+    channels: int = 512,
+    blocks: int = 12,
+) -> dict[str, float | str]:
     """Chunks are padded to one length, so their real lengths would not change the time."""
-    model = TickNet()
+    # On CUDA, quantkiln's products in f32 use TF32 and tuned kernels too.
+    torch.set_float32_matmul_precision("highest" if device == "cpu" else "high")
+    torch.backends.cudnn.benchmark = True
+    half = {"f32": None, "bf16": torch.bfloat16, "f16": torch.float16}[precision]
+    kind = torch.device(device).type
+    model = TickNet(channels, blocks).to(device)
     optimizer = torch.optim.AdamW(
         model.parameters(), 1e-4, weight_decay=1e-5, fused=True
     )
+    scaler = torch.amp.GradScaler(kind, enabled=precision == "f16")
     ticks, scalars = (
         torch.rand(chunks, FEATURES, CHUNK_TICKS) * 2 - 1,
         torch.zeros(chunks, FEATURES),
@@ -98,10 +111,17 @@ def time_training(chunks: int, steps: int) -> dict[str, float | str]:
     for _ in range(steps + 1):
         started = time.perf_counter()
         optimizer.zero_grad()
-        output = model(model.encoder.blocks(ticks).mean(2), scalars)
-        functional.huber_loss(output, torch.ones(1)).backward()
+        with torch.autocast(kind, half, enabled=half is not None):
+            means = model.encoder.blocks(ticks.to(device)).mean(2)
+            output = model(means, scalars.to(device)).float()
+        loss = functional.huber_loss(output, torch.ones_like(output))
+        scaler.scale(loss).backward()
+        scaler.unscale_(optimizer)
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
+        scaler.step(optimizer)
+        scaler.update()
+        # The read comes after the update in the device's queue, and so waits for it.
+        loss.item()
         seconds.append(time.perf_counter() - started)
     return {
         "version": str(torch.__version__),

@@ -1,0 +1,150 @@
+//! `cargo bench` times factors, the tick TCN and PPO on synthetic data. See docs/benchmarks.md.
+
+mod factors;
+mod ppo;
+mod tcn;
+
+use std::{
+    path::PathBuf,
+    process::{Command, ExitCode, Stdio},
+};
+
+use clap::Parser;
+use quantkiln::{
+    Device,
+    runtime::{self, Opened},
+};
+use serde_json::{Value, json};
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// Times factors, the tick TCN and PPO on synthetic data.
+#[derive(Parser)]
+struct Flags {
+    /// Run only the cases whose name holds one of these words, such as `tcn`
+    words: Vec<String>,
+    /// auto, cpu, cuda, rocm or wgpu; add a card number as in cuda:1
+    #[arg(long, default_value = "auto")]
+    backend: Device,
+    /// Use tiny sizes, which only show that every case runs
+    #[arg(long)]
+    tiny: bool,
+    /// Print a JSON object for each case, a line each
+    #[arg(long)]
+    json: bool,
+    /// Print the names of the cases, and run none
+    #[arg(long)]
+    list: bool,
+    /// Run this one case in this process, and print its JSON
+    #[arg(long, value_name = "NAME")]
+    case: Option<String>,
+    /// With a case of factors, write its bars and results to this CSV file
+    #[arg(long, value_name = "FILE", requires = "case")]
+    export: Option<PathBuf>,
+    /// Cargo passes this
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+/// How much work a device is given.
+#[derive(Clone, Copy, PartialEq)]
+enum Scale {
+    Tiny,
+    Processor,
+    Card,
+}
+
+/// One measurement. Its figures hold a `summary` for people.
+struct Case {
+    name: String,
+    device: Device,
+    measure: Box<dyn Fn() -> Result<Value>>,
+}
+
+impl Case {
+    fn new(name: String, device: Device, measure: impl Fn() -> Result<Value> + 'static) -> Self {
+        Self { name, device, measure: Box::new(measure) }
+    }
+
+    fn run_here(&self) -> Result<Value> {
+        let (mut figures, opened) = ((self.measure)()?, runtime::open(self.device)?);
+        figures["name"] = json!(self.name);
+        figures["backend"] = json!(self.device);
+        figures["hardware"] = json!(opened.name());
+        figures["software_adapter"] = json!(opened.is_software());
+        Ok(figures)
+    }
+
+    /// A process of its own gives each case its own peak of memory, and a device that works.
+    fn run_apart(&self, opened: &Opened, tiny: bool) -> Result<Value> {
+        let output = Command::new(std::env::current_exe()?)
+            .args(["--case", &self.name, "--backend", &opened.device().to_string()])
+            .args(tiny.then_some("--tiny"))
+            .stderr(Stdio::inherit())
+            .output()?;
+        if !output.status.success() {
+            return Err(output.status.to_string().into());
+        }
+        Ok(serde_json::from_slice(&output.stdout)?)
+    }
+}
+
+fn introduce(opened: &Opened, scale: Scale) -> Result {
+    eprintln!("CPU: {}", runtime::open(Device::Cpu)?.name());
+    match opened.device() {
+        Device::Cpu => eprintln!("No GPU is in use, so the CPU is measured: {}", opened.reason()),
+        device => eprintln!("GPU: {} ({device})", opened.name()),
+    }
+    if opened.is_software() {
+        eprintln!("That is a SOFTWARE adapter, whose speed says nothing about a card's.");
+    }
+    if scale == Scale::Tiny || cfg!(debug_assertions) {
+        eprintln!("The sizes are tiny or the build is not optimised: do not quote these figures.");
+    }
+    Ok(())
+}
+
+fn run(flags: &Flags) -> Result {
+    let opened = runtime::open(flags.backend)?;
+    let scale = match opened.device() {
+        _ if flags.tiny || opened.is_software() => Scale::Tiny,
+        Device::Cpu => Scale::Processor,
+        _ => Scale::Card,
+    };
+    let mut cases = tcn::cases(&opened, scale);
+    cases.extend(factors::cases(opened.device(), scale, flags.export.as_deref()));
+    cases.extend(ppo::cases(opened.device(), scale));
+    if let Some(name) = &flags.case {
+        let case = cases.iter().find(|case| case.name == *name);
+        println!("{}", case.ok_or(format!("no case is named `{name}`; see --list"))?.run_here()?);
+        return Ok(());
+    }
+    let words = &flags.words;
+    cases.retain(|case| words.is_empty() || words.iter().any(|word| case.name.contains(word)));
+    if flags.list {
+        let names: Vec<_> = cases.iter().map(|case| case.name.as_str()).collect();
+        println!("{}", if flags.json { json!(names).to_string() } else { names.join("\n") });
+        return Ok(());
+    }
+    introduce(&opened, scale)?;
+    let mut failures = Vec::new();
+    for case in &cases {
+        match case.run_apart(&opened, flags.tiny) {
+            Ok(figures) if flags.json => println!("{figures}"),
+            Ok(figures) => {
+                println!("{:38}{}", case.name, figures["summary"].as_str().unwrap_or_default());
+            }
+            Err(cause) => failures.push(format!("{} ({cause})", case.name)),
+        }
+    }
+    if failures.is_empty() {
+        Ok(())
+    } else {
+        Err(format!("failed: {}", failures.join(", ")).into())
+    }
+}
+
+fn main() -> ExitCode {
+    let failure = run(&Flags::parse()).err().inspect(|error| eprintln!("error: {error}"));
+    failure.map_or(ExitCode::SUCCESS, |_| ExitCode::FAILURE)
+}

@@ -1,0 +1,130 @@
+//! Checks and times quantkiln on a GPU within eight minutes, and writes all that it found to one
+//! JSON file. `scripts/bundle.sh` packs it for a rented machine; see docs/renting.md.
+
+mod checks;
+#[path = "../common/mod.rs"]
+mod common;
+mod kernels;
+mod memory;
+mod models;
+mod record;
+#[path = "../cards/synthetic_ticks.rs"]
+mod synthetic_ticks;
+
+use std::{
+    path::{Path, PathBuf},
+    process::{Command, ExitCode},
+    sync::Mutex,
+    time::Duration,
+};
+
+use quantkiln::Device;
+use record::Record;
+use serde_json::Value;
+
+/// The share of the time that the checks against the CPU may take together.
+const CHECKING_SHARE: f64 = 0.5;
+/// The share that any other step may take.
+const STEP_SHARE: f64 = 0.25;
+
+/// Checks and times quantkiln on a GPU, and writes one JSON file.
+#[derive(clap::Parser)]
+struct Flags {
+    /// auto, cuda, rocm or wgpu; add a card number as in cuda:1
+    #[arg(long, default_value = "auto")]
+    backend: Device,
+    /// Where the results go
+    #[arg(long, value_name = "FILE", default_value = "results.json")]
+    out: PathBuf,
+    /// End within this time; what is left then is marked as skipped
+    #[arg(long, value_name = "N", default_value_t = 470)]
+    seconds: u32,
+    /// The Python that may have PyTorch
+    #[arg(long, value_name = "PROGRAM", default_value = "python3")]
+    python: PathBuf,
+    /// Run this one check in this process, and print its JSON
+    #[arg(long, value_name = "NAME")]
+    check: Option<String>,
+}
+
+fn main() -> ExitCode {
+    common::main(|flags: Flags, _| {
+        if let Some(name) = &flags.check {
+            return checks::run(name, flags.backend);
+        }
+        let program = std::env::current_exe()?;
+        let record = Record::start(&flags.out, Duration::from_secs(flags.seconds.into()))?;
+        let doctor = record.step("doctor", check(&program, "doctor", flags.backend), STEP_SHARE);
+        let backend = flags.backend.to_string();
+        // Without a GPU the checks would compare the CPU with itself.
+        let has_gpu = doctor.is_some();
+        if has_gpu {
+            compare_with_cpu(&record, &program, flags.backend);
+            for name in checks::OF_MEMORY {
+                record.step(name, check(&program, name, flags.backend), STEP_SHARE);
+            }
+        } else {
+            for name in checks::AGAINST_CPU.iter().chain(&checks::OF_MEMORY) {
+                record.skip(name, "the doctor found no GPU to use");
+            }
+        }
+        let folder = program.parent().ok_or("the program is in no folder")?;
+        benchmark(&record, folder, if has_gpu { &backend } else { "cpu" }, &flags.python);
+        record.finish()
+    })
+}
+
+fn check(program: &Path, name: &str, device: Device) -> Command {
+    let mut command = Command::new(program);
+    command.args(["--check", name, "--backend", &device.to_string()]);
+    // A check is not timed, so its kernels need little tuning.
+    command.env("CUBECL_AUTOTUNE_LEVEL", "minimal");
+    command
+}
+
+/// Several at a time, as they spend their time compiling kernels on the processor.
+fn compare_with_cpu(record: &Record, program: &Path, device: Device) {
+    let waiting = Mutex::new(checks::AGAINST_CPU.iter());
+    let next = || waiting.lock().ok()?.next();
+    let end = record.deadline(CHECKING_SHARE);
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from).min(8) {
+            scope.spawn(|| {
+                while let Some(name) = next() {
+                    record.step_until(name, check(program, name, device), end);
+                }
+            });
+        }
+    });
+}
+
+/// The first case of each kind goes first, so that a slow machine still gives one of each.
+fn benchmark(record: &Record, folder: &Path, backend: &str, python: &Path) {
+    let speed = |arguments: &[&str]| {
+        let mut command = Command::new(folder.join("speed"));
+        command.args(["--backend", backend]).args(arguments);
+        command
+    };
+    let listed = record.step("benchmarks", speed(&["--list", "--json"]), STEP_SHARE);
+    let mut names: Vec<String> =
+        listed.and_then(|names| serde_json::from_value(names).ok()).unwrap_or_default();
+    let mut kinds = std::collections::HashSet::new();
+    names.sort_by_cached_key(|name| !kinds.insert(name.split('/').next().map(str::to_owned)));
+    let has_python = Command::new(python).arg("--version").output().is_ok();
+    if !has_python {
+        record.skip("pytorch", &format!("{} is not installed", python.display()));
+    }
+    for name in names {
+        let ours = record.step(&name, speed(&["--case", &name]), STEP_SHARE);
+        if let Some(ours) = ours.filter(|ours| has_python && ours["checkpointing"] == false) {
+            record.step(&format!("{name}/pytorch"), pytorch(folder, python, &ours), STEP_SHARE);
+        }
+    }
+}
+
+/// The same training steps in PyTorch, which is told our figures and gives the ratio.
+fn pytorch(folder: &Path, python: &Path, ours: &Value) -> Command {
+    let mut command = Command::new(python);
+    command.arg(folder.join("bench.py")).args(["--beside", &ours.to_string()]);
+    command
+}
