@@ -27,9 +27,9 @@ impl Env for Liquidation {
         2
     }
 
-    /// The share of what is held to sell now.
+    /// From -1 for selling nothing now to 1 for selling all that is held. PPO starts out around 0.
     fn action_space(&self) -> ActionSpace {
-        ActionSpace::Continuous(vec![(0.0, 1.0)])
+        ActionSpace::Continuous(vec![(-1.0, 1.0)])
     }
 
     fn reset(&mut self, _seed: Option<u64>, observation: &mut [f32]) {
@@ -39,7 +39,8 @@ impl Env for Liquidation {
 
     fn step(&mut self, action: Action<'_>, observation: &mut [f32]) -> Step {
         self.steps_left -= 1;
-        let sold = if self.steps_left == 0 { self.held } else { self.held * action.values()[0] };
+        let share = if self.steps_left == 0 { 1.0 } else { (action.values()[0] + 1.0) / 2.0 };
+        let sold = self.held * share;
         self.held -= sold;
         self.observe(observation);
         Step::new(-sold * sold).with_terminated(self.steps_left == 0)
@@ -53,7 +54,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
     let mut envs = Batched::new(vec![Liquidation::default(); 16])?;
     let config = PpoConfig::default().with_total_steps(40_000).with_rollout_steps(64);
-    let config = config.with_minibatch(256).with_gamma(1.0).with_log_std(-2.0);
+    let config = config.with_minibatch(256).with_gamma(1.0).with_log_std(-1.5);
     let trained = ppo::train(&mut envs, &config, Device::Auto, &Progress::default())?;
 
     let returns = ppo::evaluate(&mut envs, &mut trained.policy().actor(Device::Cpu)?, 1, 0)?;

@@ -47,7 +47,9 @@ pub fn run(
     for epoch in trained.epochs() {
         println!("epoch {}: training loss {:.4}", epoch.epoch, epoch.training_loss);
     }
-    trained.usage().iter().for_each(|phase| println!("{phase}"));
+    if !flags.cpu {
+        trained.usage().iter().for_each(|phase| println!("{phase}"));
+    }
     if flags.out.is_some() {
         let path = place.folder.join("encoder.safetensors");
         trained.model().encoder().save(&path)?;
