@@ -43,8 +43,8 @@ impl PpoConfig {
         let fused = on_cpu && self.precision() == Precision::F32;
         let parameters = self.network.parameters(&shape) as u64;
         // The acting network keeps the old weights, and a step writes new ones beside the present.
-        // In main memory, resuming takes three copies more than that.
-        let (copies, resuming) = (2, if on_cpu { 3 } else { 0 });
+        // Resident memory was measured at one more, and resuming takes three beyond that.
+        let (copies, resuming) = if on_cpu { (3, 3) } else { (2, 0) };
         Ok(workload
             .with_model(parameters, self.network.activations(&shape, fused) as u64)
             .with_resident_bytes(rollout as u64 + 4 * parameters * copies)

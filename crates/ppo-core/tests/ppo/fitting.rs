@@ -112,7 +112,7 @@ fn a_run_that_was_out_of_memory_resumes_with_the_same_minibatch() {
 #[cfg(feature = "wgpu")]
 #[test]
 fn a_run_whose_allocation_really_failed_on_wgpu_resumes_in_a_new_process() {
-    use ppo_core::burn::{prelude::*, tensor::backend::AutodiffBackend};
+    use ppo_core::burn::tensor::{Tensor, backend::AutodiffBackend};
 
     /// 14 GB, where WGPU binds at most 4 GB. Nothing waits for it, as in a training step.
     struct TooLarge;

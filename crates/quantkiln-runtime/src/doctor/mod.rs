@@ -162,10 +162,11 @@ impl Job for KnownProduct {
 
 impl fmt::Display for Diagnosis {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut before = "";
         let mut section = |title: &str, lines: Vec<String>| {
             let text =
                 if lines.is_empty() { "none".into() } else { lines.join(&format!("\n{:10}", "")) };
-            writeln!(f, "{title:<10}{text}")
+            write!(f, "{}{title:<10}{text}", std::mem::replace(&mut before, "\n"))
         };
         let detection = &self.detection;
         let nvidia = detection.nvidia_driver().map(|version| {

@@ -67,10 +67,7 @@ fn locate(device: Device) -> Result<Found, String> {
     match device {
         Device::Cpu => {
             nn::cpu::keep_freed_pages();
-            let threads = std::thread::available_parallelism().map_or(1, usize::from);
-            let name =
-                format!("processor, {threads} thread{}", if threads == 1 { "" } else { "s" });
-            Ok(Found { name, software: false, handle: Handle::Cpu })
+            Ok(Found { name: processor_name(), software: false, handle: Handle::Cpu })
         }
         #[cfg(feature = "cuda")]
         Device::Cuda(card) => cuda::locate(card),
@@ -80,6 +77,16 @@ fn locate(device: Device) -> Result<Found, String> {
         Device::Wgpu(card) => wgpu::locate(card),
         _ => Err(not_compiled(device)),
     }
+}
+
+/// With the threads, as both decide its speed.
+fn processor_name() -> String {
+    let mut system = sysinfo::System::new();
+    system.refresh_cpu_list(sysinfo::CpuRefreshKind::nothing());
+    let brand = system.cpus().first().map(|cpu| cpu.brand().trim());
+    let brand = brand.filter(|brand| !brand.is_empty()).unwrap_or("processor");
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    format!("{brand}, {threads} thread{}", if threads == 1 { "" } else { "s" })
 }
 
 #[cfg(any(feature = "cuda", feature = "rocm", feature = "wgpu"))]

@@ -64,7 +64,7 @@ fn the_doctor_checks_the_cpu_and_gives_a_remedy_for_what_was_asked_wrongly() {
 
 #[cfg(feature = "wgpu")]
 mod wgpu {
-    use burn::{prelude::*, tensor::backend::AutodiffBackend};
+    use burn::tensor::{Tensor, backend::AutodiffBackend};
     use quantkiln_runtime::{
         Error, Precision, Result,
         nn::{self, Job},
