@@ -39,6 +39,7 @@ pub use tcn_rv as volatility;
 struct Readme;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/getting-started.md")]
 #[doc = include_str!("../docs/data.md")]
 #[doc = include_str!("../docs/factors.md")]
 #[doc = include_str!("../docs/gpus.md")]

@@ -37,8 +37,10 @@ pub fn pump(
     while !progress.stop_requested() {
         let is_idle = match lines.recv_timeout(IDLE) {
             Ok(line) => {
-                session
-                    .take(&line.map_err(|cause| format!("cannot read standard input: {cause}"))?)?;
+                let line = line.map_err(|cause| format!("cannot read standard input: {cause}"))?;
+                // Some spreadsheets end lines with a carriage return alone.
+                let mut parts = line.trim_end_matches(['\r', '\n']).split('\r');
+                parts.try_for_each(|line| session.take(line))?;
                 false
             }
             Err(RecvTimeoutError::Timeout) => true,
