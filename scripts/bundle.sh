@@ -4,12 +4,12 @@
 #
 #     scripts/bundle.sh [FOLDER [CARGO FLAGS]]
 #
-# The archive goes to FOLDER (target/bundle). The flags replace `--release --features cuda,wgpu`.
+# The archive goes to FOLDER (target/bundle). The flags replace `--release --features cuda`.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 folder=$(realpath -m "${1:-$root/target/bundle}")
 flags=("${@:2}")
-[ ${#flags[@]} -gt 0 ] || flags=(--release --features "cuda,wgpu")
+[ ${#flags[@]} -gt 0 ] || flags=(--release --features cuda)
 most_bytes=40000000
 
 cd "$root"

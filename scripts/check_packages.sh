@@ -15,6 +15,9 @@ work="${XDG_CACHE_HOME:-$HOME/.cache}/quantkiln/packages"
 export CARGO_TARGET_DIR="$work/target"
 version=$(sed -n 's/^version = "\(.*\)"/\1/p' "$root/Cargo.toml")
 mkdir -p "$work"
+# Two runs would delete each other's files.
+exec 9>"$work/lock"
+flock 9
 
 # Each crate alone asks for other features than the workspace, so Burn is built several times. One
 # quick profile for every build lets the new projects reuse what packaging has compiled.
