@@ -229,12 +229,10 @@ def best_chunk(route: Route, values: Array) -> int:
 
     def seconds(chunk: int) -> float:
         start = time.perf_counter()
-        sharpe_ratios(route, values[:100], chunk)
+        sharpe_ratios(route, values[:40], chunk)
         return time.perf_counter() - start
 
-    return min(
-        (2, 5, 10, 25, 100), key=lambda chunk: min(seconds(chunk), seconds(chunk))
-    )
+    return min((2, 5, 10, 40), key=lambda chunk: min(seconds(chunk), seconds(chunk)))
 
 
 def build() -> str:

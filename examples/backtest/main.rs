@@ -11,11 +11,11 @@ mod tests;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use common::{CommonFlags, Result};
+use common::{CommonFlags, Result, bars::When};
 use output::Results;
 use quantkiln::{
     Progress,
-    data::{Interval, Panel, format_time, parse_time},
+    data::{Interval, Panel, format_time},
     trading::{self, Bundle, Comparison, Playbook, backtest},
 };
 
@@ -33,12 +33,12 @@ struct Flags {
     /// Override a guess of the reader, as in zone=America/New_York (repeats)
     #[arg(long, value_name = "SETTING")]
     read: Vec<String>,
-    /// First day to trade; earlier bars serve as history [default: the first that the strategy was not fitted on]
-    #[arg(long, value_name = "DATE", value_parser = parse_time)]
-    from: Option<i64>,
+    /// First day to trade, or with --optimize to search on; earlier bars serve as history [default: the first that the strategy was not fitted on]
+    #[arg(long, value_name = "DATE")]
+    from: Option<When>,
     /// Last day to trade [default: the last there is]
-    #[arg(long, value_name = "DATE", value_parser = parse_time)]
-    to: Option<i64>,
+    #[arg(long, value_name = "DATE")]
+    to: Option<When>,
     /// Folder for report.html, trades.csv, equity.csv and the strategy's bundle; an earlier run's are replaced
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,

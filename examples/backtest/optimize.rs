@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use quantkiln::{
     Progress,
+    data::format_time,
     factors::Engine,
     trading::{self, Market, Method, Objective, Parameter, Playbook, Search, WalkForward},
 };
@@ -50,6 +51,15 @@ pub fn run(
     engine: &Engine,
     progress: &Progress,
 ) -> Result<Results> {
+    if let Some(seen) =
+        playbook.last_seen().filter(|&seen| seen > market.bars().times()[rows.start])
+    {
+        return Err(format!(
+            "the model was fitted on bars up to {}, so no fold before that is out of sample; give a later --from, or the formula in place of --model",
+            format_time(seen)
+        )
+        .into());
+    }
     let (own, journals) = (&flags.search, flags.out.as_ref().map(|out| out.join(JOURNALS)));
     let search = |name: &str, market: &Market, rows: Range<usize>| {
         let playbook = flags.strategy.sized(playbook, market.bars(), &flags.common, progress)?;

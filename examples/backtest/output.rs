@@ -4,7 +4,7 @@ use std::{fmt, path::Path};
 
 use quantkiln::{
     Device,
-    trading::{Bundle, Comparison, Found, Market, Playbook, agents::Agent},
+    trading::{Bundle, Comparison, Found, Market, Playbook},
 };
 use serde::{Serialize, Serializer};
 
@@ -32,15 +32,23 @@ fn backend<S: Serializer>(device: &Device, serializer: S) -> std::result::Result
 pub fn prepare(out: &Path, model: Option<&Path>) -> Result {
     std::fs::create_dir_all(out)
         .map_err(|cause| format!("cannot create the output folder {}: {cause}", out.display()))?;
-    let holds_policy = Bundle::load(out).is_ok_and(|bundle| Agent::of(bundle.playbook()).is_some());
-    if holds_policy && model.is_none() {
+    let names = ["policy.safetensors", "synthetic-policy.safetensors"];
+    if names.iter().any(|name| out.join(name).exists()) && !holds(out, model) {
         return Err(format!("{} holds a trained policy; give another --out", out.display()).into());
     }
     Ok(())
 }
 
+/// Whether the model, which may be given as its file, lies in this folder.
+fn holds(out: &Path, model: Option<&Path>) -> bool {
+    let model = model.and_then(|model| model.canonicalize().ok());
+    let folder =
+        model.as_deref().and_then(|own| if own.is_file() { own.parent() } else { Some(own) });
+    folder.is_some() && folder == out.canonicalize().ok().as_deref()
+}
+
 impl Results {
-    /// A saved `model` is not saved again unless a search changed it, and never over itself.
+    /// The bundle is never written over the `model` that was read.
     pub fn save(&self, out: &Path, market: &Market, model: Option<&Path>) -> Result {
         let run = self.comparison.median();
         run.save_trades(out.join("trades.csv"))?;
@@ -51,11 +59,7 @@ impl Results {
         });
         report.save(out.join("report.html"))?;
 
-        let folder = match (model, &self.last_search) {
-            (None, _) => out.to_owned(),
-            (Some(_), Some(_)) => out.join("optimized"),
-            (Some(_), None) => return Ok(()),
-        };
+        let folder = if holds(out, model) { out.join("as-tested") } else { out.to_owned() };
         Ok(Bundle::new(&self.playbook, market)?.save(folder)?)
     }
 }

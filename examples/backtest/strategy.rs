@@ -13,6 +13,7 @@ use quantkiln::{
 use crate::common::{self, CommonFlags, Result};
 
 const FORECAST: &str = "forecast";
+const TARGET: &str = "volatility_target";
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("what").args(["signal", "weights", "strategy", "model"]).required(true))]
@@ -78,6 +79,13 @@ impl StrategyFlags {
             |name: &str| settings.iter().any(|(own, _)| own.eq_ignore_ascii_case(name));
         let mut names = Vec::new();
         for parameter in parameters.iter().filter(|parameter| !is_defined(parameter.name())) {
+            if bars.column(parameter.name()).is_some() {
+                return Err(format!(
+                    "`{}` is a column of the data; give the parameter another name",
+                    parameter.name()
+                )
+                .into());
+            }
             // The search reports one that is given twice.
             if !names.contains(&parameter.name()) {
                 set = set.with_definition(parameter.name(), &parameter.first().to_string())?;
@@ -115,6 +123,12 @@ impl StrategyFlags {
             sized =
                 sized.with_forecast(&Forecast::train(known, &config, common.backend, progress)?);
         }
-        self.vol_target.into_iter().try_fold(sized, Playbook::with_volatility_target)
+        match self.vol_target {
+            Some(target) if sized.formulas().constant(TARGET).is_some() => {
+                sized.with_values([(TARGET, target)])
+            }
+            Some(target) => sized.with_volatility_target(target),
+            None => Ok(sized),
+        }
     }
 }

@@ -73,6 +73,48 @@ fn a_search_is_scored_out_of_sample_and_saves_a_model_that_knows_what_it_saw() {
 }
 
 #[test]
+fn dates_are_on_the_datas_own_clock() {
+    let folder = tempfile::tempdir().unwrap();
+    let day = |day| {
+        ["10:00", "11:00", "12:00"].map(|time| format!("2024-01-{day} {time},1,1\n")).concat()
+    };
+    let data = folder.path().join("A.csv");
+    std::fs::write(&data, format!("time,open,close\n{}", ["09", "10", "11"].map(day).concat()))
+        .unwrap();
+    let span = |from, to| {
+        let words =
+            ["--signal", "1", "--read", "zone=Australia/Sydney", "--from", from, "--to", to];
+        let json = json(&data, &words).unwrap();
+        format!("{} {}", json["from"].as_str().unwrap(), json["to"].as_str().unwrap())
+    };
+    // Sydney is 11 hours ahead in January.
+    assert!(
+        span("2024-01-10", "2024-01-10").starts_with("2024-01-09T23:00:00 2024-01-10T01:00:00")
+    );
+    assert!(
+        span("2024-01-10 10:00", "2024-01-10T01:00Z")
+            .starts_with("2024-01-09T23:00:00 2024-01-10T01:00:00")
+    );
+}
+
+#[test]
+fn a_model_is_never_written_over() {
+    let folder = tempfile::tempdir().unwrap();
+    let [first, second] =
+        ["first", "second"].map(|name| folder.path().join(name).display().to_string());
+    let costs = |folder: &str| Bundle::load(folder).unwrap().costs();
+    by_hand(&["--signal", "close > open", "--no-costs", "--out", &first]).unwrap();
+    for out in [&first, &second] {
+        by_hand(&["--model", &first, "--fee-bps", "7", "--out", out]).unwrap();
+    }
+    let [free, with_fee] = [0.0, 7.0].map(|fee| trading::Costs::NONE.with_fee_bps(fee));
+    assert_eq!(
+        [&first, &format!("{first}/as-tested"), &second].map(|own| costs(own)),
+        [free, with_fee, with_fee]
+    );
+}
+
+#[test]
 fn bad_flags_name_their_cause() {
     for (words, cause) in [
         (&["--signal", "clse > 1"][..], "clse"),
@@ -81,6 +123,7 @@ fn bad_flags_name_their_cause() {
         (&["--signal", "close > 1", "--from", "2030-01-01"], "the data runs from 2024-01-02"),
         (&["--signal", "close > 1", "--fee-bps=-1"], "negative"),
         (&["--signal", "close > 1", "--param", "n=1..2"], "--optimize"),
+        (&["--signal", "close > 1", "--optimize", "--param", "close=1..2"], "is a column"),
         (&["--signal", "close > 1", "--vol-target", "0.1"], "at least 150 days"),
     ] {
         let message = by_hand(words).unwrap_err().to_string();

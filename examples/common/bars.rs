@@ -1,10 +1,10 @@
 //! Reading bars to trade on, and choosing their rows by date.
 
-use std::{ops::Range, path::Path};
+use std::{ops::Range, path::Path, str::FromStr};
 
 use quantkiln::{
     Progress,
-    data::{Interval, LoadOptions, Panel, format_time},
+    data::{Interval, LoadOptions, Panel, format_time, parse_time},
 };
 
 use super::Result;
@@ -38,17 +38,50 @@ pub fn load(
     })
 }
 
-/// The rows from one time to another, both included. A date stands for the whole of its day.
-pub fn rows(bars: &Panel, from: Option<i64>, to: Option<i64>) -> Result<Range<usize>> {
-    let after = |to: i64| to.saturating_add(if to % DAY == 0 { DAY } else { 1 });
-    let start = from.map_or(0, |from| bars.row_at(from));
-    let rows = start..to.map_or(bars.rows(), |to| bars.row_at(after(to)));
+/// A date or a time from the command line. One with no offset is on the data's own clock.
+#[derive(Clone, Copy, Debug)]
+pub struct When {
+    time: i64,
+    is_local: bool,
+    /// A date stands for the whole of its day.
+    length: i64,
+}
+
+impl When {
+    /// A time as a panel has it.
+    pub fn exactly(time: i64) -> Self {
+        Self { time, is_local: false, length: 1 }
+    }
+
+    /// Where it starts and ends among the times of these bars.
+    fn among(self, bars: &Panel) -> Range<i64> {
+        let zone = bars.zone().filter(|_| self.is_local && !bars.is_daily());
+        let place = |time: i64| zone.map_or(time, |zone| zone.to_utc(time));
+        place(self.time)..place(self.time.saturating_add(self.length))
+    }
+}
+
+impl FromStr for When {
+    type Err = quantkiln::data::Error;
+
+    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+        let (time, clock) = (parse_time(text)?, text.split_once(':').map(|(_, rest)| rest));
+        let has_offset = clock.is_some_and(|rest| rest.contains(['+', '-', 'Z', 'z', 'T']));
+        let length = if clock.is_none() && time % DAY == 0 { DAY } else { 1 };
+        Ok(Self { time, is_local: !has_offset, length })
+    }
+}
+
+/// The rows from one time to another, both included.
+pub fn rows(bars: &Panel, from: Option<When>, to: Option<When>) -> Result<Range<usize>> {
+    let start = from.map_or(0, |from| bars.row_at(from.among(bars).start));
+    let rows = start..to.map_or(bars.rows(), |to| bars.row_at(to.among(bars).end));
     match (bars.times().first(), bars.times().last()) {
         _ if rows.len() >= 2 => Ok(rows),
         (Some(&first), Some(&last)) => Err(format!(
             "there are under two bars to trade from {} to {}; the data runs from {} to {}",
-            format_time(from.unwrap_or(first)),
-            format_time(to.unwrap_or(last)),
+            format_time(from.map_or(first, |from| from.time)),
+            format_time(to.map_or(last, |to| to.time)),
             format_time(first),
             format_time(last)
         )

@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod feed;
+mod history;
 mod session;
 #[cfg(test)]
 mod tests;
@@ -41,6 +42,9 @@ struct Flags {
     /// Say that each unit becomes RATIO units from the first bar on (repeats)
     #[arg(long, value_name = "SYMBOL,RATIO")]
     split: Vec<String>,
+    /// Close an asset at its last price, and wait for its bars no more (repeats)
+    #[arg(long, value_name = "SYMBOL")]
+    delist: Vec<String>,
     /// At the end of the input, decide without the symbols whose last bar has not come
     #[arg(long)]
     flush: bool,
@@ -65,8 +69,6 @@ fn run(
         return Err("a live session computes on the CPU only; leave out --backend".into());
     }
     let mut session = session::Session::open(flags, output, progress)?;
-    let outcome = feed::pump(input, &mut session, progress).and_then(|()| session.finish());
-    // Whatever ended the run, the bars that were answered must not be traded twice.
-    session.save()?;
-    outcome
+    let outcome = feed::pump(input, &mut session, progress);
+    session.finish(outcome)
 }

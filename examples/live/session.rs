@@ -4,15 +4,12 @@ use std::io::Write;
 
 use quantkiln::{
     Progress,
-    data::{BarParser, csv_text, format_time},
+    data::{BarParser, LoadOptions, Zone, csv_text, format_time},
     trading::{self, Bundle, Live, Target, Targets},
 };
 use serde_json::{Value, json};
 
-use crate::{
-    Flags,
-    common::{self, Result},
-};
+use crate::{Flags, common::Result, history};
 
 pub struct Session<'a> {
     flags: &'a Flags,
@@ -23,6 +20,8 @@ pub struct Session<'a> {
     /// The lines, if they are to be printed at the end as JSON.
     kept: Vec<Value>,
     unsaved: bool,
+    /// Whether the session has decided something that is not printed. A save then would lose it.
+    owes_lines: bool,
     counts: Counts,
 }
 
@@ -40,7 +39,8 @@ impl<'a> Session<'a> {
         output: &'a mut dyn Write,
         progress: &'a Progress,
     ) -> Result<Self> {
-        let (bundle, options) = (Bundle::load(&flags.model)?, common::bars::options(&flags.read)?);
+        let bundle = Bundle::load(&flags.model)?;
+
         if bundle.is_synthetic() {
             progress.warn("The strategy was made on SYNTHETIC data.");
         }
@@ -54,7 +54,8 @@ impl<'a> Session<'a> {
                 Live::load(&bundle, &flags.state)?
             }
             (false, Some(path)) => {
-                let history = common::bars::load(path, &options, flags.resample, progress)?;
+                let options = read_options(flags, bundle.zone())?;
+                let history = history::load(path, &options, flags.resample, progress)?;
                 Live::warmed_up(&bundle, &history)?
             }
             (false, None) if flags.symbols.is_empty() => Live::new(&bundle, bundle.symbols())?,
@@ -69,12 +70,23 @@ impl<'a> Session<'a> {
                 numbers(text).ok_or("give --fill as SYMBOL,UNITS,PRICE,FEE")?;
             live.fill(symbol, units, price, fee)?;
         }
+        flags.delist.iter().try_for_each(|symbol| live.delist(symbol))?;
         // Now, so that a path that cannot be written shows before any target does.
         live.save(&flags.state)?;
 
-        let parser = BarParser::new("standard input", options);
+        let parser = BarParser::new("standard input", read_options(flags, live.zone())?);
         let (kept, counts) = (Vec::new(), Counts::default());
-        Ok(Self { flags, output, progress, live, parser, kept, unsaved: false, counts })
+        Ok(Self {
+            flags,
+            output,
+            progress,
+            live,
+            parser,
+            kept,
+            unsaved: false,
+            owes_lines: false,
+            counts,
+        })
     }
 
     /// A bad line is reported and passed over, unless no bar has yet been good.
@@ -113,6 +125,7 @@ impl<'a> Session<'a> {
     }
 
     fn print(&mut self, targets: &Targets) -> Result {
+        self.owes_lines = true;
         let time = format_time(targets.time);
         if targets.skipped_bars > 0 {
             self.progress.warn(&format!("{} bars are missing before {time}", targets.skipped_bars));
@@ -130,29 +143,36 @@ impl<'a> Session<'a> {
             let symbol = csv_text(symbol);
             writeln!(self.output, "{time},{symbol},{position},{units},{held},{stop},{target}")?;
         }
-        Ok(self.output.flush()?)
+        self.output.flush()?;
+        self.owes_lines = !self.kept.is_empty();
+        Ok(())
     }
 
     pub fn save(&mut self) -> Result {
-        if self.unsaved {
+        if self.unsaved && !self.owes_lines {
             self.live.save(&self.flags.state)?;
             self.unsaved = false;
         }
         Ok(())
     }
 
-    /// Ends the output, with an error if any bar was rejected.
-    pub fn finish(&mut self) -> Result {
-        if self.flags.flush
+    /// Ends the output and saves, however the input ended. It is an error if any bar was rejected.
+    pub fn finish(&mut self, input: Result) -> Result {
+        if input.is_ok()
+            && self.flags.flush
             && let Some(targets) = self.live.flush()?
         {
             self.unsaved = true;
             self.print(&targets)?;
         }
-        if self.flags.common.json {
+        if self.flags.common.json && (input.is_ok() || self.owes_lines) {
             let json = json!({ "backend": "cpu", "bars": self.counts, "targets": self.kept });
             writeln!(self.output, "{json:#}")?;
+            self.output.flush()?;
+            self.owes_lines = false;
         }
+        self.save()?;
+        input?;
         if self.counts.taken + self.counts.late == 0 {
             self.progress.warn("standard input held no bar");
         }
@@ -167,6 +187,13 @@ impl<'a> Session<'a> {
             .into()),
         }
     }
+}
+
+/// Stamps with no offset are in `zone`, unless it could not place them after a change of clocks.
+fn read_options(flags: &Flags, zone: Option<&Zone>) -> Result<LoadOptions> {
+    let zone = zone.filter(|zone| zone.knows_future_changes()).cloned();
+    let usual = zone.into_iter().fold(LoadOptions::default(), LoadOptions::with_zone);
+    Ok(flags.read.iter().try_fold(usual, |options, own| options.with_setting(own))?)
 }
 
 /// Parses a symbol and numbers, with commas between them.

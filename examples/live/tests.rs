@@ -28,13 +28,17 @@ fn model() -> (TempDir, Vec<f64>) {
     (folder, backtest(&market, 0..7, &mut playbook.strategy()).unwrap().targets().to_vec())
 }
 
+fn flags(folder: &TempDir, more: &[&str]) -> Flags {
+    let (model, state) = (folder.path().to_str().unwrap(), folder.path().join("state.json"));
+    Flags::parse_from(
+        ["live", "--model", model, "--state", state.to_str().unwrap()].iter().chain(more),
+    )
+}
+
 /// The positions printed for these lines, and any error.
 fn feed(folder: &TempDir, lines: &[&str]) -> (Vec<f64>, Option<String>) {
-    let [model, state] = [folder.path().into(), folder.path().join("state.json")];
-    let words = ["live".into(), "--model".into(), model, "--state".into(), state];
     let (input, mut output) = (io::Cursor::new(format!("{HEADER}{}", lines.concat())), Vec::new());
-    let outcome =
-        run(&Flags::parse_from::<_, PathBuf>(words), input, &mut output, &Progress::default());
+    let outcome = run(&flags(folder, &[]), input, &mut output, &Progress::default());
     let position = |line: &str| line.split(',').nth(2).unwrap().parse().unwrap();
     let positions = String::from_utf8(output).unwrap().lines().map(position).collect();
     (positions, outcome.err().map(|error| error.to_string()))
@@ -55,6 +59,37 @@ fn a_bad_line_is_passed_over_and_fails_the_run_at_its_end() {
     let (positions, error) = feed(&folder, &lines);
     assert_eq!(positions, expected);
     assert!(error.unwrap().starts_with("2 of the bars were rejected"));
+}
+
+#[test]
+fn a_line_that_could_not_be_printed_comes_on_the_next_run() {
+    for more in [&[][..], &["--json"]] {
+        let (folder, expected) = model();
+        let input = io::Cursor::new(format!("{HEADER}{}", BARS.concat()));
+        let mut full: &mut [u8] = &mut [0; 30];
+        assert!(run(&flags(&folder, more), input, &mut full, &Progress::default()).is_err());
+        let (positions, error) = feed(&folder, &BARS);
+        // The first line of text fits, and may or may not have been saved.
+        assert!(error.is_none() && positions.ends_with(&expected[1..]), "{positions:?}");
+    }
+}
+
+#[test]
+fn an_unfinished_last_bar_is_left_out_of_the_history() {
+    let folder = tempfile::tempdir().unwrap();
+    let rows = |minutes: &[&str]| {
+        let lines: String = minutes.iter().map(|time| format!("2024-01-{time},1\n")).collect();
+        let path = folder.path().join("A.csv");
+        std::fs::write(&path, format!("time,close\n{lines}")).unwrap();
+        history::load(&path, &Default::default(), "3m".parse().ok(), &Progress::default())
+            .unwrap()
+            .rows()
+    };
+    let day = ["02 10:00", "02 10:01", "02 10:02", "02 10:03", "02 10:04"];
+    assert_eq!([rows(&day[..3]), rows(&day)], [1, 1]);
+    // The day before ended at the same minute, so that is the close.
+    let next = ["03 10:00", "03 10:01", "03 10:02", "03 10:03", "03 10:04"];
+    assert_eq!([rows(&[day, next].concat()), rows(&[&day, &next[..4]].concat())], [4, 3]);
 }
 
 #[test]

@@ -2,14 +2,14 @@ use std::{fmt, path::PathBuf};
 
 use quantkiln::{
     Device, Progress,
-    data::{Interval, Panel, format_time, parse_time},
+    data::{Interval, Panel, format_time},
     ppo::{self, BatchEnv, Policy},
     trading::{Bundle, agents::Agent},
 };
 
 use crate::{
     BEST_POLICY, POLICY,
-    common::{self, CommonFlags, Result},
+    common::{self, CommonFlags, Result, bars::When},
     markets::{self, Prepared},
     tasks::Task,
 };
@@ -31,11 +31,11 @@ pub struct Flags {
     #[arg(long, value_name = "INTERVAL", requires = "data")]
     resample: Option<Interval>,
     /// First day to trade [default: the first that training did not see]
-    #[arg(long, value_name = "DATE", value_parser = parse_time)]
-    from: Option<i64>,
+    #[arg(long, value_name = "DATE")]
+    from: Option<When>,
     /// Last day to trade [default: the last there is]
-    #[arg(long, value_name = "DATE", value_parser = parse_time)]
-    to: Option<i64>,
+    #[arg(long, value_name = "DATE")]
+    to: Option<When>,
     /// Episodes to play
     #[arg(long, value_name = "N", default_value_t = 100)]
     episodes: usize,
@@ -136,7 +136,11 @@ pub fn run(flags: Flags, progress: &Progress) -> Result {
     let bundle = Bundle::load(&flags.model)?;
     let (agent, _) = Agent::of(bundle.playbook()).ok_or("the folder's strategy has no policy")?;
     let prepared = Prepared::new(agent, bundle.market(&bars)?, &flags.common.engine()?)?;
-    let rows = common::bars::rows(&bars, flags.from.or(Some(market.unseen_from)), flags.to)?;
+    let rows = common::bars::rows(
+        &bars,
+        flags.from.or(Some(When::exactly(market.unseen_from))),
+        flags.to,
+    )?;
     if bars.times()[rows.start] < market.unseen_from {
         progress.warn(&format!(
             "The policy learned from bars before {}, so this result is not out of sample.",

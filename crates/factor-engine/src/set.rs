@@ -200,6 +200,12 @@ impl FactorSet {
         self.entries.iter().find(|entry| entry.name == name).map(|entry| &entry.formula)
     }
 
+    /// Whether `name` is a factor, or a definition that some formula refers to.
+    pub fn uses(&self, name: &str) -> bool {
+        self.scope.used_names.contains(&name.to_lowercase())
+            || self.names().any(|own| own.eq_ignore_ascii_case(name))
+    }
+
     /// The columns that the factors read.
     pub fn columns(&self) -> impl Iterator<Item = &str> {
         self.plan().columns()

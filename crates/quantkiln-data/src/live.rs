@@ -24,6 +24,7 @@ use crate::{
 #[derive(Clone, Debug, PartialEq)]
 pub struct Bar {
     time: i64,
+    is_utc: bool,
     symbol: Option<String>,
     names: Arc<[String]>,
     values: Vec<f64>,
@@ -33,6 +34,12 @@ impl Bar {
     /// The time, as a panel has it.
     pub fn time(&self) -> i64 {
         self.time
+    }
+
+    /// Whether the time is UTC, as it came with an offset or the options name a zone. Otherwise it is
+    /// as it was written.
+    pub fn is_utc(&self) -> bool {
+        self.is_utc
     }
 
     /// The symbol, if the input or the options name one.
@@ -158,6 +165,7 @@ impl BarParser {
                 Some(true) => days::local(batch.stamp(row), &mut offsets).div_euclid(DAY) * DAY,
                 _ => batch.times[row],
             },
+            is_utc: self.options.daily != Some(true) && batch.stamp(row).offset.is_some(),
             symbol: batch
                 .symbols
                 .names

@@ -22,7 +22,8 @@ type Result<T = ()> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 const THREADS: usize = 2;
 const BARS: usize = 60_000;
 const CANDIDATES: usize = 1000;
-const ENVIRONMENTS: usize = 64;
+/// The batch that an agent trains in, and one that is large enough to be shared among threads.
+const ENVIRONMENTS: [usize; 2] = [64, 4096];
 
 fn main() -> Result {
     rayon::ThreadPoolBuilder::new().num_threads(THREADS).build_global()?;
@@ -47,7 +48,8 @@ fn median(samples: impl Iterator<Item = Result<f64>>) -> Result<f64> {
 }
 
 fn environments() -> Result {
-    println!("{ENVIRONMENTS} environments, 2,500 bars of 8 assets, 13 factors, random actions");
+    println!("Millions of steps a second on 2,500 bars of 8 assets, 13 factors, random actions");
+    println!("  {:24}{:6}{:6}", "environments", ENVIRONMENTS[0], ENVIRONMENTS[1]);
     let market = Market::new(&Simulator::new(2500, 8).generate()?, Costs::default())?;
     let standard = Agent::standard(market.bars())?;
     let features = standard.features(market.bars(), &Engine::new(Device::Cpu)?)?.to_panel();
@@ -57,38 +59,41 @@ fn environments() -> Result {
         ("position", standard.clone().with_actions(Actions::Position(-1.0, 1.0))),
         ("portfolio of 8", standard.clone().with_actions(Actions::Portfolio)),
     ] {
-        let mut envs = agent.env(&market, &features, 0..2500)?.batched(ENVIRONMENTS)?;
-        let rate = median((0..7).map(|seed| Ok(steps_a_second(&mut envs, seed))))?;
-        println!("  {name:24}{:6.1}M steps a second", rate / 1e6);
+        print!("  {name:24}");
+        for count in ENVIRONMENTS {
+            let mut envs = agent.env(&market, &features, 0..2500)?.batched(count)?;
+            print!("{:6.1}", median((0..7).map(|seed| Ok(steps_a_second(&mut envs, seed))))? / 1e6);
+        }
+        println!();
     }
     Ok(())
 }
 
 /// With resets and observations. The actions are drawn beforehand.
 fn steps_a_second(envs: &mut dyn BatchEnv, seed: u64) -> f64 {
-    const DRAWS: usize = 251;
-    const STEPS: usize = 10_000;
+    let count = envs.envs();
+    let (draws, steps_each) = (16_384 / count + 3, 1_048_576 / count);
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
     let width = match envs.action_space() {
         ActionSpace::Continuous(bounds) => bounds.len(),
         _ => 0,
     };
-    let choices: Vec<usize> = (0..DRAWS * ENVIRONMENTS).map(|_| rng.random_range(0..3)).collect();
+    let choices: Vec<usize> = (0..draws * count).map(|_| rng.random_range(0..3)).collect();
     let values: Vec<f32> =
         (0..choices.len() * width).map(|_| rng.random_range(-1.0..1.0)).collect();
     let actions: Vec<Action<'_>> = match width {
-        0 => choices.chunks(ENVIRONMENTS).map(Action::discrete).collect(),
-        _ => values.chunks(ENVIRONMENTS * width).map(Action::continuous).collect(),
+        0 => choices.chunks(count).map(Action::discrete).collect(),
+        _ => values.chunks(count * width).map(Action::continuous).collect(),
     };
-    let mut seen = vec![0.0; ENVIRONMENTS * envs.observation_len()];
-    let (mut last, mut steps) = (seen.clone(), vec![Step::default(); ENVIRONMENTS]);
+    let mut seen = vec![0.0; count * envs.observation_len()];
+    let (mut last, mut steps) = (seen.clone(), vec![Step::default(); count]);
     envs.reset(seed, &mut seen);
     let start = Instant::now();
-    for &action in actions.iter().cycle().take(STEPS) {
+    for &action in actions.iter().cycle().take(steps_each) {
         envs.step(action, Transitions::new(&mut seen, &mut last, &mut steps));
         black_box((&seen, &steps));
     }
-    (STEPS * ENVIRONMENTS) as f64 / start.elapsed().as_secs_f64()
+    (steps_each * count) as f64 / start.elapsed().as_secs_f64()
 }
 
 fn market() -> Result<Market> {

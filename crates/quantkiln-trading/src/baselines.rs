@@ -88,6 +88,10 @@ pub struct Random {
     rng: Generator,
     /// The chances of leaving on a bar, of entering on a flat one, and that an entry is short.
     chances: [f64; 3],
+    /// The chance of entering on an asset's first bar. One that began flat would take long to catch up
+    /// with a strategy that seldom trades.
+    held_share: f64,
+    has_begun: Vec<bool>,
     weight: f64,
     accounts: Accounts,
 }
@@ -103,15 +107,21 @@ impl Random {
         let weight = other.targets().iter().map(|aim| aim.abs()).sum::<f64>() / held.max(1.0);
         let is_shared = other.account_returns().len() == 1;
         let accounts = if is_shared { Accounts::Shared } else { Accounts::Separate };
-        Self { rng: Generator::seed_from_u64(seed), chances, weight, accounts }
+        let (rng, held_share) = (Generator::seed_from_u64(seed), held / count(|_| true));
+        Self { rng, chances, held_share, has_begun: Vec::new(), weight, accounts }
     }
 }
 
 impl Strategy for Random {
     fn decide(&mut self, turn: &mut Turn<'_>) -> Result<()> {
+        self.has_begun.resize(turn.symbols().len(), false);
         for asset in 0..turn.symbols().len() {
-            let [leave, enter, short] =
-                self.chances.map(|chance| self.rng.random::<f64>() < chance);
+            let mut chances = self.chances;
+            if !self.has_begun[asset] {
+                self.has_begun[asset] = turn.book.holding(asset).is_tradable();
+                chances[1] = self.held_share;
+            }
+            let [leave, enter, short] = chances.map(|chance| self.rng.random::<f64>() < chance);
             let flat = turn.position(asset) == 0.0;
             if flat && enter {
                 turn.hold(asset, if short { -self.weight } else { self.weight })?;

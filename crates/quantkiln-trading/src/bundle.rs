@@ -136,7 +136,7 @@ impl Bundle {
             none if none.is_empty() => {
                 let style = Style::deserialize(logic.settings)
                     .map_err(|cause| FORMAT.malformed(path, cause))?;
-                Playbook::new(style, formulas)?
+                Playbook::new(style, formulas).map_err(|cause| FORMAT.malformed(path, cause))?
             }
             weights => Playbook::of(decode_policy(logic.settings, &weights)?, formulas),
         };
@@ -145,7 +145,7 @@ impl Bundle {
             let weights = weights(&part)?;
             playbook.forecast = Some(decode_forecast(part.settings, &weights)?);
         }
-        setting.rules.validate(setting.costs)?;
+        setting.rules.validate(setting.costs).map_err(|cause| FORMAT.malformed(path, cause))?;
         let whole =
             ["open", "close"].iter().all(|name| setting.columns.iter().any(|known| known == name));
         if !whole || setting.symbols.is_empty() || playbook.formulas.is_empty() {
@@ -172,6 +172,11 @@ impl Bundle {
     /// The length of its bars, if they had one.
     pub fn interval(&self) -> Option<Interval> {
         self.setting.interval
+    }
+
+    /// The zone of its bars, if their times were UTC.
+    pub fn zone(&self) -> Option<&Zone> {
+        self.setting.zone.as_ref()
     }
 
     /// The costs that it was made with.

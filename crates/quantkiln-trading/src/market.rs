@@ -110,6 +110,11 @@ impl Market {
         )
     }
 
+    #[inline]
+    pub(crate) fn prices(&self, row: usize, assets: Range<usize>) -> &[Ohlc] {
+        &self.prices[row * self.bars.assets()..][assets]
+    }
+
     /// Takes a ledger, whose assets start at `first`, through one row, and shows `see` its fills.
     #[inline]
     pub(crate) fn step(
@@ -130,7 +135,7 @@ impl Market {
                 show(&ledger.latest_fills()[shown..]);
             }
         }
-        let prices = &self.prices[row * self.bars.assets() + first..][..width];
+        let prices = self.prices(row, first..first + width);
         ledger.step(time, prices, self.phases.get(row).copied().unwrap_or_default());
         show(ledger.latest_fills());
     }

@@ -43,25 +43,46 @@ pub struct Metrics {
     pub capped: u64,
 }
 
-impl Metrics {
-    /// `equity` has at least two values, and `gross_value` is the sum over all but the first.
-    pub(crate) fn new(
-        equity: &[f64],
-        gross_value: f64,
-        book: &Book,
-        periods_per_year: f64,
-    ) -> Self {
-        let (mut moves, mut count, mut sum) = (Vec::new(), 0.0, 0.0);
-        let (mut peak, mut lowest) = (equity[0], 1f64);
-        // Most bars of most strategies change nothing, and a search comes here for each candidate.
-        for pair in equity.windows(2).take_while(|pair| pair[0] > 0.0) {
-            (count, sum) = (count + 1.0, sum + pair[1].max(0.0));
-            if pair[0] != pair[1] {
-                moves.push(pair[1] / pair[0] - 1.0);
-                peak = peak.max(pair[1]);
-                lowest = lowest.min(pair[1] / peak);
+/// The equity so far, as metrics need it. Most bars of most strategies change nothing, and a search
+/// makes one for each candidate, so those take no time or room.
+#[derive(Default)]
+pub(crate) struct Curve {
+    first: f64,
+    last: f64,
+    rows: usize,
+    /// The returns that are not zero.
+    moves: Vec<f64>,
+    /// The number of all returns up to any ruin, and the sum of the equity after each.
+    count: f64,
+    sum: f64,
+    peak: f64,
+    drawdown: f64,
+}
+
+impl Curve {
+    /// Adds rows that all close at `equity`.
+    pub fn add(&mut self, equity: f64, rows: usize) {
+        let mut returns = rows;
+        if self.rows == 0 {
+            (self.first, self.last, self.peak, returns) = (equity, equity, equity, rows - 1);
+        }
+        if self.last > 0.0 {
+            let returns = if equity > 0.0 { returns as f64 } else { 1.0 };
+            (self.count, self.sum) = (self.count + returns, self.sum + returns * equity.max(0.0));
+            if equity != self.last {
+                self.moves.push(equity / self.last - 1.0);
+                self.peak = self.peak.max(equity);
+                self.drawdown = self.drawdown.max(1.0 - equity / self.peak);
             }
         }
+        (self.last, self.rows) = (equity, self.rows + rows);
+    }
+}
+
+impl Metrics {
+    /// `curve` has at least two rows, and `gross_value` is the sum over all but the first.
+    pub(crate) fn new(curve: Curve, gross_value: f64, book: &Book, periods_per_year: f64) -> Self {
+        let Curve { first, last, rows, moves, count, sum, drawdown, .. } = curve;
         let mean = moves.iter().sum::<f64>() / count;
         let still = count - moves.len() as f64;
         let [second, third, fourth] = [2, 3, 4].map(|power| {
@@ -77,7 +98,7 @@ impl Metrics {
         };
         let error = sharpe_error(sharpe, shape, count);
 
-        let (periods, growth) = ((equity.len() - 1) as f64, equity[equity.len() - 1] / equity[0]);
+        let (periods, growth) = ((rows - 1) as f64, last / first);
         let (years, root) = (periods / periods_per_year, periods_per_year.sqrt());
         let over_equity = |value: f64| if sum > 0.0 { value * periods / sum } else { 0.0 };
         let [fills, trades, capped] =
@@ -91,10 +112,10 @@ impl Metrics {
             deflated_sharpe: normal_cdf(sharpe / error),
             trials: 1,
             sortino: if mean == 0.0 { 0.0 } else { mean / downside * root },
-            max_drawdown: 1.0 - lowest,
+            max_drawdown: drawdown,
             turnover: over_equity(book.total(Ledger::value_traded)) / years,
             exposure: over_equity(gross_value / periods),
-            costs_paid: book.total(Ledger::costs_paid) / equity[0],
+            costs_paid: book.total(Ledger::costs_paid) / first,
             trades,
             fills,
             capped,
@@ -145,7 +166,9 @@ mod tests {
 
     fn of(equity: &[f64], gross_value: f64) -> Metrics {
         let book = Book::new(1, Accounts::Shared, Costs::NONE, &Rules::default()).unwrap();
-        Metrics::new(equity, gross_value, &book, 16.0)
+        let mut curve = Curve::default();
+        equity.chunk_by(f64::eq).for_each(|same| curve.add(same[0], same.len()));
+        Metrics::new(curve, gross_value, &book, 16.0)
     }
 
     #[test]

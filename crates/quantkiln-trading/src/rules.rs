@@ -9,17 +9,22 @@ use crate::{Costs, Result, error::require, ledger::is_price};
 pub struct Rules {
     #[serde(flatten)]
     pub(crate) terms: Terms,
+    #[serde(deserialize_with = "Option::deserialize")]
     session: Option<Session>,
 }
 
-/// The rules that need no calendar.
+/// The rules that need no calendar. A saved one must have every key, so that a misspelt one does not
+/// silently drop a stop.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Terms {
     pub cash: f64,
     pub whole_units: bool,
     pub leverage: f64,
+    #[serde(deserialize_with = "Option::deserialize")]
     pub stop_loss: Option<f64>,
+    #[serde(deserialize_with = "Option::deserialize")]
     pub take_profit: Option<f64>,
+    #[serde(deserialize_with = "Option::deserialize")]
     pub longest_hold: Option<u32>,
     pub missing_bars: u32,
 }
@@ -35,6 +40,14 @@ impl Default for Terms {
             longest_hold: None,
             missing_bars: 10,
         }
+    }
+}
+
+impl Terms {
+    /// The stop and the target of a position that opens at `price`, long if `side` is 1 and short if -1.
+    pub fn levels(&self, price: f64, side: f64) -> (Option<f64>, Option<f64>) {
+        let away = |fraction: f64| price * (1.0 + side * fraction);
+        (self.stop_loss.map(|fraction| away(-fraction)), self.take_profit.map(away))
     }
 }
 
@@ -68,6 +81,7 @@ impl Rules {
     }
 
     /// Closes a position that has lost this fraction of its entry price, unless its order set a stop.
+    /// It must be under 1.
     pub fn with_stop_loss(mut self, fraction: f64) -> Self {
         self.terms.stop_loss = Some(fraction);
         self
@@ -107,6 +121,12 @@ impl Rules {
         self.session.is_some()
     }
 
+    /// Whether the session's close can be found on any later day, for bars in `zone`.
+    pub(crate) fn knows_future_closes(&self, zone: Option<&Zone>) -> bool {
+        self.session.as_ref().is_none_or(|session| session.zone().is_some())
+            || zone.is_none_or(Zone::knows_future_changes)
+    }
+
     pub(crate) fn phase(
         &self,
         time: i64,
@@ -139,6 +159,10 @@ impl Rules {
         require(
             stop_loss.into_iter().chain(take_profit).all(is_price),
             "a stop loss or a take profit must be a fraction above 0, such as 0.02",
+        )?;
+        require(
+            stop_loss.is_none_or(|fraction| fraction < 1.0),
+            "a stop loss must be a fraction under 1; 5% is 0.05",
         )?;
         require(
             longest_hold != Some(0) && missing_bars > 0,

@@ -129,10 +129,13 @@ impl WalkForward {
                 if progress.stop_requested() {
                     return Err(Error::Stopped);
                 }
-                require(
-                    strategy.last_seen().is_none_or(|seen| seen < times[test.start]),
-                    "the strategy, or a model in it, was fitted on bars of its test fold; fit it on the fold's market",
-                )?;
+                if let Some(seen) = strategy.last_seen().filter(|&seen| seen >= times[test.start]) {
+                    let [seen, start] = [seen, times[test.start]].map(format_time);
+                    return Err(Error::Invalid(format!(
+                        "the strategy, or a model in it, was fitted on bars of its test fold: up to {seen}, \
+                        and the fold starts at {start}; fit it on the fold's market"
+                    )));
+                }
                 relay.legs.push((test.clone(), strategy));
             }
             let alike = relay.legs.iter().all(|(_, leg)| leg.accounts() == relay.accounts());

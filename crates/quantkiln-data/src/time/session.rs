@@ -56,6 +56,11 @@ impl Session {
         Buckets::new(self, zone).date(time)
     }
 
+    /// The zone of its hours, if one was named.
+    pub fn zone(&self) -> Option<&Zone> {
+        self.zone.as_ref()
+    }
+
     /// Whether it opens on the evening before its date.
     pub fn crosses_midnight(&self) -> bool {
         self.open < 0

@@ -101,6 +101,11 @@ impl Zone {
         }
     }
 
+    /// Whether it knows when the clocks will change. One made of offsets does not, unless it is UTC.
+    pub fn knows_future_changes(&self) -> bool {
+        matches!(self.0, Rules::Named(_)) || *self == Self::utc()
+    }
+
     /// The local clock's reading at a UTC time, as nanoseconds since 1970 on that clock.
     pub fn to_local(&self, utc: i64) -> i64 {
         Offsets::new(Some(self)).local(utc)

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Agent, BarOutcome, Reward,
+    prefetch::prefetch,
     reward::Moments,
     task::{self, Task},
 };
@@ -113,6 +114,12 @@ impl TradingEnv {
             |asset| &pasts[episode.first_asset + asset][start..][..len],
             observation,
         );
+        if episode.row < episode.end {
+            let assets = episode.first_asset..episode.first_asset + episode.ledger.holdings().len();
+            prefetch(&self.world.market.bars().times()[episode.row + 1..][..1]);
+            prefetch(self.world.market.prices(episode.row + 1, assets.clone()));
+            pasts[assets].iter().for_each(|past| prefetch(&past[start + len..][..features + 1]));
+        }
     }
 }
 
@@ -154,13 +161,17 @@ impl Env for TradingEnv {
         }
         let equity = ledger.equity();
         let growth = (equity / cash).max(RUIN_FLOOR).ln();
-        let outcome = BarOutcome {
+        let mut outcome = BarOutcome {
             log_return: growth - episode.growth,
             drawdown_before: episode.peak - episode.growth,
             drawdown: (episode.peak - growth).max(0.0),
-            turnover: (ledger.value_traded() - traded) / before,
-            exposure: ledger.gross_value() / before,
+            turnover: 0.0,
+            exposure: 0.0,
         };
+        if matches!(world.reward, Reward::Own(_)) {
+            outcome.turnover = (ledger.value_traded() - traded) / before;
+            outcome.exposure = ledger.gross_value() / before;
+        }
         (episode.growth, episode.peak) = (growth, episode.peak.max(growth));
         let step = Step::new(world.reward.of(&outcome, &mut episode.moments) as f32);
         let step = step.with_terminated(equity <= 0.0).with_truncated(episode.row >= episode.end);

@@ -16,6 +16,7 @@ mod agent;
 mod env;
 mod forecast;
 mod live_forecast;
+mod prefetch;
 mod reward;
 mod task;
 mod trader;

@@ -92,7 +92,7 @@ impl Task {
             own[past.len()] = match self.actions {
                 Actions::Choices(_) => holding.held_stance(),
                 // Without any volatility target's size, which training did not have.
-                _ if holding.units != 0.0 => ledger.weight(asset, equity) / holding.size,
+                _ if holding.units != 0.0 => ledger.weight(asset, equity * holding.size),
                 _ => 0.0,
             } as f32;
         }
@@ -121,14 +121,15 @@ impl Task {
                 let size =
                     |score: &f32| f64::from(score.clamp(-LARGEST_SCORE, LARGEST_SCORE).exp());
                 let (equity, mut total, mut free) = (ledger.equity(), size(cash), 1.0);
-                for (asset, (holding, score)) in ledger.holdings().iter().zip(scores).enumerate() {
-                    match holding.is_tradable() {
+                for (asset, score) in scores.iter().enumerate() {
+                    match ledger.holdings()[asset].is_tradable() {
                         true => total += size(score),
                         false => free -= ledger.weight(asset, equity),
                     }
                 }
+                let scale = free.max(0.0) / total;
                 for (asset, score) in scores.iter().enumerate() {
-                    ledger.enter(asset, Order::to(free.max(0.0) * size(score) / total));
+                    ledger.enter(asset, Order::to(scale * size(score)));
                 }
             }
             _ => {}

@@ -42,7 +42,7 @@ impl Backtest {
                 .try_for_each(|symbol| write!(file, ",{}", csv_text(symbol)))?;
             let rows = self.positions().chunks(self.grid.assets()).zip(self.drawdown());
             for ((&time, equity), (positions, drawdown)) in
-                self.times().iter().zip(&self.equity).zip(rows)
+                self.times().iter().zip(self.equity()).zip(rows)
             {
                 write!(file, "\n{},{equity},{drawdown}", format_time(time))?;
                 positions.iter().try_for_each(|position| write!(file, ",{position}"))?;

@@ -8,14 +8,17 @@ use std::ops::Range;
 use quantkiln_data::Panel;
 pub use trades::Trade;
 
-use crate::{Fill, Ledger, Market, Metrics, Result, Strategy, Turn, book::Book, metrics::CHANCE};
+use crate::{
+    Fill, Ledger, Market, Metrics, Result, Strategy, Turn,
+    book::Book,
+    metrics::{CHANCE, Curve},
+};
 
 /// The result of [`backtest`]. Its series have an entry for each row, at the close.
 #[derive(Clone, Debug)]
 pub struct Backtest {
     /// The times and symbols, with no columns.
     grid: Panel,
-    equity: Vec<f64>,
     record: Record,
     /// What each asset was last worth.
     last_prices: Vec<f64>,
@@ -27,6 +30,7 @@ pub struct Backtest {
 /// What a search does without.
 #[derive(Clone, Debug, Default)]
 struct Record {
+    equity: Vec<f64>,
     positions: Vec<f64>,
     targets: Vec<f64>,
     fills: Vec<Fill>,
@@ -44,42 +48,39 @@ pub fn backtest(
     market.require_rows(&rows)?;
     let market = &market.before(rows.end)?;
     strategy.start(market, rows.clone())?;
-    let (mut record, mut equity) = (Record::default(), Vec::new());
-    let (book, metrics) = play(market, rows.clone(), strategy, &mut equity, Some(&mut record))?;
+    let mut record = Record::default();
+    let (book, metrics) = play(market, rows.clone(), strategy, Some(&mut record))?;
     let (first_time, cash) =
-        (market.bars().times()[rows.start], equity[0] / book.ledgers.len() as f64);
+        (market.bars().times()[rows.start], record.equity[0] / book.ledgers.len() as f64);
     Ok(Backtest {
         grid: market.bars().without_columns().slice_rows(rows)?,
         last_prices: book.holdings().map(|holding| holding.last_price).collect(),
         account_returns: book.ledgers.iter().map(|ledger| ledger.equity() / cash - 1.0).collect(),
         in_sample: strategy.last_seen().is_some_and(|seen| seen > first_time),
-        equity,
         record,
         metrics,
     })
 }
 
-/// The figures alone, of a strategy that has been started. `equity` is only a buffer.
+/// The figures alone, of a strategy that has been started.
 pub(crate) fn score(
     market: &Market,
     rows: Range<usize>,
     strategy: &mut dyn Strategy,
-    equity: &mut Vec<f64>,
 ) -> Result<Metrics> {
-    Ok(play(market, rows, strategy, equity, None)?.1)
+    Ok(play(market, rows, strategy, None)?.1)
 }
 
 fn play(
     market: &Market,
     rows: Range<usize>,
     strategy: &mut dyn Strategy,
-    equity: &mut Vec<f64>,
     mut record: Option<&mut Record>,
 ) -> Result<(Book, Metrics)> {
     let (bars, assets) = (market.bars(), market.bars().assets());
     let mut book = Book::new(assets, strategy.accounts(), market.costs(), market.rules())?;
     let (width, mut gross_value, mut row) = (book.width(), 0.0, rows.start);
-    equity.clear();
+    let mut curve = Curve::default();
     while row < rows.end {
         for (index, ledger) in book.ledgers.iter_mut().enumerate() {
             market.step(ledger, index * width, row, |fill| {
@@ -92,9 +93,11 @@ fn play(
         let rests_until = if turn.book.is_flat() { strategy.rests_until(&turn) } else { 0 };
         let next = rests_until.clamp(row + 1, rows.end);
         book.turns += (next - row) as u64;
+        let closing = book.total(Ledger::equity);
+        curve.add(closing, next - row);
         row = next;
-        equity.resize(row - rows.start, book.total(Ledger::equity));
-        if let Some(Record { positions, targets, .. }) = &mut record {
+        if let Some(Record { equity, positions, targets, .. }) = &mut record {
+            equity.resize(row - rows.start, closing);
             positions.extend(book.holdings().map(|holding| holding.position));
             targets.extend(book.aims().map(|(weight, _)| weight));
             [positions, targets]
@@ -102,7 +105,7 @@ fn play(
                 .for_each(|series| series.resize(equity.len() * assets, 0.0));
         }
     }
-    let metrics = Metrics::new(equity, gross_value, &book, market.periods_per_year());
+    let metrics = Metrics::new(curve, gross_value, &book, market.periods_per_year());
     Ok((book, metrics))
 }
 
@@ -114,7 +117,7 @@ impl Backtest {
 
     /// The equity of all accounts, which starts at the rules' cash.
     pub fn equity(&self) -> &[f64] {
-        &self.equity
+        &self.record.equity
     }
 
     /// How far the equity is below its highest so far, as a fraction that is 0 or negative.
@@ -123,7 +126,7 @@ impl Backtest {
             *peak = value.max(*peak);
             Some(value / *peak - 1.0)
         };
-        self.equity.iter().scan(0.0, below_peak).collect()
+        self.equity().iter().scan(0.0, below_peak).collect()
     }
 
     /// What was held, as the weights at which it was bought; row by row, with one for each asset.
@@ -164,7 +167,7 @@ impl Backtest {
     /// Student's t of the gaps between its returns and another's on the same rows, and whether that
     /// is more than chance would give at the 5% level. It is 0 if the gaps do not vary.
     pub fn lead_over(&self, other: &Self) -> (f64, bool) {
-        let statistic = paired_t(&self.equity, &other.equity);
+        let statistic = paired_t(self.equity(), other.equity());
         (statistic, statistic.abs() > CHANCE)
     }
 }

@@ -7,6 +7,16 @@ const YEAR: f64 = 365.25 * DAY as f64;
 
 impl Ledger {
     pub(crate) fn step(&mut self, time: i64, bars: &[Ohlc], phase: Phase) {
+        assert_eq!(bars.len(), self.holdings.len());
+        // Most ledgers have one asset, and this copy of the step has no loops.
+        match bars {
+            [bar] => self.step_through(time, std::array::from_ref(bar), phase),
+            _ => self.step_through(time, bars, phase),
+        }
+    }
+
+    #[inline(always)]
+    fn step_through(&mut self, time: i64, bars: &[Ohlc], phase: Phase) {
         self.latest.clear();
         self.pay_for_borrowing(time);
         let mut has_orders = false;
@@ -25,17 +35,22 @@ impl Ledger {
         }
     }
 
+    #[inline(always)]
     fn pay_for_borrowing(&mut self, time: i64) {
-        let years = self.time.replace(time).map_or(0.0, |last| time.abs_diff(last) as f64 / YEAR);
+        let last = self.time.replace(time).unwrap_or(time);
         let (mut long, mut short) = (0.0, 0.0);
         for value in self.holdings.iter().map(|holding| holding.value()) {
             (long, short) = (long + value.max(0.0), short - value.min(0.0));
         }
         // Being fully invested leaves rounding of either sign in the cash.
         let borrowed = if long > 0.0 && -self.cash > 1e-9 * long { -self.cash } else { 0.0 };
-        self.pay(self.costs.of_a_year(short, borrowed) * years);
+        let yearly = self.costs.of_a_year(short, borrowed);
+        if yearly > 0.0 {
+            self.pay(yearly * (time.abs_diff(last) as f64 / YEAR));
+        }
     }
 
+    #[inline(always)]
     fn open(&mut self, asset: usize, open: f64, phase: Phase) {
         let holding = &mut self.holdings[asset];
         if std::mem::take(&mut holding.order_is_booked) || open.is_nan() || phase.outside {
@@ -57,6 +72,7 @@ impl Ledger {
         self.exit(asset, open, reason);
     }
 
+    #[inline(always)]
     fn close(&mut self, asset: usize, bar: &Ohlc, phase: Phase) {
         let holding = &self.holdings[asset];
         // A position that has just been opened may be past a level already.
@@ -85,6 +101,7 @@ impl Ledger {
         self.exit(asset, self.holdings[asset].last_price, reason);
     }
 
+    #[cold]
     fn exit(&mut self, asset: usize, price: f64, reason: Reason) {
         let holding = &mut self.holdings[asset];
         if matches!(reason, Reason::Stop | Reason::Target | Reason::LongestHold) {

@@ -66,9 +66,7 @@ impl Holding {
         }
         (self.stance, self.size, self.position) = (order.weight, order.size, position);
         if before == 0.0 || (before > 0.0) != (self.units > 0.0) {
-            let side = self.units.signum();
-            self.stop = terms.stop_loss.map(|fraction| price * (1.0 - side * fraction));
-            self.target = terms.take_profit.map(|fraction| price * (1.0 + side * fraction));
+            (self.stop, self.target) = terms.levels(price, self.units.signum());
             self.bars_left = terms.longest_hold;
         }
         (self.stop, self.target) = (order.stop.or(self.stop), order.target.or(self.target));

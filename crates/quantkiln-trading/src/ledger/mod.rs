@@ -143,6 +143,7 @@ impl Ledger {
     }
 
     /// As [`place`](Self::place), for an order that is known to be valid.
+    #[inline]
     pub(crate) fn enter(&mut self, asset: usize, order: Order) {
         let holding = &mut self.holdings[asset];
         let outstays = holding.has_expired() && order.weight * holding.units > 0.0;
@@ -171,6 +172,7 @@ impl Ledger {
     }
 
     /// Trades to `units` at `price`, paying `cost` or else what the costs say.
+    #[inline(always)]
     fn trade(&mut self, asset: usize, units: f64, price: f64, cost: Option<f64>, reason: Reason) {
         let before = std::mem::replace(&mut self.holdings[asset].units, units);
         let bought = (units - before) * price;

@@ -16,6 +16,7 @@ pub(crate) struct Solution {
 
 impl Ledger {
     /// Solves `after = equity - rate * sum |weight * after - held|` over the orders.
+    #[inline(always)]
     pub(crate) fn solve(&self) -> Solution {
         let (mut kept, mut wanted) = (0.0, 0.0);
         for holding in &self.holdings {
@@ -26,21 +27,25 @@ impl Ledger {
             }
         }
         let (equity, rate) = (self.equity(), self.costs.per_trade());
-        let mut solution = Solution { equity, scale: 1.0 };
+        let (mut solution, mut fraction) = (Solution { equity, scale: 1.0 }, (equity, 1.0));
         for _ in 0..MOST_PASSES {
             if solution.equity <= 0.0 {
                 return Solution { equity: 0.0, scale: 0.0 };
             }
-            if wanted > 0.0 {
-                let room = self.terms.leverage - kept / solution.equity;
-                solution.scale = (room / wanted).clamp(0.0, 1.0);
-            }
+            let (cap, asked) = (self.terms.leverage, wanted * solution.equity + kept);
+            solution.scale = match wanted > 0.0 && asked > cap * solution.equity {
+                true => ((cap - kept / solution.equity) / wanted).clamp(0.0, 1.0),
+                false => 1.0,
+            };
             let (mut above, mut below) = (equity, 1.0);
             for holding in &self.holdings {
                 let Some(order) = holding.order else { continue };
                 let (weight, held) = (order.sized() * solution.scale, holding.value());
                 let rate = rate.copysign(weight * solution.equity - held);
                 (above, below) = (above + rate * held, below + rate * weight);
+            }
+            if std::mem::replace(&mut fraction, (above, below)) == (above, below) {
+                break;
             }
             let before = std::mem::replace(&mut solution.equity, above / below);
             if (solution.equity - before).abs() <= 1e-15 * equity {
@@ -51,6 +56,7 @@ impl Ledger {
     }
 
     /// The weight and the units that an asset will have after the next open, at its last price.
+    #[inline(always)]
     pub(crate) fn aim(&self, asset: usize, solution: Solution) -> (f64, f64) {
         let holding = &self.holdings[asset];
         let Some(order) = holding.order else {
@@ -71,6 +77,7 @@ impl Ledger {
         (weight, if same { holding.units } else { units })
     }
 
+    #[inline(always)]
     pub(super) fn fill_orders(&mut self) {
         let solution = self.solve();
         self.capped_bars += u64::from(solution.equity > 0.0 && solution.scale < 1.0 - 1e-9);

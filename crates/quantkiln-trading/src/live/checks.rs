@@ -5,12 +5,19 @@ use quantkiln_data::{Bar, Session, format_time};
 use super::Live;
 use crate::{DAY, Error, OHLC, Result};
 
+/// Under a year, to catch a mistyped one. Every true bar after it would be late.
+const LONGEST_GAP: i64 = 360 * DAY;
+
 impl Live {
     pub(super) fn asset(&self, symbol: &str) -> Result<usize> {
         let exact = self.symbols().iter().position(|own| own == symbol);
         let place = exact
             .or_else(|| self.symbols().iter().position(|own| own.eq_ignore_ascii_case(symbol)));
-        place.ok_or_else(|| Error::Rejected(format!("the session does not trade `{symbol}`")))
+        place.ok_or_else(|| {
+            Error::Rejected(format!(
+                "the session does not trade `{symbol}`, which it was not started with"
+            ))
+        })
     }
 
     /// The bar's asset, and its value in each of the bundle's columns.
@@ -30,7 +37,23 @@ impl Live {
         };
         let values = self.bundle.columns().iter().map(value).collect::<Result<Vec<_>>>()?;
         self.check_values(bar.time(), asset, &values)?;
+        self.check_clock(bar)?;
         Ok((asset, values))
+    }
+
+    /// A local time among UTC ones, or the reverse, is hours out.
+    fn check_clock(&self, bar: &Bar) -> Result<()> {
+        let intraday = self.bundle.interval().is_some_and(|interval| interval.is_intraday());
+        let fault = match (bar.is_utc(), self.zone()) {
+            (true, None) if intraday => {
+                "has an offset, and the session's bars had none; give local times with no offset"
+            }
+            (false, Some(_)) if intraday => {
+                "has no offset, and the session's bars had one; add it, or tell the reader the zone"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::Rejected(format!("the bar of {} {fault}", format_time(bar.time()))))
     }
 
     pub(super) fn check_values(&self, time: i64, asset: usize, values: &[f64]) -> Result<()> {
@@ -61,6 +84,12 @@ impl Live {
             latest => latest.map(|latest| time.saturating_sub(latest)),
         };
         let Some(interval) = self.bundle.interval() else { return Ok(()) };
+        if let Some(step) = step.filter(|&step| step > LONGEST_GAP.max(2 * interval.nanos())) {
+            return refuse(format!(
+                "comes {} days after the last; give the bars between, or start a new session",
+                step / DAY
+            ));
+        }
         // A change of clocks, a short month, a holiday or a day's end can bring two bars closer.
         let within_a_day = latest.is_some_and(|latest| self.date(latest) == self.date(time));
         let too_soon = step.is_some_and(|step| match within_a_day {

@@ -7,7 +7,7 @@ mod targets;
 use std::fmt;
 
 use factor_engine::{Dtype, Stream};
-use quantkiln_data::{Bar, Panel};
+use quantkiln_data::{Bar, Panel, Zone};
 use serde::{Deserialize, Serialize};
 pub use targets::{Target, Targets};
 
@@ -95,6 +95,11 @@ impl Live {
         let (playbook, assets) = (bundle.playbook(), layout.assets());
         require(assets > 0, "a live session needs at least one symbol")?;
         let intraday = bundle.interval().is_some_and(|interval| interval.is_intraday());
+        require(
+            !intraday || bundle.rules().knows_future_closes(layout.zone()),
+            "the bars give only offsets, so the session's close would be missed after a change of clocks; \
+            make the strategy with a zone in its hours, as in `09:30-16:00 America/New_York`",
+        )?;
         let forecast =
             playbook.forecast.as_ref().map(|model| model.live(&layout, intraday)).transpose()?;
         let inputs = if forecast.is_some() {
@@ -117,6 +122,11 @@ impl Live {
     /// The assets, in the order of a bar's values and of the targets.
     pub fn symbols(&self) -> &[String] {
         self.layout.symbols()
+    }
+
+    /// The zone of its bars, if their times are UTC. It is the history's, or else the bundle's.
+    pub fn zone(&self) -> Option<&Zone> {
+        self.layout.zone()
     }
 
     /// The time of the latest bar.
@@ -225,9 +235,13 @@ impl Live {
         self.take(row, None, true)?;
         let book = &self.state.book;
         let target = |((position, units), holding): ((f64, f64), &crate::ledger::Holding)| {
-            let (order, stays) = (holding.order, units * holding.units > 0.0);
-            let stop = order.and_then(|order| order.stop).or(holding.stop.filter(|_| stays));
-            let target = order.and_then(|order| order.target).or(holding.target.filter(|_| stays));
+            let (stop, target) = match () {
+                _ if units == 0.0 => (None, None),
+                _ if units * holding.units > 0.0 => (holding.stop, holding.target),
+                _ => self.bundle.rules().terms.levels(holding.last_price, units.signum()),
+            };
+            let stop = holding.order.and_then(|order| order.stop).or(stop);
+            let target = holding.order.and_then(|order| order.target).or(target);
             Target { position, units, held: holding.units, stop, target }
         };
         let assets = book.aims().zip(book.holdings()).map(target).collect();

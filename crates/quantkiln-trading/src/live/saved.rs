@@ -51,7 +51,8 @@ impl Live {
             )));
         }
         let mut live = Self::on(bundle, bundle.layout(&saved.symbols)?.with_zone(saved.zone))?;
-        live.stream = Stream::restore(&bundle.playbook().formulas, saved.factors)?;
+        live.stream = Stream::restore(&bundle.playbook().formulas, saved.factors)
+            .map_err(|cause| FORMAT.malformed(path, cause))?;
         let (assets, State { book, splits, latest, filling }) =
             (saved.symbols.len(), &saved.accounts);
         let is_whole = |row: &Row| {

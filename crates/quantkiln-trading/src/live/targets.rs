@@ -24,7 +24,8 @@ pub struct Target {
     pub units: f64,
     /// The units that the session takes to be held now.
     pub held: f64,
-    /// The price at which to cut the loss. One from the rules is known only once the order has filled.
+    /// The price at which to cut the loss. Until the order has filled, one from the rules is measured
+    /// from the last close.
     pub stop: Option<f64>,
     /// The price at which to take the gain, likewise.
     pub target: Option<f64>,

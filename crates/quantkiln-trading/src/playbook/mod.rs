@@ -185,6 +185,11 @@ impl Playbook {
         }
     }
 
+    pub(crate) fn uses(&self, name: &str) -> bool {
+        self.formulas.uses(name)
+            || (name == LONGEST_HOLD && matches!(self.longest_hold(), Ok(Some(_))))
+    }
+
     fn longest_hold(&self) -> Result<Option<u32>> {
         let applies = matches!(self.logic, Logic::Formulas(Style::Entries));
         if !applies || self.formulas.expr(LONGEST_HOLD).is_none() {

@@ -205,21 +205,18 @@ impl Trial<'_> {
             let sets: Vec<_> = playbooks.iter().map(|playbook| playbook.formulas.clone()).collect();
             let factors = self.engine.run_together(&sets, &self.inputs)?;
             self.device = factors[0].device();
-            let one =
-                |equity: &mut Vec<f64>,
-                 (values, playbook, factors): (&Vec<f64>, Playbook, &Factors)| {
-                    let mut player = Player::on(playbook, factors, self.rows.start)?;
-                    let metrics =
-                        backtest::score(&self.market, self.rows.clone(), &mut player, equity)?;
-                    Ok(Candidate {
-                        values: values.clone(),
-                        score: self.search.objective.of(&metrics),
-                        sharpe: metrics.sharpe,
-                        total_return: metrics.total_return,
-                        trades: metrics.trades,
-                    })
-                };
-            let scored = (part, playbooks, &factors).into_par_iter().map_init(Vec::new, one);
+            let one = |(values, playbook, factors): (&Vec<f64>, Playbook, &Factors)| {
+                let mut player = Player::on(playbook, factors, self.rows.start)?;
+                let metrics = backtest::score(&self.market, self.rows.clone(), &mut player)?;
+                Ok(Candidate {
+                    values: values.clone(),
+                    score: self.search.objective.of(&metrics),
+                    sharpe: metrics.sharpe,
+                    total_return: metrics.total_return,
+                    trades: metrics.trades,
+                })
+            };
+            let scored = (part, playbooks, &factors).into_par_iter().map(one);
             candidates.extend(scored.collect::<Result<Vec<_>>>()?);
         }
         Ok(candidates)

@@ -67,6 +67,8 @@ impl Parameter {
         };
         require(!ends.is_empty() && ends.iter().all(|value| value.is_finite()), &bad)?;
         ends.into_iter().try_for_each(with)?;
+        let unused = format!("no formula uses the parameter `{}`", self.name);
+        require(playbook.uses(&self.name), &unused)?;
         Ok(Self { name: self.name.clone(), values })
     }
 

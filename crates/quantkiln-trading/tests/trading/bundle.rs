@@ -42,6 +42,7 @@ fn a_damaged_or_newer_file_is_refused() {
     let whole = fs::read_to_string(&path).unwrap();
     for (text, cause) in [
         (whole[..whole.len() / 2].to_owned(), "strategy.json"),
+        (whole.replace("stop_loss", "stoploss"), "stop_loss"),
         (whole.replacen("\"version\":1", "\"version\":99", 1), "99"),
         (whole.replace("\"leverage\":1.0", "\"leverage\":-1.0"), "leverage"),
         (whole.replace("\"settings\":\"signal\"", "\"settings\":\"entries\""), "entry"),

@@ -67,6 +67,7 @@ fn a_repeated_late_or_impossible_bar_changes_nothing() {
         (day(2), [-1.0; 4], "negative"),
         (day(2), [f64::INFINITY; 4], "infinite"),
         (day(2) + 600 * MINUTE, [100.0; 4], "not one of 1d"),
+        (day(368), [100.0; 4], "367 days after the last"),
     ] {
         assert_refused(push(&mut live, time, bar), cause);
     }
@@ -87,6 +88,48 @@ fn missing_bars_are_counted_and_shorter_ones_refused() {
         [600, 615, 660, 1440 + 600].map(|minute| at(minute).unwrap().unwrap().skipped_bars);
     assert_eq!(skipped, [0, 0, 2, 0]);
     [1, 5, 10, 14].into_iter().for_each(|late| assert_refused(at(2040 + late), "not one of 15m"));
+}
+
+#[test]
+fn intraday_bars_must_be_on_the_sessions_kind_of_clock() {
+    let offer = |zone: Option<&str>, stamp: &str| {
+        let bars = quarter_hours(100, 1).with_zone(zone.map(|name| name.parse().unwrap()));
+        let mut live = Live::new(&bundle(&Playbook::signal("1")?, &bars), bars.symbols())?;
+        let mut parser = BarParser::new("feed", Default::default());
+        parser.push_line("time,open,high,low,close")?;
+        Ok(live.offer(&parser.push_line(&format!("{stamp},1,1,1,1"))?[0])?[0].time)
+    };
+    let (local, zoned) = ("2024-01-02 10:00", "2024-01-02 10:00:00-05:00");
+    assert_eq!(offer(None, local).unwrap(), day(1) + 600 * MINUTE);
+    assert_eq!(offer(Some("America/New_York"), zoned).unwrap(), day(1) + 900 * MINUTE);
+    assert_refused(offer(None, zoned), "has an offset");
+    assert_refused(offer(Some("America/New_York"), local), "has no offset");
+}
+
+#[test]
+fn flattening_needs_a_zone_that_knows_when_the_clocks_change() {
+    let start = |zone: &str, hours: &str| {
+        let bars = quarter_hours(100, 1).with_zone(zone.parse().ok());
+        let market = market(&bars, Costs::NONE, thousand().with_flattening(hours.parse()?));
+        Live::new(&Bundle::new(&Playbook::signal("1")?, &market)?, bars.symbols())
+    };
+    assert_refused(start("-05:00", "09:30-16:00"), "change of clocks");
+    assert!(start("-05:00", "09:30-16:00 America/New_York").is_ok());
+    assert!(start("America/New_York", "09:30-16:00").is_ok());
+}
+
+#[test]
+fn an_entry_comes_with_the_rules_levels_from_the_last_close() {
+    let (bars, rules) = (steps(1, &[1.0; 5]), thousand().with_stop_loss(0.1).with_take_profit(0.2));
+    let playbook = Playbook::signal("close - 50").unwrap();
+    let bundle = Bundle::new(&playbook, &market(&bars, Costs::NONE, rules)).unwrap();
+    let mut live = Live::new(&bundle, bars.symbols()).unwrap();
+    let levels = [(0, 52.0), (1, 51.0), (2, 48.0), (3, 50.0)].map(|(row, price)| {
+        let own = target(&mut live, row, price);
+        [own.stop, own.target].map(|level| level.unwrap_or(NAN))
+    });
+    // To be bought, bought at 51, to be sold short, and to be closed.
+    assert_near(levels.as_flattened(), &[46.8, 62.4, 45.9, 61.2, 52.8, 38.4, NAN, NAN]);
 }
 
 #[test]

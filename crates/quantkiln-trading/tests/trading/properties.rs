@@ -25,7 +25,7 @@ fn any_bars() -> impl Strategy<Value = Vec<[f64; 4]>> {
 }
 
 fn any_rules() -> impl Strategy<Value = Rules> {
-    (any::<bool>(), 0.5..4.0, 0.05..2.0, 0.05..2.0, 1..30u32, 1..4u32).prop_map(
+    (any::<bool>(), 0.5..4.0, 0.05..0.99, 0.05..2.0, 1..30u32, 1..4u32).prop_map(
         |(whole, leverage, stop, target, hold, missing)| {
             let rules = Rules::default().with_whole_units(whole).with_leverage(leverage);
             let rules = rules.with_stop_loss(stop).with_take_profit(target);

@@ -208,6 +208,7 @@ fn unusable_settings_and_orders_are_refused() {
         (thousand().with_cash(NAN), "cash"),
         (thousand().with_leverage(0.0), "leverage"),
         (thousand().with_stop_loss(-0.1), "stop loss"),
+        (thousand().with_stop_loss(5.0), "5% is 0.05"),
         (thousand().with_longest_hold(0), "longest hold"),
     ] {
         assert_refused(free(&bars).with_rules(rules), cause);

@@ -112,7 +112,8 @@ fn a_search_reads_no_later_row_and_deflates_its_best() {
 #[test]
 fn a_small_space_is_used_up_and_bad_parameters_are_refused() {
     let (market, progress) = (usual(&simulated(100, 1, 0)), Progress::default());
-    let bare = Search::new(playbook(Style::Signal, "let n = 5\n signal = close > sma(close, n)"));
+    let text = "let n = 5\n let idle = 1\n signal = close > sma(close, n)";
+    let bare = Search::new(playbook(Style::Signal, text));
     let of =
         |text: &str| bare.clone().with_parameter(text.parse()?).run(&market, 0..100, &progress);
     assert_eq!(of("n=3,5,8").unwrap().candidates().len(), 3);
@@ -122,6 +123,7 @@ fn a_small_space_is_used_up_and_bad_parameters_are_refused() {
     {
         assert_refused(of(text), cause);
     }
+    assert_refused(of("idle=1..9"), "no formula uses the parameter `idle`");
     assert_refused(bare.run(&market, 0..100, &progress), "no parameter");
     let coarse = crossover().with_method(Method::Grid).with_candidates(3);
     assert_refused(coarse.run(&market, 0..100, &progress), "coarsest grid has 4");

@@ -171,3 +171,13 @@ fn the_random_baseline_has_the_habits_of_its_model() {
         assert_ne!(random(0).equity(), random(1).equity());
     }
 }
+
+#[test]
+fn the_random_baseline_is_as_invested_as_a_model_that_never_sells() {
+    let bars = simulated(200, 40, 1);
+    let unlisted = |_: &str, row, asset, value| if asset < 4 && row < 150 { NAN } else { value };
+    let market = usual(&changed(&bars, unlisted));
+    let model = run(&market, &Playbook::weights("(close > 0) / 50", Rebalance::Every(1)).unwrap());
+    let random = backtest(&market, 0..200, &mut Random::like(&model, 0)).unwrap();
+    assert_within(&[random.metrics().exposure / model.metrics().exposure], &[1.0], 0.15);
+}
