@@ -1,0 +1,95 @@
+use std::{fs, path::Path};
+
+use quantkiln::{
+    Device, Progress,
+    data::{Panel, TimeSplit},
+    factors::FactorSet,
+    ppo::PpoConfig,
+    trading::{
+        Bundle, Costs, Live, Market, Parameter, Playbook, Search, Style,
+        agents::{Agent, Forecast},
+    },
+    volatility::{self, RangeEstimator, SeriesConfig, Target},
+};
+
+use crate::support::{Result, Sample, bars};
+
+const TRAINED_ON: usize = 200;
+const SAVED_AT: usize = 210;
+const ROWS: usize = 220;
+
+/// Each bar's equity and the units to hold after it.
+fn trade(live: &mut Live, bars: &Panel, rows: std::ops::Range<usize>) -> Result<Vec<f64>> {
+    let mut figures = Vec::new();
+    for row in rows {
+        let bar = bars.slice_rows(row..row + 1)?;
+        let columns: Vec<_> =
+            bar.column_names().filter_map(|name| Some((name, bar.column(name)?))).collect();
+        let targets = live.push(bar.times()[0], &columns)?.ok_or("the bar was not new")?;
+        figures.push(targets.equity);
+        figures.extend(targets.assets.iter().map(|target| target.units));
+    }
+    Ok(figures)
+}
+
+/// A policy that is sized by a forecast, so that its file has every part.
+fn bundle(past: &Panel) -> Result<Bundle> {
+    let (estimator, progress) = (RangeEstimator::Parkinson, &Progress::default());
+    let split = TimeSplit::without_validation(TRAINED_ON, TRAINED_ON - 1, 1)?;
+    let config = SeriesConfig::default().with_target(Target::new(1, 252.0)?);
+    let config = config.with_channels(4).with_blocks(1).with_epochs(1);
+    let measures = estimator.measure(past, false)?;
+    let trained = volatility::train(&measures, &split, &config, Device::Cpu, progress)?;
+    let forecast = Forecast::new(trained.model(), estimator, false)?;
+
+    let factors = FactorSet::new().with("change", "50 * pct_change(close)")?;
+    let (agent, market) = (Agent::new(factors), Market::new(past, Costs::default())?);
+    let config = PpoConfig::default().with_hidden(&[4]).with_rollout_steps(8).with_total_steps(512);
+    let agent = agent.with_forecast(&forecast)?;
+    let (playbook, _) = agent.train(&market, 0..TRAINED_ON, &config, Device::Cpu, progress)?;
+    Ok(Bundle::new(&playbook.with_volatility_target(0.1)?, &market)?)
+}
+
+#[test]
+fn a_strategy_and_its_live_session_trade_on_as_they_would_have() -> Result {
+    let all = bars(ROWS)?;
+    let sample = Sample::open("strategy-1", |folder| {
+        let past = all.slice_rows(0..TRAINED_ON)?;
+        let bundle = bundle(&past)?;
+        let mut live = Live::warmed_up(&bundle, &past)?;
+        trade(&mut live, &all, TRAINED_ON..SAVED_AT)?;
+        bundle.save(folder)?;
+        live.save(folder.join("live.json"))?;
+        trade(&mut live, &all, SAVED_AT..ROWS)
+    })?;
+    let bundle = Bundle::load(sample.path("strategy.json"))?;
+    let figures = trade(&mut Live::load(&bundle, sample.path("live.json"))?, &all, SAVED_AT..ROWS)?;
+    assert!(figures.chunks(3).any(|bar| bar[1] != 0.0), "it never held anything");
+    sample.assert_gives(&figures)
+}
+
+#[test]
+fn a_search_takes_its_scores_from_its_journal() -> Result {
+    let market = Market::new(&bars(ROWS)?, Costs::default())?;
+    let formulas =
+        FactorSet::new().with_text("let window = 3\nsignal = close < sma(close, window)")?;
+    let search = Search::new(Playbook::new(Style::Signal, formulas)?)
+        .with_parameter(Parameter::choices("window", &[2.0, 3.0, 5.0]));
+    let scores = |journal: &Path| -> Result<Vec<f64>> {
+        let found =
+            search.clone().with_journal(journal).run(&market, 0..ROWS, &Progress::default())?;
+        let mut scores: Vec<_> = found.candidates().iter().map(|tried| tried.score).collect();
+        scores.sort_by(f64::total_cmp);
+        Ok(scores)
+    };
+    let sample = Sample::open("search-1", |folder| scores(&folder.join("journal.json")))?;
+    let journal = sample.path("journal.json");
+    sample.assert_gives(&scores(&journal)?)?;
+
+    // A search that ignored the file would find the same scores, but not this one.
+    let mut edited: serde_json::Value = serde_json::from_slice(&fs::read(&journal)?)?;
+    edited["data"]["candidates"][0]["score"] = (-99.0).into();
+    fs::write(&journal, edited.to_string())?;
+    assert_eq!(scores(&journal)?[0], -99.0);
+    Ok(())
+}

@@ -1,0 +1,58 @@
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use quantkiln::{
+    Device, Progress,
+    profiles::Workload,
+    runtime::{JobResult, Tuned, Tuner, Workers},
+    volatility::SeriesConfig,
+};
+use serde_json::Value;
+
+use crate::support::{Result, Sample};
+
+#[test]
+fn a_finished_job_is_not_run_again() -> Result {
+    let run = |folder: &Path, work: fn() -> JobResult<f64>| {
+        let workload = Workload::daily().with_model(10, 10);
+        let workers = Workers::new(folder).with_devices(&[Device::Cpu]).with_job("job", workload);
+        workers.run(&Progress::default(), |_| work())
+    };
+    let sample = Sample::open("jobs-1", |folder| {
+        run(folder, || Ok(0.25))?;
+        Ok(vec![])
+    })?;
+    assert_eq!(run(&sample.path(""), || Err("it ran again".into()))?[0].result(), Ok(&0.25));
+    Ok(())
+}
+
+/// A result, and the one file in its cache.
+fn tune(cache: &Path) -> Result<(Tuned, PathBuf)> {
+    let tuner = Tuner::default().with_cache(Some(cache.into())).with_batches(&[32, 64]);
+    let tuner = tuner.with_trial_time(Duration::from_millis(5));
+    let config = SeriesConfig::default().with_channels(4).with_blocks(1);
+    let tuned = config.tune(1000, &tuner, Device::Cpu, &Progress::default())?;
+    Ok((tuned, fs::read_dir(cache)?.next().ok_or("nothing was cached")??.path()))
+}
+
+#[test]
+fn a_tuning_result_is_not_measured_again() -> Result {
+    let speeds = |tuned: Tuned| -> Vec<f64> {
+        tuned.trials().iter().map(|trial| trial.samples_per_second).collect()
+    };
+    let sample = Sample::open("tuning-1", |folder| {
+        let (tuned, file) = tune(folder)?;
+        fs::rename(file, folder.join("tuning.json"))?;
+        Ok(speeds(tuned))
+    })?;
+    // A result holds for one processor only, so the sample takes this one's name.
+    let read = |path: &Path| -> Result<Value> { Ok(serde_json::from_slice(&fs::read(path)?)?) };
+    let (cache, mut saved) = (sample.path("cache"), read(&sample.path("tuning.json"))?);
+    let (_, file) = tune(&cache)?;
+    saved["data"]["key"]["card"] = read(&file)?["data"]["key"]["card"].take();
+    fs::write(file, saved.to_string())?;
+    sample.assert_gives(&speeds(tune(&cache)?.0))
+}
