@@ -2,7 +2,7 @@
 
 use approx::assert_abs_diff_eq;
 use quantkiln_core::Device;
-use quantkiln_runtime::Precision;
+use quantkiln_runtime::{Precision, Weights};
 use rand::SeedableRng;
 use safetensors::SafeTensors;
 
