@@ -84,8 +84,8 @@ fn memory_counts_optimiser_state_resident_data_and_headroom() {
     let workload = Workload::ppo().with_model(1_000_000, 10_000).with_resident_bytes(4_000_000);
     let peak =
         |precision| planner("l4").with_precision(precision).plan(&workload).unwrap().peak_bytes();
-    // The gradients' 4 MB go into a page of a 256th of the card's 23,034 MiB.
-    let card = 512 * MIB + 23_034 * MIB / 256;
+    // The gradients' 4 MB go into a page of a 256th of the card's 23,034 MiB, with one pool below it.
+    let card = 512 * MIB + 23_034 * MIB / 256 + 23_034 * MIB / 1024;
     assert_eq!(peak(Precision::F32), card + (16_000_000 + 4_000_000 + 1024 * 40_000) * 11 / 10);
     assert_eq!(peak(Precision::Bf16), card + (18_000_000 + 4_000_000 + 1024 * 20_000) * 11 / 10);
 
@@ -232,9 +232,9 @@ proptest! {
             planner = planner.with_checkpointing(on);
         }
 
-        // The documented model, in floating point. Unused pages take at most a quarter of the card,
-        // and are no larger than 32 MB or than 2^9 times the gradients.
-        let pages = (gb * GB / 4).min((32 * MIB).max(parameters << 11)) as f64;
+        // The documented model, in floating point. The largest unused page is at most a quarter of the
+        // card, and no larger than 32 MB or than 2^9 times the gradients. The others add a third.
+        let pages = (gb * GB / 4).min((32 * MIB).max(parameters << 11)) as f64 * 4.0 / 3.0;
         let budget = (gb * GB) as f64 * fraction;
         let (state, value) = if half { (18.0, 2.0) } else { (16.0, 4.0) };
         let bytes = |values: u64, samples: usize| {

@@ -4,6 +4,8 @@
 //! quarter of the last, down to under 32 MB. The first smaller pool takes tensors up to half of its
 //! page, the second up to a quarter, and so on.
 
+use std::iter::successors;
+
 use crate::units::MIB;
 
 const LEAST_DIVIDED: u64 = 32 * MIB;
@@ -17,14 +19,15 @@ pub(super) struct Pages {
 }
 
 impl Pages {
-    /// The last page of a pool may be all but empty, and that of the widest tensor's pool is most of it.
+    /// The last page of each pool may be all but empty, up to the pool of the widest tensor.
     pub fn unused(self, samples: usize) -> u64 {
         let widest = self.widest_a_sample.saturating_mul(samples as u64).max(self.widest_fixed);
         let (mut page, mut pool) = (self.largest, 1);
         while page >= LEAST_DIVIDED && widest <= (page / 4) >> pool {
             (page, pool) = (page / 4, pool + 1);
         }
-        page
+        successors(Some(page), |&page| (page >= LEAST_DIVIDED).then_some(page / 4))
+            .fold(0, u64::saturating_add)
     }
 }
 
@@ -33,10 +36,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_tensor_takes_the_smallest_page_that_accepts_it() {
+    fn a_page_is_counted_for_each_pool_up_to_the_widest_tensors() {
         // On 24 GB, pages of 24, 96, 384 and 1,536 MB take tensors up to 1.5, 12, 96 and 768 MB.
         let pages = Pages { largest: 6144 * MIB, widest_fixed: MIB, widest_a_sample: MIB };
         let found = [0, 2, 12, 13, 96, 97, 768, 769].map(|samples| pages.unused(samples) / MIB);
-        assert_eq!(found, [24, 96, 96, 384, 384, 1536, 1536, 6144]);
+        assert_eq!(found, [24, 120, 120, 504, 504, 2040, 2040, 8184]);
     }
 }
