@@ -54,6 +54,7 @@ pub enum Rebalance {
 #[derive(Clone, Debug)]
 pub(crate) enum Logic {
     Formulas(Style),
+    #[cfg_attr(not(feature = "agents"), expect(dead_code, reason = "only agents make one"))]
     Policy(Arc<dyn PolicyModel>),
 }
 
