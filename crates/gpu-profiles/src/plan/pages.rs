@@ -4,8 +4,6 @@
 //! quarter of the last, down to under 32 MB. The first smaller pool takes tensors up to half of its
 //! page, the second up to a quarter, and so on.
 
-use std::iter::successors;
-
 use crate::units::MIB;
 
 const LEAST_DIVIDED: u64 = 32 * MIB;
@@ -22,12 +20,13 @@ impl Pages {
     /// The last page of each pool may be all but empty, up to the pool of the widest tensor.
     pub fn unused(self, samples: usize) -> u64 {
         let widest = self.widest_a_sample.saturating_mul(samples as u64).max(self.widest_fixed);
-        let (mut page, mut pool) = (self.largest, 1);
-        while page >= LEAST_DIVIDED && widest <= (page / 4) >> pool {
+        let (mut page, mut pool, mut unused) = (self.largest, 0, self.largest);
+        while page >= LEAST_DIVIDED {
             (page, pool) = (page / 4, pool + 1);
+            // If this pool takes the widest tensor, no larger one is used.
+            unused = if widest <= page >> pool { page } else { unused.saturating_add(page) };
         }
-        successors(Some(page), |&page| (page >= LEAST_DIVIDED).then_some(page / 4))
-            .fold(0, u64::saturating_add)
+        unused
     }
 }
 
