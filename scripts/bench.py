@@ -141,11 +141,12 @@ def pytorch_speed(*work: Any) -> float:
         torch.cuda.empty_cache()
 
 
-def beside_pytorch(ours: Figures) -> tuple[float, str]:
+def beside_pytorch(ours: Figures, compiled: bool) -> tuple[float, str]:
     """PyTorch never checkpoints, which could only slow it."""
-    network = ours["precision"], ours["channels"], ours["blocks"]
+    network = ours["precision"], ours["channels"], ours["blocks"], compiled
     speed = pytorch_speed(ours["chunks"], ours["steps"], torch_device(ours), *network)
-    return ours["chunks_per_second"] / speed, f"{speed:.2f} chunks/s"
+    way = "compiled" if compiled else "eager"
+    return ours["chunks_per_second"] / speed, f"{way}, {speed:.2f} chunks/s"
 
 
 def beside_stable_baselines3(ours: Figures) -> tuple[float, str]:
@@ -161,15 +162,16 @@ def beside_stable_baselines3(ours: Figures) -> tuple[float, str]:
     return ours["steps_per_second"] / speed, f"{speed:.0f} steps/s"
 
 
-def compare(part: str, ours: Figures, exported: Path | None = None) -> Figures:
+def compare(part: str, ours: Figures, exported: Path | None = None, compiled: bool = False) -> Figures:
     module = PEERS[part]
     try:
         require(module)
         if exported:
             ratio, theirs = beside_pandas(ours, exported)
+        elif part == "tcn":
+            ratio, theirs = beside_pytorch(ours, compiled)
         else:
-            peer = beside_pytorch if part == "tcn" else beside_stable_baselines3
-            ratio, theirs = peer(ours)
+            ratio, theirs = beside_stable_baselines3(ours)
     except Skipped as why:
         return {"skipped": True, "summary": str(why)}
     summary = f"{ratio:.2f} times as fast as {module} {version(module)} ({theirs})"
@@ -185,9 +187,12 @@ def run_cases(part: str, speed: list[str]) -> None:
             command = [*speed, "--case", name]
             command += ["--export", str(exported)] if exported else []
             ours = json.loads(subprocess.check_output(command))
-            print(f"{name:38}{ours['summary']}, on {ours['hardware']}", flush=True)
-            if not ours.get("skipped"):
-                print(f"{'':42}{compare(part, ours, exported)['summary']}", flush=True)
+            print(f"{name:44}{ours['summary']}, on {ours['hardware']}", flush=True)
+            if ours.get("skipped") or "cold_seconds" in ours:
+                continue
+            for compiled in [False, True] if ours.get("headline") else [False]:
+                theirs = compare(part, ours, exported, compiled)
+                print(f"{'':48}{theirs['summary']}", flush=True)
 
 
 def run_race(part: str, programs: dict[str, str]) -> None:
@@ -217,9 +222,11 @@ def main() -> None:
     parser.add_argument(
         "--beside", metavar="JSON", help="run PyTorch for one TCN case, and print JSON"
     )
+    parser.add_argument("--compiled", action="store_true", help="with --beside, through torch.compile")
     arguments = parser.parse_args()
     if arguments.beside:
-        print(json.dumps(compare("tcn", json.loads(arguments.beside))))
+        ours = json.loads(arguments.beside)
+        print(json.dumps(compare("tcn", ours, compiled=arguments.compiled)))
         return
     if unknown := set(arguments.parts) - set(PEERS):
         parser.error(f"unknown parts: {', '.join(unknown)}; choose {', '.join(PEERS)}")

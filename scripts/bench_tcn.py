@@ -56,7 +56,7 @@ def main() -> None:
     if arguments.ticks:
         inputs["real ticks"] = ["--data", arguments.ticks]
     for name, data in inputs.items():
-        for mode, flags in {"with": [], "without": ["--no-checkpoint"]}.items():
+        for mode, flags in {"without": [], "with": ["--checkpoint"]}.items():
             speed, memory = measure(ours + data + flags)
             print(
                 f"quantkiln, {name}, {mode} checkpointing: {speed:.2f} chunks/s,"

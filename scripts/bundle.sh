@@ -25,14 +25,6 @@ mkdir -p "$inside" "$folder"
 strip -o "$inside/check" "$(executable rented)"
 strip -o "$inside/speed" "$(executable speed)"
 cp scripts/{bench,tcn_torch}.py docs/renting.md LICENSE "$inside"
-# Each step is a process of its own, and would otherwise compile and tune every kernel again.
-cat >"$inside/cubecl.toml" <<'END'
-[compilation]
-cache = "local"
-
-[autotune]
-cache = "local"
-END
 
 archive="$folder/quantkiln-check.tar.xz"
 tar -C "$staging" --owner=0 --group=0 -c quantkiln-check | xz -6 --threads=0 >"$archive"

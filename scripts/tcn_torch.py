@@ -1,4 +1,4 @@
-"""TCN-12 in eager PyTorch, with quantkiln's parameter names: the peer for checks and benchmarks.
+"""TCN-12 in PyTorch, with quantkiln's parameter names: the peer for checks and benchmarks.
 
 Run alone, it times training steps on full chunks and prints JSON.
 """
@@ -13,6 +13,8 @@ from torch.nn import functional
 
 CHUNK_TICKS = 256
 FEATURES = 3
+# Steps that are not timed.
+WARM_UP = 2
 
 
 class ConvLayer(nn.Module):  # type: ignore[misc]
@@ -84,6 +86,26 @@ class TickNet(nn.Module):  # type: ignore[misc]
         return self.output(self.head(self.encoder(means, scalars).mean(0)))
 
 
+def channels_last_means(blocks: nn.Sequential, ticks: Tensor) -> Tensor:
+    """`blocks(ticks).mean(2)` as it compiles best: channels last, with no tap that sees only padding."""
+
+    def layer(own: ConvLayer, x: Tensor) -> Tensor:
+        weight, reach = own.conv.weight.unsqueeze(2), own.conv.dilation[0]
+        if reach >= x.shape[-1]:
+            x = functional.conv2d(x, weight[..., 1:2], own.conv.bias)
+        else:
+            x = functional.conv2d(x, weight, own.conv.bias, 1, (0, reach), (1, reach))
+        return own.dropout(functional.relu(own.norm(x)))
+
+    x = ticks.unsqueeze(2).contiguous(memory_format=torch.channels_last)
+    for block in blocks:
+        skip = x
+        if block.shortcut is not None:
+            skip = block.shortcut(x.movedim(1, 3)).movedim(3, 1)
+        x = functional.relu(layer(block.second, layer(block.first, x)) + skip)
+    return x.mean((2, 3))
+
+
 def time_training(
     chunks: int,
     steps: int,
@@ -91,9 +113,10 @@ def time_training(
     precision: str = "f32",
     channels: int = 512,
     blocks: int = 12,
+    compiled: bool = False,
 ) -> dict[str, float | str]:
     """Chunks are padded to one length, so their real lengths would not change the time."""
-    # On CUDA, quantkiln's products in f32 use TF32 and tuned kernels too.
+    # On a card PyTorch may round f32 to TF32 and tune its kernels, though quantkiln does neither.
     torch.set_float32_matmul_precision("highest" if device == "cpu" else "high")
     torch.backends.cudnn.benchmark = True
     half = {"f32": None, "bf16": torch.bfloat16, "f16": torch.float16}[precision]
@@ -107,13 +130,19 @@ def time_training(
         torch.rand(chunks, FEATURES, CHUNK_TICKS) * 2 - 1,
         torch.zeros(chunks, FEATURES),
     )
+
+    def forward(ticks: Tensor, scalars: Tensor) -> Tensor:
+        if compiled:
+            return model(channels_last_means(model.encoder.blocks, ticks), scalars)
+        return model(model.encoder.blocks(ticks).mean(2), scalars)
+
+    run = torch.compile(forward) if compiled else forward
     seconds = []
-    for _ in range(steps + 1):
+    for _ in range(WARM_UP + steps):
         started = time.perf_counter()
         optimizer.zero_grad()
         with torch.autocast(kind, half, enabled=half is not None):
-            means = model.encoder.blocks(ticks.to(device)).mean(2)
-            output = model(means, scalars.to(device)).float()
+            output = run(ticks.to(device), scalars.to(device)).float()
         loss = functional.huber_loss(output, torch.ones_like(output))
         scaler.scale(loss).backward()
         scaler.unscale_(optimizer)
@@ -127,7 +156,8 @@ def time_training(
         "version": str(torch.__version__),
         "threads": torch.get_num_threads(),
         "parameters": sum(parameter.numel() for parameter in model.parameters()),
-        "chunks_per_second": chunks * steps / sum(seconds[1:]),
+        "chunks_per_second": chunks * steps / sum(seconds[WARM_UP:]),
+        "first_step_seconds": seconds[0],
     }
 
 

@@ -209,14 +209,18 @@ fn bad_input_is_an_error_that_names_it() {
     );
 }
 
-#[cfg(feature = "wgpu")]
+#[cfg(feature = "gpu")]
 #[test]
-fn every_stage_runs_on_wgpu_and_agrees_with_the_cpu() {
-    let [cpu, gpu] = [Device::Cpu, Device::Wgpu(0)]
+fn every_stage_runs_on_a_gpu_and_agrees_with_the_cpu() {
+    let Some(card) = quantkiln::runtime::internal::test_gpu() else { return };
+    let [cpu, gpu] = [Device::Cpu, card]
         .map(|device| small(bars()).with_steps(1).with_device(device).run().unwrap());
     let json = serde_json::to_value(&gpu).unwrap();
-    let on_the_cpu =
-        json["stages"].as_array().unwrap().iter().filter(|stage| stage["backend"] != "wgpu");
+    let on_the_cpu = json["stages"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|stage| stage["backend"] != card.to_string());
     assert_eq!(
         on_the_cpu.map(|stage| &stage["name"]).collect::<Vec<_>>(),
         ["Load the data", "Backtest"]
@@ -227,7 +231,7 @@ fn every_stage_runs_on_wgpu_and_agrees_with_the_cpu() {
             [&cpu, &gpu].map(|outcome| outcome.features().column(name).unwrap());
         for (expected, found) in expected.iter().zip(found) {
             let agree = (expected.is_nan() && found.is_nan()) || (expected - found).abs() < 1e-3;
-            assert!(agree, "{name}: {expected} on the CPU and {found} on WGPU");
+            assert!(agree, "{name}: {expected} on the CPU and {found} on the GPU");
         }
     }
     let policy = |outcome: &Outcome| {

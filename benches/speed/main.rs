@@ -5,8 +5,9 @@ mod ppo;
 mod tcn;
 
 use std::{
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Command, ExitCode, Stdio},
+    time::Instant,
 };
 
 use clap::Parser;
@@ -41,6 +42,12 @@ struct Flags {
     /// With a case of factors, write its bars and results to this CSV file
     #[arg(long, value_name = "FILE", requires = "case")]
     export: Option<PathBuf>,
+    /// Also time the tick TCN on the first day of these real ticks
+    #[arg(long, value_name = "TICKS")]
+    ticks: Option<PathBuf>,
+    /// On a card, the Python whose PyTorch is timed beside the tick TCN
+    #[arg(long, value_name = "PROGRAM", default_value = "python3")]
+    python: PathBuf,
     /// Cargo passes this
     #[arg(long, hide = true)]
     bench: bool,
@@ -76,16 +83,40 @@ impl Case {
     }
 
     /// A process of its own gives each case its own peak of memory, and a device that works.
-    fn run_apart(&self, opened: &Opened, tiny: bool) -> Result<Value> {
-        let output = Command::new(std::env::current_exe()?)
-            .args(["--case", &self.name, "--backend", &opened.device().to_string()])
-            .args(tiny.then_some("--tiny"))
-            .stderr(Stdio::inherit())
+    fn run_apart(&self, opened: &Opened, flags: &Flags) -> Result<Value> {
+        let mut command = this_case(&self.name, opened.device(), flags.tiny)?;
+        let output = command
+            .args(flags.ticks.iter().flat_map(|path| ["--ticks".as_ref(), path.as_os_str()]))
             .output()?;
         if !output.status.success() {
             return Err(output.status.to_string().into());
         }
         Ok(serde_json::from_slice(&output.stdout)?)
+    }
+}
+
+fn this_case(name: &str, device: Device, tiny: bool) -> Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(["--case", name, "--backend", &device.to_string()]).args(tiny.then_some("--tiny"));
+    command.stderr(Stdio::inherit());
+    Ok(command)
+}
+
+/// Prints how PyTorch does on a case of the tick TCN: eager, and for the headline compiled too.
+fn beside_pytorch(ours: &Value, python: &Path) {
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("scripts/bench.py");
+    let ways: &[&[&str]] = if ours["headline"] == true { &[&[], &["--compiled"]] } else { &[&[]] };
+    for &way in ways {
+        let mut command = Command::new(python);
+        command
+            .arg(&script)
+            .args(["--beside", &ours.to_string()])
+            .args(way)
+            .stderr(Stdio::inherit());
+        let theirs =
+            command.output().ok().and_then(|output| serde_json::from_slice(&output.stdout).ok());
+        let theirs: Value = theirs.unwrap_or_default();
+        println!("{:48}{}", "", theirs["summary"].as_str().unwrap_or("PyTorch did not run"));
     }
 }
 
@@ -105,18 +136,23 @@ fn introduce(opened: &Opened, scale: Scale) -> Result {
 }
 
 fn run(flags: &Flags) -> Result {
+    let started = Instant::now();
     let opened = runtime::open(flags.backend)?;
+    let opening = started.elapsed();
     let scale = match opened.device() {
         _ if flags.tiny || opened.is_software() => Scale::Tiny,
         Device::Cpu => Scale::Processor,
         _ => Scale::Card,
     };
-    let mut cases = tcn::cases(&opened, scale);
+    let mut cases = tcn::cases(&opened, scale, flags.ticks.as_deref());
     cases.extend(factors::cases(opened.device(), scale, flags.export.as_deref()));
     cases.extend(ppo::cases(opened.device(), scale));
     if let Some(name) = &flags.case {
         let case = cases.iter().find(|case| case.name == *name);
-        println!("{}", case.ok_or(format!("no case is named `{name}`; see --list"))?.run_here()?);
+        let mut figures =
+            case.ok_or(format!("no case is named `{name}`; see --list"))?.run_here()?;
+        figures["opening_seconds"] = json!(opening.as_secs_f64());
+        println!("{figures}");
         return Ok(());
     }
     let words = &flags.words;
@@ -129,10 +165,13 @@ fn run(flags: &Flags) -> Result {
     introduce(&opened, scale)?;
     let mut failures = Vec::new();
     for case in &cases {
-        match case.run_apart(&opened, flags.tiny) {
+        match case.run_apart(&opened, flags) {
             Ok(figures) if flags.json => println!("{figures}"),
             Ok(figures) => {
-                println!("{:38}{}", case.name, figures["summary"].as_str().unwrap_or_default());
+                println!("{:44}{}", case.name, figures["summary"].as_str().unwrap_or_default());
+                if scale == Scale::Card && figures["checkpointing"] == false {
+                    beside_pytorch(&figures, &flags.python);
+                }
             }
             Err(cause) => failures.push(format!("{} ({cause})", case.name)),
         }

@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each program uses a part of this")]
 
 pub mod bars;
+mod checkpointing;
 
 use std::{
     error::Error,
@@ -13,6 +14,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+#[allow(unused_imports, reason = "each program uses a part of this")]
+pub use checkpointing::CheckpointFlags;
 use indicatif::{ProgressBar, ProgressStyle};
 use quantkiln::{Device, Event, Progress, factors::Engine, profiles::Selection, runtime::Opened};
 

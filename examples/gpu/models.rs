@@ -6,7 +6,7 @@ use quantkiln::{
     volatility::{SeriesConfig, ticks::TickConfig},
 };
 
-use crate::common::Result;
+use crate::common::{CheckpointFlags, Result};
 
 /// The rows of the reported hourly runs.
 pub const USUAL_SAMPLES: usize = 2_600_000;
@@ -30,9 +30,8 @@ pub struct ModelFlags {
     /// For ticks: index, stocks or options
     #[arg(long, default_value = "index")]
     pub stream: Stream,
-    /// For ticks: keep all activations, which is faster and takes more memory
-    #[arg(long)]
-    pub no_checkpoint: bool,
+    #[command(flatten)]
+    pub checkpointing: CheckpointFlags,
     /// For ppo
     #[arg(long, value_name = "NAME", default_value = "large")]
     pub preset: Preset,
@@ -49,7 +48,8 @@ impl ModelFlags {
 
     pub fn ticks(&self, profile: &Selection) -> TickConfig {
         let config = TickConfig::new(self.stream).with_profile(profile);
-        let config = config.with_checkpointing(!self.no_checkpoint);
+        let config =
+            self.checkpointing.asked().into_iter().fold(config, TickConfig::with_checkpointing);
         self.precision.into_iter().fold(config, TickConfig::with_precision)
     }
 

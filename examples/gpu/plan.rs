@@ -63,11 +63,9 @@ pub fn run(flags: Flags, progress: &Progress) -> Result {
         Aim::MostData => profiles::Aim::MostData,
     });
     let planner = flags.memory_fraction.into_iter().fold(planner, Planner::with_memory_fraction);
-    let mut planner = flags.model.precision.into_iter().fold(planner, Planner::with_precision);
-    // The tick trainer checkpoints unless it is told not to.
-    if flags.model.no_checkpoint || (flags.workload == Kind::Ticks && !flags.reference) {
-        planner = planner.with_checkpointing(!flags.model.no_checkpoint);
-    }
+    let planner = flags.model.precision.into_iter().fold(planner, Planner::with_precision);
+    let planner =
+        flags.model.checkpointing.asked().into_iter().fold(planner, Planner::with_checkpointing);
     let plan = planner.plan(&workload)?;
     flags.common.print_either(&with_backend(&plan, backend)?, &plan)
 }

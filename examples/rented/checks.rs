@@ -4,15 +4,17 @@ use quantkiln::{
     Device,
     ppo::Preset,
     runtime::{self, Precision},
+    volatility::ticks::ExecutorKind,
 };
 use serde_json::{Value, json};
 
 use crate::{common::Result, kernels, memory, models};
 
 /// A model's name ends in its precision.
-pub const AGAINST_CPU: [&str; 13] = [
+pub const AGAINST_CPU: [&str; 14] = [
     "tcn-12/f32",
     "tick-model/bf16",
+    "tick-portable/bf16",
     "factor-kernels",
     "tick-model/f32",
     "series-model/f32",
@@ -74,12 +76,13 @@ fn on_gpu(name: &str, device: Device) -> Result<std::result::Result<Finding, Str
     if !gpu.supports(precision) {
         return Ok(Err(format!("the device has no {precision}")));
     }
+    // By name, so that a native executor that fails is not quietly replaced.
+    let is_native = matches!(device, Device::Cuda(_)) && model != "tick-portable";
+    let executor = if is_native { ExecutorKind::Native } else { ExecutorKind::Portable };
     Ok(Ok(match model {
         "tcn-12" if gpu.is_software() => return Ok(Err("too large for a software adapter".into())),
-        "tcn-12" => models::ticks(512, 12, device, precision)?,
-        "tick-model" => {
-            models::ticks(if gpu.is_software() { 8 } else { 64 }, 2, device, precision)?
-        }
+        "tcn-12" => models::ticks(512, 12, device, executor, precision)?,
+        "tick-model" | "tick-portable" => models::ticks(64, 2, device, executor, precision)?,
         "series-model" => models::series(device, precision)?,
         "ppo-discrete" => models::ppo(Preset::CartPole, device, precision)?,
         "ppo-continuous" => models::ppo(Preset::Pendulum, device, precision)?,

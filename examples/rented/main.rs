@@ -42,6 +42,9 @@ struct Flags {
     /// The Python that may have PyTorch
     #[arg(long, value_name = "PROGRAM", default_value = "python3")]
     python: PathBuf,
+    /// Also time the tick TCN on the first day of these real ticks
+    #[arg(long, value_name = "TICKS")]
+    ticks: Option<PathBuf>,
     /// Run this one check in this process, and print its JSON
     #[arg(long, value_name = "NAME")]
     check: Option<String>,
@@ -69,7 +72,7 @@ fn main() -> ExitCode {
             }
         }
         let folder = program.parent().ok_or("the program is in no folder")?;
-        benchmark(&record, folder, if has_gpu { &backend } else { "cpu" }, &flags.python);
+        benchmark(&record, folder, if has_gpu { &backend } else { "cpu" }, &flags);
         record.finish()
     })
 }
@@ -77,8 +80,6 @@ fn main() -> ExitCode {
 fn check(program: &Path, name: &str, device: Device) -> Command {
     let mut command = Command::new(program);
     command.args(["--check", name, "--backend", &device.to_string()]);
-    // A check is not timed, so its kernels need little tuning.
-    command.env("CUBECL_AUTOTUNE_LEVEL", "minimal");
     command
 }
 
@@ -99,10 +100,12 @@ fn compare_with_cpu(record: &Record, program: &Path, device: Device) {
 }
 
 /// The first case of each kind goes first, so that a slow machine still gives one of each.
-fn benchmark(record: &Record, folder: &Path, backend: &str, python: &Path) {
+fn benchmark(record: &Record, folder: &Path, backend: &str, flags: &Flags) {
+    let python = &flags.python;
     let speed = |arguments: &[&str]| {
         let mut command = Command::new(folder.join("speed"));
         command.args(["--backend", backend]).args(arguments);
+        command.args(flags.ticks.iter().flat_map(|path| ["--ticks".as_ref(), path.as_os_str()]));
         command
     };
     let listed = record.step("benchmarks", speed(&["--list", "--json"]), STEP_SHARE);
@@ -118,6 +121,11 @@ fn benchmark(record: &Record, folder: &Path, backend: &str, python: &Path) {
         let ours = record.step(&name, speed(&["--case", &name]), STEP_SHARE);
         if let Some(ours) = ours.filter(|ours| has_python && ours["checkpointing"] == false) {
             record.step(&format!("{name}/pytorch"), pytorch(folder, python, &ours), STEP_SHARE);
+            if ours["headline"] == true {
+                let mut compiled = pytorch(folder, python, &ours);
+                compiled.arg("--compiled");
+                record.step(&format!("{name}/torch.compile"), compiled, STEP_SHARE);
+            }
         }
     }
 }

@@ -12,7 +12,7 @@ use quantkiln::{
     volatility::{
         self, Measuring, SeriesConfig, Target,
         nn::TickNetConfig,
-        ticks::{self, Encoding, Stream, TickConfig},
+        ticks::{self, Encoding, ExecutorKind, Stream, TickConfig},
     },
 };
 use serde_json::json;
@@ -76,7 +76,13 @@ pub fn series(gpu: Device, precision: Precision) -> Result<Finding> {
     })
 }
 
-pub fn ticks(channels: usize, blocks: usize, gpu: Device, precision: Precision) -> Result<Finding> {
+pub fn ticks(
+    channels: usize,
+    blocks: usize,
+    gpu: Device,
+    executor: ExecutorKind,
+    precision: Precision,
+) -> Result<Finding> {
     let SyntheticTicks { store, .. } = &SyntheticTicks::new(6, 1)?;
     // A day is then four frames, each a full chunk and a short one.
     let encoding = Encoding::new(Stream::Stocks)
@@ -92,6 +98,7 @@ pub fn ticks(channels: usize, blocks: usize, gpu: Device, precision: Precision) 
         .with_accumulation(1)
         .with_batches(if blocks > 2 { 2 } else { 8 })
         .with_epochs(1)
+        .with_executor(executor)
         .with_precision(precision);
     compare(gpu, precision, |device, rate| {
         let config = config.clone().with_learning_rate(rate);

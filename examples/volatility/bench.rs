@@ -10,7 +10,7 @@ use quantkiln::{
     },
 };
 
-use crate::common::{CommonFlags, Result};
+use crate::common::{CheckpointFlags, CommonFlags, Result};
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -26,9 +26,8 @@ pub struct Flags {
     /// Steps to time, after one that is not
     #[arg(long, value_name = "N", default_value_t = 2)]
     steps: usize,
-    /// Keep all activations, and compute none again
-    #[arg(long)]
-    no_checkpoint: bool,
+    #[command(flatten)]
+    checkpointing: CheckpointFlags,
     /// f32, bf16 or f16 [default: the profile's]
     #[arg(long)]
     precision: Option<Precision>,
@@ -47,11 +46,12 @@ pub fn run(flags: Flags, progress: &Progress) -> Result {
     let config = TickConfig::new(flags.stream)
         .with_encoding(Encoding::new(flags.stream).with_sample_chunks(flags.chunks))
         .with_network(TickNetConfig::new(flags.channels, flags.blocks)?)
-        .with_checkpointing(!flags.no_checkpoint)
         .with_seed(flags.common.seed)
         .with_profile(&profile)
         .with_batch_chunks(flags.chunks);
     let config = flags.precision.into_iter().fold(config, TickConfig::with_precision);
+    let config =
+        flags.checkpointing.asked().into_iter().fold(config, TickConfig::with_checkpointing);
     let store = flags.data.map(TickStore::scan).transpose()?;
     let throughput =
         ticks::benchmark(store.as_ref(), &config, flags.steps, opened.device(), progress)?;

@@ -1,17 +1,22 @@
-//! The GPU kernels on the first WGPU adapter, which may be a software one. No adapter is a failure.
+//! The GPU kernels on the tests' GPU, which may be a software one.
 
 mod support;
 
 use factor_engine::{Device, Dtype, Engine, Error, FactorSet, Factors, Panel};
 use support::*;
 
+/// Every test here needs it, so without one they are all skipped.
+fn device() -> Device {
+    quantkiln_runtime::internal::test_gpu().unwrap_or_else(|| std::process::exit(0))
+}
+
 fn gpu() -> Engine {
-    Engine::new(Device::Wgpu(0)).unwrap()
+    Engine::new(device()).unwrap()
 }
 
 fn on_gpu(set: &FactorSet, panel: &Panel) -> Factors {
     let factors = gpu().run(set, panel).unwrap();
-    assert_eq!((factors.device(), factors.dtype()), (Device::Wgpu(0), Dtype::F32));
+    assert_eq!((factors.device(), factors.dtype()), (device(), Dtype::F32));
     factors
 }
 
@@ -111,7 +116,7 @@ fn streams_and_splitting_do_not_change_the_results() {
     let (set, panel) = (nested(), market(4, 120, 30));
     let whole = on_gpu(&set, &panel);
     assert!(whole.placement().contains("on 4 streams"), "{}", whole.placement());
-    let profile = factor_engine::profiles::select(None, Device::Wgpu(0), None).unwrap();
+    let profile = factor_engine::profiles::select(None, device(), None).unwrap();
     for (engine, how) in [
         (gpu().with_profile(&profile.with_memory_gb(1e-4)), "split into"),
         (gpu().with_streams(false), "on one stream"),
@@ -139,22 +144,26 @@ fn threads_can_share_an_engine() {
 
 #[test]
 fn results_can_stay_on_the_device_as_tensors() {
-    type Wgpu =
-        burn_fusion::Fusion<burn_cubecl::CubeBackend<cubecl::wgpu::WgpuRuntime, f32, i32, u32>>;
-    let (set, panel) = (set_of(["close * 2", "ts_max(close, 3, min_periods=1)"]), market(5, 10, 3));
-    let tensors = gpu().run_to_tensors::<Wgpu>(&set, &panel).unwrap();
-    assert_eq!(tensors[0].dims(), [10, 3]);
-    let sums: Vec<f32> = (tensors[0].clone() + tensors[1].clone()).into_data().to_vec().unwrap();
-    let formula = "close * 2 + ts_max(close, 3, min_periods=1)";
-    let sums: Vec<f64> = sums.into_iter().map(f64::from).collect();
-    assert_close(
-        formula,
-        &sums,
-        &values_of(&on_cpu(&set_of([formula]), &panel), formula),
-        1e-6,
-        |_| 0.0,
-    );
-    assert!(Engine::new(Device::Cpu).unwrap().run_to_tensors::<Wgpu>(&set, &panel).is_err());
+    fn check<B: factor_engine::nn::GpuBackend>() {
+        let set = set_of(["close * 2", "ts_max(close, 3, min_periods=1)"]);
+        let panel = market(5, 10, 3);
+        let tensors = gpu().run_to_tensors::<B>(&set, &panel).unwrap();
+        assert_eq!(tensors[0].dims(), [10, 3]);
+        let sums = (tensors[0].clone() + tensors[1].clone()).into_data();
+        let formula = "close * 2 + ts_max(close, 3, min_periods=1)";
+        let expected = values_of(&on_cpu(&set_of([formula]), &panel), formula);
+        assert_close(formula, &sums.iter().collect::<Vec<f64>>(), &expected, 1e-6, |_| 0.0);
+        assert!(Engine::new(Device::Cpu).unwrap().run_to_tensors::<B>(&set, &panel).is_err());
+    }
+    match device() {
+        #[cfg(feature = "cuda")]
+        Device::Cuda(_) => check::<quantkiln_runtime::nn::Cuda>(),
+        #[cfg(feature = "rocm")]
+        Device::Rocm(_) => check::<quantkiln_runtime::nn::Rocm>(),
+        #[cfg(feature = "wgpu")]
+        Device::Wgpu(_) => check::<quantkiln_runtime::nn::Wgpu>(),
+        other => panic!("{other} is no GPU of this build"),
+    }
 }
 
 #[test]
@@ -183,7 +192,11 @@ fn auto_times_both_sides_and_leaves_a_wide_rank_to_the_cpu() {
     // Only the environment can offer `auto` a software adapter, so this runs in a process of its own.
     if std::env::var_os("QUANTKILN_BACKEND").is_none() {
         let mut again = std::process::Command::new(std::env::current_exe().unwrap());
-        let output = again.arg("auto_times").env("QUANTKILN_BACKEND", "wgpu").output().unwrap();
+        let output = again
+            .arg("auto_times")
+            .env("QUANTKILN_BACKEND", device().to_string())
+            .output()
+            .unwrap();
         let said = String::from_utf8_lossy(&output.stdout);
         return assert!(said.contains("1 passed"), "{said}");
     }

@@ -43,6 +43,8 @@ pub use detect::{Card, Detection, Reading, detect};
 pub use error::{Error, Result};
 pub use figure::{Figure, Origin, Stream};
 pub use monitor::{Monitor, PhaseUsage, Verdict};
+#[doc(hidden)]
+pub use plan::Counted;
 pub use plan::{Aim, Plan, Planner, Setting, Workload};
 pub use precision::Precision;
 pub use profile::Profile;

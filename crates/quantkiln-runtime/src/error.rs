@@ -70,6 +70,20 @@ pub enum Error {
     File(#[from] quantkiln_core::Error),
 }
 
+impl Error {
+    /// From what a device said when it failed.
+    #[doc(hidden)]
+    pub fn compute(cause: &str) -> Self {
+        let cause = quantkiln_kernels::without_source(cause);
+        let letters = cause.to_lowercase().replace([' ', '_'], "");
+        if letters.contains("can'tallocate") || letters.contains("outofmemory") {
+            Self::OutOfMemory { checkpoint: None, smaller: None }
+        } else {
+            Self::Compute(cause)
+        }
+    }
+}
+
 fn recovery(checkpoint: Option<&Path>, smaller: Option<(usize, usize)>) -> String {
     let start = match checkpoint {
         Some(path) => format!("in a new process, resume from {}", path.display()),

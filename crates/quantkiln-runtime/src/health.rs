@@ -13,11 +13,9 @@ use burn::{
     prelude::*,
     tensor::backend::{AutodiffBackend, DeviceOps},
 };
+use quantkiln_kernels::{backend::is_cpu, cache, without_source};
 
-use crate::{
-    Error, Result,
-    nn::{Job, cpu},
-};
+use crate::{Error, Result, nn::Job};
 
 /// The first panic on each device, which is named as in its threads' names.
 static FAILURES: Mutex<Vec<(String, String)>> = Mutex::new(Vec::new());
@@ -37,7 +35,8 @@ pub(crate) fn first_use<T, E>(probe: impl FnOnce() -> Result<T, E>) -> Result<T,
     HOOK.call_once(|| {
         let earlier = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
-            let thread = std::thread::current();
+            let (thread, text) =
+                (std::thread::current(), panic.payload_as_str().unwrap_or_default());
             let name = thread.name().unwrap_or_default();
             if let Some(device) = name.strip_prefix("DSU-").or(name.strip_prefix("DSD-")) {
                 let mut failures = failures();
@@ -45,36 +44,32 @@ pub(crate) fn first_use<T, E>(probe: impl FnOnce() -> Result<T, E>) -> Result<T,
                 if failures.iter().any(|(known, _)| known == device) {
                     return;
                 }
-                failures.push((device.into(), panic.payload_as_str().unwrap_or_default().into()));
+                failures.push((device.into(), text.into()));
             }
-            earlier(panic);
+            match without_source(text) {
+                same if same == text => earlier(panic),
+                short => eprintln!("thread '{name}' panicked: {short}"),
+            }
         }));
     });
     let before = failures().len();
     probe().inspect_err(|_| failures().truncate(before))
 }
 
-/// An error if nothing that this device gives back can be trusted any more.
+/// An error if nothing that this device gives back can be trusted any more. It follows every read,
+/// so this is also when newly compiled kernels are saved.
 pub(crate) fn check<B: Backend>(device: &B::Device) -> Result<()> {
-    let exhausted = Error::OutOfMemory { checkpoint: None, smaller: None };
     if INJECTED.get() {
-        return Err(exhausted);
+        return Err(Error::OutOfMemory { checkpoint: None, smaller: None });
     }
-    if cpu::runs_on::<B>() {
+    if is_cpu::<B>() {
         return Ok(());
     }
+    cache::save();
     let (id, failures) = (device.id(), failures());
     let name = format!("{}-{}", id.type_id, id.index_id);
-    match failures.iter().find(|(known, _)| *known == name) {
-        Some((_, cause)) if means_no_memory(cause) => Err(exhausted),
-        Some((_, cause)) => Err(Error::Compute(cause.clone())),
-        None => Ok(()),
-    }
-}
-
-fn means_no_memory(cause: &str) -> bool {
-    let cause = cause.to_lowercase().replace([' ', '_'], "");
-    cause.contains("can'tallocate") || cause.contains("outofmemory")
+    let failure = failures.iter().find(|(known, _)| *known == name);
+    failure.map_or(Ok(()), |(_, cause)| Err(Error::compute(cause)))
 }
 
 /// Makes every read from a device on this thread fail as after a failed allocation, until the

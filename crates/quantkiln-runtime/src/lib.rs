@@ -21,6 +21,7 @@
 
 mod doctor;
 mod error;
+mod flat;
 mod health;
 mod memory;
 pub mod nn;
@@ -51,6 +52,8 @@ pub use workers::{Assignment, JobOutcome, JobResult, Workers};
 /// What quantkiln's own trainers need. Not part of the supported API.
 #[doc(hidden)]
 pub mod internal {
+    pub use quantkiln_kernels::{backend::is_cpu, testing::gpu as test_gpu};
+
     pub use crate::{
         nn::parameters::share_weights, open::open_for_small_job, run_folder::Run, sizing::Sizing,
         snapshot::Snapshot, watch::Watch,

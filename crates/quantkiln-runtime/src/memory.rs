@@ -32,33 +32,7 @@ pub(crate) fn release(opened: &Opened) {
 }
 
 pub(crate) fn in_use(handle: &Handle) -> Option<u64> {
-    match handle {
-        Handle::Cpu => resident(),
-        #[cfg(feature = "cuda")]
-        Handle::Cuda(device) => reserved::<cubecl::cuda::CudaRuntime>(device),
-        #[cfg(feature = "rocm")]
-        Handle::Rocm(device) => reserved::<cubecl::hip::HipRuntime>(device),
-        #[cfg(feature = "wgpu")]
-        Handle::Wgpu(device) => reserved::<cubecl::wgpu::WgpuRuntime>(device),
-    }
-}
-
-/// The largest buffer that a GPU allocates.
-pub(crate) fn largest_allocation(handle: &Handle) -> Option<u64> {
-    match handle {
-        Handle::Cpu => None,
-        #[cfg(feature = "cuda")]
-        Handle::Cuda(device) => Some(largest_page::<cubecl::cuda::CudaRuntime>(device)),
-        #[cfg(feature = "rocm")]
-        Handle::Rocm(device) => Some(largest_page::<cubecl::hip::HipRuntime>(device)),
-        #[cfg(feature = "wgpu")]
-        Handle::Wgpu(device) => Some(largest_page::<cubecl::wgpu::WgpuRuntime>(device)),
-    }
-}
-
-#[cfg(any(feature = "cuda", feature = "rocm", feature = "wgpu"))]
-fn largest_page<R: cubecl::Runtime>(device: &R::Device) -> u64 {
-    R::client(device).properties().memory.max_page_size
+    if *handle == Handle::Cpu { resident() } else { handle.reserved_bytes() }
 }
 
 fn resident() -> Option<u64> {
@@ -66,9 +40,4 @@ fn resident() -> Option<u64> {
     let memory = ProcessRefreshKind::nothing().without_tasks().with_memory();
     system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, memory);
     Some(system.process(pid)?.memory())
-}
-
-#[cfg(any(feature = "cuda", feature = "rocm", feature = "wgpu"))]
-fn reserved<R: cubecl::Runtime>(device: &R::Device) -> Option<u64> {
-    Some(R::client(device).memory_usage().ok()?.bytes_reserved)
 }

@@ -3,13 +3,14 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
+use burn::tensor::backend::{AutodiffBackend, Backend};
 use gpu_profiles::Selection;
 use once_cell::sync::Lazy;
 use quantkiln_core::{Device, Progress};
 
 use crate::{
     Error, Precision, Result, health, memory,
-    nn::{Handle, Job, Supports},
+    nn::{Handle, Job},
     probe::{self, Found},
 };
 
@@ -96,7 +97,7 @@ impl Opened {
 
     /// Adds what only the opened device knows.
     pub(crate) fn limit(&self, selection: Selection) -> Selection {
-        let largest = memory::largest_allocation(self.handle());
+        let largest = self.handle().largest_allocation();
         largest.into_iter().fold(selection, Selection::with_largest_allocation)
     }
 
@@ -108,6 +109,16 @@ impl Opened {
     /// Runs code that is generic over the backend on this device.
     pub fn run<J: Job>(&self, job: J) -> J::Output {
         self.found.handle.run(job)
+    }
+}
+
+struct Supports(Precision);
+
+impl Job for Supports {
+    type Output = bool;
+
+    fn run<B: AutodiffBackend>(self, device: &B::Device) -> bool {
+        B::InnerBackend::supports_dtype(device, quantkiln_kernels::dtype(self.0))
     }
 }
 

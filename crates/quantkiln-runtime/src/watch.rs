@@ -75,6 +75,15 @@ impl<'a> Watch<'a> {
 }
 
 impl Opened {
+    /// Runs a part of a GPU's program, whose result counts only if the device is still sound.
+    #[doc(hidden)]
+    pub fn compute<T>(&self, work: impl FnOnce() -> quantkiln_kernels::Result<T>) -> Result<T> {
+        self.survive(work)?.map_err(|error| match error {
+            quantkiln_kernels::Error::Failed(cause) => Error::compute(&cause),
+            quantkiln_kernels::Error::Invalid(cause) => Error::Invalid(cause),
+        })
+    }
+
     /// Runs `work`, unless the device fails under it. Burn may then panic, or give stale results.
     pub(crate) fn survive<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
         self.health()?;

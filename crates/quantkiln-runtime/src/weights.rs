@@ -30,6 +30,17 @@ impl Weights {
         self.0.get(path).map(|(shape, values)| (shape.as_slice(), values.as_slice()))
     }
 
+    /// A parameter's values, or why it is not there in this shape.
+    pub(crate) fn shaped(&self, path: &str, wanted: &[usize]) -> Result<&[f32], String> {
+        match self.get(path) {
+            Some((shape, values)) if shape == wanted => Ok(values),
+            Some((shape, _)) => {
+                Err(format!("`{path}` has shape {shape:?}, and the model needs {wanted:?}"))
+            }
+            None => Err(format!("`{path}` is missing")),
+        }
+    }
+
     /// Every parameter's path, in alphabetical order.
     pub fn paths(&self) -> impl Iterator<Item = &str> {
         self.0.keys().map(String::as_str)

@@ -12,7 +12,10 @@ use quantkiln::{
 };
 
 use super::{Flags, stopped, with_training_flags};
-use crate::{ENCODER, TICK_MODEL, common::Result};
+use crate::{
+    ENCODER, TICK_MODEL,
+    common::{CheckpointFlags, Result},
+};
 
 #[derive(clap::Args)]
 pub struct TickFlags {
@@ -25,9 +28,8 @@ pub struct TickFlags {
     /// The symbol in that file, if it has several
     #[arg(long, value_name = "SYMBOL", requires = "rv_file")]
     rv_symbol: Option<String>,
-    /// Keep all activations: faster, but with far more memory
-    #[arg(long)]
-    no_checkpoint: bool,
+    #[command(flatten)]
+    checkpointing: CheckpointFlags,
     /// The share of values that dropout removes [default: 0.1]
     #[arg(long, value_name = "SHARE")]
     dropout: Option<f64>,
@@ -55,7 +57,7 @@ impl TickFlags {
             || self.rv_file.is_some()
             || self.encoder.is_some()
             || self.dropout.is_some()
-            || self.no_checkpoint
+            || self.checkpointing.asked().is_some()
             || counts.iter().any(Option::is_some)
     }
 }
@@ -81,8 +83,8 @@ pub fn run(flags: &Flags, progress: &Progress) -> Result {
     let mut config = TickConfig::new(stream)
         .with_encoding(own.most_traded.into_iter().fold(encoding, Encoding::with_most_traded))
         .with_network(own.dropout.into_iter().try_fold(network, TickNetConfig::with_dropout)?)
-        .with_target(flags.target(252.0)?)
-        .with_checkpointing(!own.no_checkpoint);
+        .with_target(flags.target(252.0)?);
+    config = own.checkpointing.asked().into_iter().fold(config, TickConfig::with_checkpointing);
     if let Some(encoder) = pretrained {
         config = config
             .with_encoder(encoder, if own.freeze { Tuning::Frozen } else { Tuning::FineTune });

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use cubecl::{Runtime, prelude::*, server::Handle, stream_id::StreamId};
+use quantkiln_kernels::without_source;
 
 use super::{
     kernels::{Kind, Thread},
@@ -92,7 +93,9 @@ impl<R: Runtime> Queue for Streams<R> {
     fn download(&self, stream: usize, buffer: &Handle, words: usize) -> Result<Vec<f32>> {
         let bytes = self
             .on(stream, || self.client.read_one(buffer.clone()))
+            .map_err(|cause| without_source(&cause.to_string()))
             .map_err(|cause| Error::Device(format!("the GPU failed: {cause}")))?;
+        quantkiln_kernels::cache::save();
         let values = bytes.as_chunks().0.iter().take(words);
         Ok(values.map(|&word| f32::from_ne_bytes(word)).collect())
     }

@@ -22,6 +22,8 @@ pub(super) struct Footprint {
     per_sample_checkpointed: Option<u64>,
     between_steps: u64,
     pages: Option<Pages>,
+    /// What is kept free beside the job's own memory.
+    pub spared: u64,
     pub origin: Origin,
     pub basis: &'static str,
 }
@@ -51,6 +53,7 @@ impl Footprint {
             per_sample_checkpointed: None,
             between_steps: with_headroom(workload.bytes_between_steps),
             pages: None,
+            spared: 0,
             origin: Origin::Derived,
             basis,
         };
@@ -91,6 +94,20 @@ impl Footprint {
                     "measured, with 10% headroom",
                 )
             },
+            (Size::Counted { full, half }, _) => {
+                let own = if precision == Precision::F32 { full } else { half };
+                let basis = match on_card {
+                    true => {
+                        "counted from the program's buffers; 512 MB more stay free for the driver"
+                    }
+                    false => "counted from the program's buffers",
+                };
+                Self {
+                    per_sample_checkpointed: Some(own.per_sample_checkpointed),
+                    spared: context,
+                    ..derived(own.fixed + context, own.per_sample, basis)
+                }
+            }
             (Size::Model { parameters, activations }, _) => counted(parameters, activations),
             (Size::Reference, Job::Daily) => per_batch(Figure::ModelGb1d, profile.batch_size_1d()),
             (Size::Reference, Job::Hourly) => per_batch(Figure::ModelGb1h, profile.batch_size_1h()),

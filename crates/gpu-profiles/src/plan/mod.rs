@@ -11,7 +11,7 @@ use std::{collections::BTreeMap, fmt};
 pub(crate) use budget::Cap;
 pub use planner::{Aim, Planner};
 use serde::Serialize;
-pub use workload::Workload;
+pub use workload::{Counted, Workload};
 
 use crate::{Origin, Precision, units::size};
 

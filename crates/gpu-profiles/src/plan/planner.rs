@@ -142,7 +142,7 @@ impl Planner {
         let (limit, why_limit) = self.micro_batch_limit(workload, batch, precision)?;
         let (wanted, mut why_workers) = self.workers(workload, plain.bytes(batch), budget);
 
-        let useful = limit.min(LEAST_USEFUL_MICRO_BATCH);
+        let useful = limit.min(LEAST_USEFUL_MICRO_BATCH.max(workload.unit));
         let least =
             plain.checkpointed().filter(|_| self.checkpointing != Some(false)).unwrap_or(plain);
         let room = budget.checked_div(least.bytes(useful)).unwrap_or(u64::MAX);
@@ -152,7 +152,8 @@ impl Planner {
                 format!("lowered from {wanted}, as more do not fit at {useful} samples each");
         }
         let share = budget / workers as u64;
-        let (checkpointed, why_checkpointing) = self.checkpointing(&plain, share, limit, useful);
+        let (checkpointed, why_checkpointing) =
+            self.checkpointing(&plain, share, limit, useful, workload.unit.min(batch));
         let footprint = checkpointed.unwrap_or(plain);
 
         let fitting = footprint.samples_within(share);
@@ -183,7 +184,7 @@ impl Planner {
             precision,
             workers,
             budget_bytes: budget,
-            peak_bytes: footprint.bytes(micro_batch) * workers as u64,
+            peak_bytes: (footprint.bytes(micro_batch) - footprint.spared) * workers as u64,
             memory_origin: footprint.origin,
             reasons: [
                 (Setting::Budget, why_budget),
@@ -272,6 +273,7 @@ impl Planner {
         share: u64,
         limit: usize,
         useful: usize,
+        unit: usize,
     ) -> (Option<Footprint>, &'static str) {
         let Some(checkpointed) = plain.checkpointed() else {
             return (None, "this workload has no checkpointing that saves memory");
@@ -279,6 +281,9 @@ impl Planner {
         let fitting = plain.samples_within(share);
         let (on, reason) = match self.checkpointing {
             Some(on) => (on, "asked for"),
+            None if fitting.min(limit) < unit => {
+                (true, "what must be computed together does not fit without it")
+            }
             None if fitting >= limit => (false, "not needed"),
             None if fitting < useful => (true, "too few samples fit without it"),
             None if self.aim == Aim::MostData => (true, "the batch does not fit without it"),

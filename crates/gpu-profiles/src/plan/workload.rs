@@ -21,6 +21,19 @@ pub(super) enum Size {
         fixed_bytes: u64,
         bytes_per_sample: u64,
     },
+    Counted {
+        full: Counted,
+        half: Counted,
+    },
+}
+
+/// The bytes of a program that allocates all its buffers at the start, each at its own size.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Counted {
+    pub fixed: u64,
+    pub per_sample: u64,
+    pub per_sample_checkpointed: u64,
 }
 
 /// A job, in numbers.
@@ -41,6 +54,7 @@ pub struct Workload {
     pub(super) samples: Option<usize>,
     pub(super) batch: Option<usize>,
     pub(super) max_micro_batch: Option<usize>,
+    pub(super) unit: usize,
     pub(super) jobs: usize,
 }
 
@@ -83,6 +97,7 @@ impl Workload {
             samples: None,
             batch: None,
             max_micro_batch: None,
+            unit: 1,
             jobs: 1,
         }
     }
@@ -107,6 +122,18 @@ impl Workload {
     /// checkpointing that the plan will have.
     pub fn with_measured_memory(self, fixed_bytes: u64, bytes_per_sample: u64) -> Self {
         Self { size: Size::Measured { fixed_bytes, bytes_per_sample }, ..self }
+    }
+
+    /// Memory as counted from a program's buffers, in f32 and in half precision.
+    #[doc(hidden)]
+    pub fn with_counted_memory(self, full: Counted, half: Counted) -> Self {
+        Self { size: Size::Counted { full, half }, ..self }
+    }
+
+    /// The samples that accumulation cannot part, so that only checkpointing makes room for them.
+    #[doc(hidden)]
+    pub fn with_unit(self, unit: usize) -> Self {
+        Self { unit, ..self }
     }
 
     /// The values a sample in the largest tensor, which a GPU must allocate in one piece.

@@ -1,11 +1,8 @@
-use burn::{
-    module::Param,
-    prelude::*,
-    tensor::{DType, activation::relu},
-};
+use burn::{module::Param, prelude::*};
+use quantkiln_kernels::ops::Affine;
 use rand::Rng;
 
-use super::{cast_like, cpu, init, matmul, upload};
+use super::{Activation, init, upload};
 
 /// A fully connected layer with seeded initial weights. Unlike Burn's `Linear`, its weight is
 /// `[outputs, inputs]`, so a saved one loads into PyTorch's `nn.Linear` as it is.
@@ -62,35 +59,11 @@ impl<B: Backend> Dense<B> {
         input: Tensor<B, D>,
         activation: Activation,
     ) -> Tensor<B, D> {
-        let ([outputs, inputs], mut shape) = (self.weight.dims(), input.dims());
-        assert_eq!(shape[D - 1], inputs, "the input's width must be the layer's");
-        shape[D - 1] = outputs;
-        let (weight, bias) =
-            (cast_like(self.weight.val(), &input), cast_like(self.bias.val(), &input));
-        if cpu::runs_on::<B>() && input.dtype() == DType::F32 && !shape.contains(&0) {
-            let operands = [input.into_primitive(), weight.into_primitive(), bias.into_primitive()];
-            return cpu::apply(cpu::dense::Layer(activation), operands);
-        }
-        // One large product is much faster than a batch of small ones, backwards most of all.
-        let rows = input.reshape([shape[..D - 1].iter().product(), inputs]);
-        let output = (matmul(rows, weight.transpose()) + bias.unsqueeze()).reshape(shape);
-        match activation {
-            Activation::Identity => output,
-            Activation::Tanh => output.tanh(),
-            Activation::Relu => relu(output),
-        }
+        self.tensors().dense(input, activation)
     }
-}
 
-/// What follows a [`Dense`] layer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Activation {
-    /// Nothing.
-    Identity,
-    /// The hyperbolic tangent.
-    Tanh,
-    /// The larger of the value and zero.
-    Relu,
+    #[doc(hidden)]
+    pub fn tensors(&self) -> Affine<B, 2> {
+        Affine { weight: self.weight.val(), bias: self.bias.val() }
+    }
 }

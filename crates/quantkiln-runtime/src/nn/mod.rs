@@ -1,22 +1,26 @@
 //! The parts that use Burn's types, for people who write their own models.
 
-mod backend;
-#[doc(hidden)]
-pub mod cpu;
 mod dense;
 pub mod init;
 mod optimizer;
 pub(crate) mod parameters;
-mod precision;
-mod product;
 mod transfer;
 
-pub use backend::{Handle, Job};
-pub use dense::{Activation, Dense};
+pub use dense::Dense;
+pub(crate) use optimizer::MOMENTS;
 pub use optimizer::{AdamW, AdamWConfig, OptimizerState};
 pub use parameters::{load_weights, read_weights};
-pub(crate) use precision::Supports;
-pub use precision::{cast, cast_like};
-pub use product::matmul;
+#[cfg(feature = "cuda")]
+pub use quantkiln_kernels::backend::Cuda;
+#[cfg(feature = "rocm")]
+pub use quantkiln_kernels::backend::Rocm;
+#[cfg(feature = "wgpu")]
+pub use quantkiln_kernels::backend::Wgpu;
+pub use quantkiln_kernels::{
+    backend::{Handle, Job},
+    cast, cast_like,
+    ops::{dense::Activation, product::matmul},
+    upload,
+};
 pub use rand;
-pub use transfer::{download, upload};
+pub use transfer::download;

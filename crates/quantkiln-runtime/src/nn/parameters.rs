@@ -100,20 +100,18 @@ impl<B: Backend> ModuleMapper<B> for Loader<'_> {
 
     fn map_float<const D: usize>(&mut self, param: Param<Tensor<B, D>>) -> Param<Tensor<B, D>> {
         let (path, wanted) = (self.path.join("."), param.dims());
-        let cause = match self.weights.get(&path) {
-            Some((shape, values)) if shape == wanted => {
+        match self.weights.shaped(&path, &wanted) {
+            Ok(values) => {
                 self.loaded.push(path);
-                return param.map(|old| {
+                param.map(|old| {
                     upload(values.to_vec(), wanted, &old.device())
                         .set_require_grad(old.is_require_grad())
-                });
+                })
             }
-            Some((shape, _)) => {
-                format!("`{path}` has shape {shape:?}, and the model needs {wanted:?}")
+            Err(cause) => {
+                self.mismatch.get_or_insert(cause);
+                param
             }
-            None => format!("`{path}` is missing"),
-        };
-        self.mismatch.get_or_insert(cause);
-        param
+        }
     }
 }

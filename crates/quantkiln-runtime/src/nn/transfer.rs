@@ -4,18 +4,6 @@ use burn::prelude::*;
 
 use crate::{Error, Result, health};
 
-/// Puts row-major `values` on a device.
-///
-/// # Panics
-/// If `shape` does not hold exactly that many values, as Burn's own constructors do.
-pub fn upload<B: Backend, const D: usize>(
-    values: Vec<f32>,
-    shape: [usize; D],
-    device: &B::Device,
-) -> Tensor<B, D> {
-    Tensor::from_data(TensorData::new(values, shape), device)
-}
-
 /// Waits for a tensor and returns its values, row-major. Unlike Burn's own read, it is an error if
 /// the device has failed, as the values could then be stale.
 pub fn download<B: Backend, const D: usize>(tensor: Tensor<B, D>) -> Result<Vec<f32>> {
@@ -24,6 +12,6 @@ pub fn download<B: Backend, const D: usize>(tensor: Tensor<B, D>) -> Result<Vec<
     let data = catch_unwind(AssertUnwindSafe(|| tensor.try_into_data()));
     health::check::<B>(&device)?;
     let data = data.unwrap_or_else(|panic| resume_unwind(panic));
-    let data = data.map_err(|error| Error::Compute(error.to_string()))?;
+    let data = data.map_err(|error| Error::compute(&error.to_string()))?;
     data.convert::<f32>().into_vec().map_err(|error| Error::Compute(format!("{error:?}")))
 }

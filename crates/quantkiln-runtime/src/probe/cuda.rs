@@ -33,7 +33,7 @@ pub(super) fn locate(card: usize) -> Result<Found, String> {
             "{name} is present but the CUDA headers are not; install the CUDA toolkit, or set CUDA_PATH to it"
         ));
     }
-    Ok(Found { name, software: false, handle: Handle::Cuda(burn_cuda::CudaDevice::new(card)) })
+    Ok(Found { name, software: false, handle: Handle::Cuda(cubecl::cuda::CudaDevice::new(card)) })
 }
 
 /// Looks where the dynamic loader does, because cudarc panics when it cannot load a library.

@@ -51,6 +51,7 @@ fn try_out(device: Device, allow_software: bool) -> Result<Found, String> {
                 found.name
             ));
         }
+        quantkiln_kernels::cache::open(&found.handle);
         found.handle.run(KnownSum)?;
         Ok(found)
     }))
@@ -66,7 +67,7 @@ pub(crate) fn not_compiled(device: Device) -> String {
 fn locate(device: Device) -> Result<Found, String> {
     match device {
         Device::Cpu => {
-            nn::cpu::keep_freed_pages();
+            quantkiln_kernels::keep_freed_pages();
             Ok(Found { name: processor_name(), software: false, handle: Handle::Cpu })
         }
         #[cfg(feature = "cuda")]

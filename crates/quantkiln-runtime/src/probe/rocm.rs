@@ -12,6 +12,6 @@ pub(super) fn locate(card: usize) -> Result<Found, String> {
     cubecl_hip_sys::get_hip_include_path().map_err(|error| {
         format!("`hipconfig` did not run ({error}); put ROCm's bin folder on PATH")
     })?;
-    let handle = Handle::Rocm(burn_rocm::RocmDevice::new(card));
+    let handle = Handle::Rocm(cubecl::hip::AmdDevice::new(card));
     Ok(Found { name: format!("AMD card {card}"), software: false, handle })
 }

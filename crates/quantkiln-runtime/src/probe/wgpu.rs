@@ -1,7 +1,4 @@
-use burn_wgpu::{
-    WgpuDevice,
-    graphics::{AutoGraphicsApi, GraphicsApi},
-};
+use cubecl::wgpu::{AutoGraphicsApi, GraphicsApi, WgpuDevice};
 use wgpu::DeviceType;
 
 use super::{Found, require_card};

@@ -31,9 +31,7 @@ pub(super) struct Entry {
 }
 
 pub(super) fn usual_folder() -> Option<PathBuf> {
-    let variable = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
-    let cache = variable("XDG_CACHE_HOME").or_else(|| variable("LOCALAPPDATA"));
-    Some(cache.or_else(|| Some(variable("HOME")?.join(".cache")))?.join("quantkiln/tuning"))
+    Some(quantkiln_kernels::cache::home()?.join("tuning"))
 }
 
 impl Key {

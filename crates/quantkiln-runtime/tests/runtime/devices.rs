@@ -98,8 +98,7 @@ mod wgpu {
                 nn::upload(vec![1.0; self.0], shape, device)
             };
             let table = line([self.0, 1]) + line([1, self.0]);
-            // The table outlives the read, so that fusion cannot do without it.
-            nn::download(table.clone().slice([0..1, 0..2]))
+            nn::download(table.slice([0..1, 0..2]))
         }
     }
 

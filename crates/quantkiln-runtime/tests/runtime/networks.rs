@@ -12,7 +12,7 @@ use quantkiln_runtime::{
 };
 use rand::{SeedableRng, rngs::Xoshiro256PlusPlus};
 
-type Cpu = burn_flex::Flex;
+type Cpu = burn::backend::Flex;
 
 #[derive(Module, Debug)]
 struct Bowl<B: Backend> {
@@ -119,10 +119,11 @@ fn the_optimiser_follows_adamw_with_a_global_clip() {
     check_descent(Device::Cpu);
 }
 
-#[cfg(feature = "wgpu")]
+#[cfg(feature = "gpu")]
 #[test]
-fn the_optimiser_follows_adamw_on_wgpu() {
-    check_descent(Device::Wgpu(0));
+fn the_optimiser_follows_adamw_on_a_gpu() {
+    let Some(gpu) = quantkiln_runtime::internal::test_gpu() else { return };
+    check_descent(gpu);
 }
 
 fn layers(sizes: &[(usize, usize)], seed: u64) -> Vec<Dense<Cpu>> {
@@ -256,26 +257,4 @@ fn another_threads_training_loses_no_accumulated_gradient() {
         optimizer.save(&values).unwrap().0
     });
     assert_abs_diff_eq!(moments.get("mean.").unwrap().1[0], 0.1 * 50.0 * 2.0, epsilon = 1e-4);
-}
-
-/// The models' tests are too small to reach Burn's own kernel on a software adapter.
-#[cfg(feature = "wgpu")]
-#[test]
-fn small_and_large_products_on_wgpu_agree_with_the_cpu() {
-    fn product<B: Backend>(rows: usize, device: &B::Device) -> Vec<f32> {
-        let rng = &mut Xoshiro256PlusPlus::seed_from_u64(1);
-        let input = nn::upload(nn::init::uniform(rows * 256, 1, rng), [rows, 256], device);
-        nn::download(Dense::<B>::uniform(256, 256, rng, device).forward(input)).unwrap()
-    }
-    let nn::Handle::Wgpu(device) = open(Device::Wgpu(0)).unwrap().handle().clone() else {
-        panic!("not WGPU")
-    };
-    for rows in [8, 512] {
-        let expected = product::<Cpu>(rows, &Default::default());
-        assert_abs_diff_eq!(
-            product::<burn_wgpu::Wgpu>(rows, &device)[..],
-            expected[..],
-            epsilon = 1e-4
-        );
-    }
 }

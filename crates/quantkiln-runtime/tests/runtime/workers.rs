@@ -103,17 +103,17 @@ fn names_that_would_share_or_leave_the_folder_are_refused() {
     assert!(refusal(nowhere).to_string().contains("at least one device"));
 }
 
-#[cfg(feature = "wgpu")]
+#[cfg(feature = "gpu")]
 #[test]
-fn jobs_spread_over_the_cpu_and_wgpu() {
+fn jobs_run_at_once_on_the_cpu_and_on_a_gpu() {
+    let Some(gpu) = quantkiln_runtime::internal::test_gpu() else { return };
     let (folder, both) = (tempfile::tempdir().unwrap(), std::sync::Barrier::new(2));
     let cpu = gpu_profiles::select(Some("cpu"), Device::Cpu, None).unwrap();
     let workers = workers(folder.path(), &[1, 1]).with_profile(&cpu);
-    let outcomes =
-        workers.with_devices(&[Device::Cpu, Device::Wgpu(0)]).run(&Progress::default(), |job| {
-            both.wait();
-            Ok(job.device() == Device::Cpu)
-        });
+    let outcomes = workers.with_devices(&[Device::Cpu, gpu]).run(&Progress::default(), |job| {
+        both.wait();
+        Ok(job.device() == Device::Cpu)
+    });
     assert!(
         matches!(results(&outcomes.unwrap())[..], [Some(first), Some(second)] if first != second)
     );

@@ -70,7 +70,7 @@ impl SeriesConfig {
                 let batch =
                     SeriesBatch { windows, residuals: vec![0.1; days], mask: vec![1.0; days] };
                 learner.learn(batch, days);
-                learner.update(settings.learning_rate.at(0.0));
+                learner.update(settings.learning_rate.at(0.0))?;
                 learner.collect_loss(&mut Loss::default())?;
                 learner.wait()
             })

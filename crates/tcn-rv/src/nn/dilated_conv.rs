@@ -1,18 +1,16 @@
 use burn::{module::Param, prelude::*};
-use quantkiln_runtime::nn::{cast_like, init, matmul, upload};
+pub(super) use quantkiln_kernels::ops::encoder::KERNEL;
+use quantkiln_kernels::ops::{Affine, encoder::convolve};
+use quantkiln_runtime::nn::{init, upload};
 use rand::Rng;
 
-pub(super) const KERNEL: usize = 3;
-
 /// A convolution over time, channels last. The weight has PyTorch's layout.
-///
-/// It is computed as shifted slices and one matrix product, which Burn runs faster than `conv1d`.
 #[derive(Module, Debug)]
 pub(super) struct DilatedConv<B: Backend> {
     /// `[outputs, inputs, KERNEL]`
-    pub(super) weight: Param<Tensor<B, 3>>,
-    pub(super) bias: Param<Tensor<B, 1>>,
-    pub(super) dilation: usize,
+    weight: Param<Tensor<B, 3>>,
+    bias: Param<Tensor<B, 1>>,
+    dilation: usize,
 }
 
 impl<B: Backend> DilatedConv<B> {
@@ -33,29 +31,11 @@ impl<B: Backend> DilatedConv<B> {
     /// Maps `[batch, time, inputs]` to `[batch, time - 2 * dilation, outputs]`, in the number
     /// format of the input.
     pub fn forward(&self, input: Tensor<B, 3>) -> Tensor<B, 3> {
-        let steps = input.dims()[1] - (KERNEL - 1) * self.dilation;
-        let taps = (0..KERNEL).map(|tap| input.clone().narrow(1, tap * self.dilation, steps));
-        self.apply(Tensor::cat(taps.collect(), 2), self.weight.val())
+        convolve(input, &self.tensors(), self.dilation)
     }
 
-    /// As [`forward`](Self::forward), with zeros on both sides so that the time stays as long.
-    pub fn forward_centred(&self, input: Tensor<B, 3>) -> Tensor<B, 3> {
-        let [batch, time, inputs] = input.dims();
-        if self.dilation >= time {
-            // The outer taps would see only padding.
-            return self.apply(input, self.weight.val().narrow(2, 1, 1));
-        }
-        let padding =
-            cast_like(Tensor::zeros([batch, self.dilation, inputs], &input.device()), &input);
-        self.forward(Tensor::cat(vec![padding.clone(), input, padding], 1))
-    }
-
-    /// `taps` is `[batch, time, taps x inputs]`.
-    fn apply(&self, taps: Tensor<B, 3>, weight: Tensor<B, 3>) -> Tensor<B, 3> {
-        let ([batch, time, width], [outputs, ..]) = (taps.dims(), weight.dims());
-        let weight = cast_like(weight, &taps).swap_dims(0, 2).reshape([width, outputs]);
-        let bias = cast_like(self.bias.val(), &taps).unsqueeze();
-        (matmul(taps.reshape([batch * time, width]), weight) + bias).reshape([batch, time, outputs])
+    pub fn tensors(&self) -> Affine<B, 3> {
+        Affine { weight: self.weight.val(), bias: self.bias.val() }
     }
 }
 

@@ -1,22 +1,22 @@
 use burn::prelude::*;
-use quantkiln_runtime::nn::{Dense, upload};
+use quantkiln_kernels::{
+    ops::{
+        Batch, Chunk, FEATURES,
+        encoder::{EncoderWeights, Method},
+        head,
+    },
+    tick,
+};
+use quantkiln_runtime::nn::Dense;
 use rand::Rng;
 
-use super::{
-    Frames, Pass, TickNetConfig,
-    conv_layer::{ConvLayer, Layout, sum_by},
-    dropout::Dropout,
-    frames::{Batch, Chunk},
-    norm::Norm,
-};
-
-/// Features of a tick, and scalars of a frame.
-pub(super) const FEATURES: usize = 3;
+use super::{Frames, Pass, TickNetConfig, dilated_conv::DilatedConv, norm::Norm};
 
 /// The encoder of TCN-12: one vector for each frame of ticks.
 ///
 /// Its convolutions are centred and its norms run over time, which is sound because a frame lies
-/// wholly in the past. Padding changes no result, and on the CPU none is computed.
+/// wholly in the past. On the CPU and on the GPU backends that quantkiln opens it runs fused
+/// kernels on chunks laid end to end. Any other backend pads them, which changes no result.
 #[derive(Module, Debug)]
 pub struct FrameEncoder<B: Backend> {
     blocks: Vec<Block<B>>,
@@ -31,6 +31,28 @@ struct Block<B: Backend> {
     first: ConvLayer<B>,
     second: ConvLayer<B>,
     shortcut: Option<Dense<B>>,
+}
+
+/// Half of a block: a centred convolution, a one-group norm, ReLU and dropout.
+#[derive(Module, Debug)]
+struct ConvLayer<B: Backend> {
+    conv: DilatedConv<B>,
+    norm: Norm<B>,
+}
+
+impl<B: Backend> ConvLayer<B> {
+    fn new(
+        inputs: usize,
+        outputs: usize,
+        dilation: usize,
+        rng: &mut dyn Rng,
+        device: &B::Device,
+    ) -> Self {
+        Self {
+            conv: DilatedConv::new(inputs, outputs, dilation, rng, device),
+            norm: Norm::new(outputs, device),
+        }
+    }
 }
 
 impl<B: Backend> FrameEncoder<B> {
@@ -61,38 +83,23 @@ impl<B: Backend> FrameEncoder<B> {
     /// # Panics
     /// If there is no frame.
     pub fn forward(&self, frames: &Frames, pass: &Pass) -> Tensor<B, 2> {
-        let samples = [frames];
-        let batch = Batch::new(&samples, pass);
+        let batch = pass.batch(&[frames]).longest_first();
         self.frames(self.chunk_sums(&batch.chunks, pass), &batch)
     }
 
     /// The last block's output summed over each chunk, `[chunks, channels]`. Nearly all the work is here.
     pub(super) fn chunk_sums(&self, chunks: &[Chunk<'_>], pass: &Pass) -> Tensor<B, 2> {
-        let device = self.norm.weight.val().device();
-        let dropout = |layer| Dropout::new(self.dropout, pass, layer, self.channels);
-        let of_group = |chunks: &[Chunk<'_>]| {
-            let (layout, ticks) = Layout::<B>::of(chunks, pass, &device);
-            layout.sums(self.blocks.iter().enumerate().fold(ticks, |input, (index, block)| {
-                let skip = block
-                    .shortcut
-                    .as_ref()
-                    .map_or(input.clone(), |shortcut| shortcut.forward(input.clone()));
-                let hidden = block.first.forward(input, None, &layout, dropout(2 * index));
-                block.second.forward(hidden, Some(skip), &layout, dropout(2 * index + 1))
-            }))
+        let layers = self.blocks.iter().flat_map(|block| [&block.first, &block.second]);
+        let weights = EncoderWeights {
+            layers: layers.map(|layer| layer.norm.after(layer.conv.tensors())).collect(),
+            shortcut: self.blocks[0].shortcut.as_ref().expect("the first block has one").tensors(),
         };
-        Tensor::cat(Layout::<B>::groups(chunks, pass).map(of_group).collect(), 0)
+        let (Pass { precision, fused, .. }, dropout) = (*pass, pass.dropout(self.dropout));
+        tick::chunk_sums(&weights, chunks, Method { precision, dropout, fused })
     }
 
     /// From the sums of the batch's chunks to `[frames, channels]`.
     pub(super) fn frames(&self, chunk_sums: Tensor<B, 2>, batch: &Batch<'_>) -> Tensor<B, 2> {
-        let frames = batch.samples.iter().flat_map(|frames| frames.iter());
-        let (ticks, scalars): (Vec<f32>, Vec<[f32; 3]>) =
-            frames.map(|(ticks, scalars)| (ticks.len() as f32, scalars)).unzip();
-        let (count, device) = (ticks.len(), chunk_sums.device());
-        let means = sum_by(chunk_sums, batch.chunks.iter().map(|chunk| chunk.frame), count)
-            / upload(ticks, [count, 1], &device);
-        let scalars = upload(scalars.into_flattened(), [count, FEATURES], &device);
-        self.norm.rows_then_gelu(self.frame.forward(Tensor::cat(vec![means, scalars], 1)))
+        head::embeddings(&self.norm.after(self.frame.tensors()), chunk_sums, batch)
     }
 }

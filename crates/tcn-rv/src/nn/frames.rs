@@ -1,11 +1,9 @@
 //! The tick model's input, in main memory and without padding.
 
+use quantkiln_kernels::ops::{Batch, CHUNK_TICKS, dropout::Dropout};
 use quantkiln_runtime::Precision;
 
 use crate::{Result, derive_seed, error::require};
-
-/// The most ticks in a chunk.
-pub const CHUNK_TICKS: usize = 256;
 
 /// Frames of ticks, each with three features a tick and three scalars.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -81,44 +79,18 @@ impl Pass {
         Self { dropout_seed: Some(seed), ..self }
     }
 
-    pub(super) fn sample_key(&self, sample: usize) -> u64 {
-        derive_seed(self.dropout_seed.unwrap_or(0), self.first_sample + sample as u64)
+    pub(super) fn dropout(&self, rate: f64) -> Dropout {
+        self.dropout_seed
+            .map_or(Dropout::OFF, |seed| Dropout::new(rate, derive_seed(!seed, 0) as u32))
     }
-}
 
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Chunk<'a> {
-    pub ticks: &'a [[f32; 3]],
-    /// Its frame's place among the batch's.
-    pub frame: usize,
-    /// What its dropout masks come from.
-    pub key: u64,
-}
-
-/// Samples as one list of chunks.
-pub(super) struct Batch<'a> {
-    pub samples: &'a [&'a Frames],
-    /// Longest first, so that chunks of like length are computed together.
-    pub chunks: Vec<Chunk<'a>>,
-}
-
-impl<'a> Batch<'a> {
-    pub fn new(samples: &'a [&'a Frames], pass: &Pass) -> Self {
-        let (mut chunks, mut frame) = (Vec::new(), 0);
-        for (sample, frames) in samples.iter().enumerate() {
-            let (first, key) = (chunks.len(), pass.sample_key(sample));
-            for (ticks, _) in frames.iter() {
-                for ticks in ticks.chunks(CHUNK_TICKS) {
-                    chunks.push(Chunk {
-                        ticks,
-                        frame,
-                        key: derive_seed(key, (chunks.len() - first) as u64),
-                    });
-                }
-                frame += 1;
-            }
+    /// The samples as lists, with their keys for dropout.
+    pub(super) fn batch<'a>(&self, samples: &[&'a Frames]) -> Batch<'a> {
+        let mut batch = Batch::default();
+        for (frames, number) in samples.iter().zip(self.first_sample..) {
+            let key = derive_seed(self.dropout_seed.unwrap_or(0), number);
+            batch.push(frames.iter(), |index| derive_seed(key, index as u64) as u32);
         }
-        chunks.sort_by_key(|chunk| std::cmp::Reverse(chunk.ticks.len()));
-        Self { samples, chunks }
+        batch
     }
 }

@@ -1,12 +1,9 @@
 //! The networks, generic over Burn's backends, for people who write their own Burn code.
 
 mod causal_tcn;
-mod conv_layer;
 mod dilated_conv;
-mod dropout;
 mod frame_encoder;
 mod frames;
-mod fused;
 mod norm;
 mod series_learner;
 mod tick_learner;
@@ -15,7 +12,8 @@ mod trainee;
 
 pub use causal_tcn::{CausalTcn, CausalTcnConfig};
 pub use frame_encoder::FrameEncoder;
-pub use frames::{CHUNK_TICKS, Frames, Pass};
+pub use frames::{Frames, Pass};
+pub use quantkiln_kernels::ops::CHUNK_TICKS;
 pub(crate) use series_learner::{
     SeriesBatch, SeriesLearner, SeriesNetwork, Windows, series_learner, series_network,
 };

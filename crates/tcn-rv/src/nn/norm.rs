@@ -1,12 +1,11 @@
 use burn::{module::Param, prelude::*};
-
-pub(super) const EPSILON: f32 = 1e-5;
+use quantkiln_kernels::ops::{Affine, Normed};
 
 /// The gain and shift of each channel after a normalisation, named as in PyTorch.
 #[derive(Module, Debug)]
 pub(super) struct Norm<B: Backend> {
-    pub(super) weight: Param<Tensor<B, 1>>,
-    pub(super) bias: Param<Tensor<B, 1>>,
+    weight: Param<Tensor<B, 1>>,
+    bias: Param<Tensor<B, 1>>,
 }
 
 impl<B: Backend> Norm<B> {
@@ -17,31 +16,8 @@ impl<B: Backend> Norm<B> {
         }
     }
 
-    /// Layer norm of `[rows, channels]`, and then GELU.
-    pub fn rows_then_gelu(&self, input: Tensor<B, 2>) -> Tensor<B, 2> {
-        let centred = input.clone() - input.mean_dim(1);
-        let variance = (centred.clone() * centred.clone()).mean_dim(1);
-        let x = self.affine(centred / (variance + EPSILON).sqrt());
-        // From `erf`, because the gradient of Burn's own GELU is only approximate on a GPU.
-        x.clone() * ((x * std::f32::consts::FRAC_1_SQRT_2).erf() + 1.0) * 0.5
-    }
-
-    /// One-group norm of `[chunks, time, channels]`, over the steps where `mask`, which is
-    /// `[chunks, time, 1]`, is 1. `lengths`, `[chunks, 1, 1]`, counts those.
-    pub fn chunks(
-        &self,
-        input: Tensor<B, 3>,
-        mask: &Tensor<B, 3>,
-        lengths: &Tensor<B, 3>,
-    ) -> Tensor<B, 3> {
-        let mean =
-            |values: Tensor<B, 3>| (values.mean_dim(2) * mask.clone()).sum_dim(1) / lengths.clone();
-        let centred = input.clone() - mean(input);
-        let variance = mean(centred.clone() * centred.clone());
-        self.affine(centred * (variance + EPSILON).sqrt().recip())
-    }
-
-    fn affine<const D: usize>(&self, input: Tensor<B, D>) -> Tensor<B, D> {
-        input * self.weight.val().unsqueeze() + self.bias.val().unsqueeze()
+    /// Its tensors, with those of the layer before it.
+    pub fn after<const D: usize>(&self, linear: Affine<B, D>) -> Normed<B, D> {
+        Normed { linear, norm: Affine { weight: self.weight.val(), bias: self.bias.val() } }
     }
 }

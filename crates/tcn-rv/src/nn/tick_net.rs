@@ -1,17 +1,10 @@
 use burn::prelude::*;
-use quantkiln_runtime::nn::{Dense, upload};
+use quantkiln_kernels::ops::{Batch, FEATURES, encoder::Size, head};
+use quantkiln_runtime::nn::Dense;
 use rand::SeedableRng;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    FrameEncoder, Frames, Pass,
-    conv_layer::sum_runs,
-    dilated_conv::KERNEL,
-    dropout::{self, Dropout},
-    frame_encoder::FEATURES,
-    frames::Batch,
-    norm::Norm,
-};
+use super::{FrameEncoder, Frames, Pass, norm::Norm};
 use crate::{Generator, Result, error::require};
 
 const MOST_BLOCKS: usize = 16;
@@ -55,13 +48,11 @@ impl TickNetConfig {
 
     /// The number of weights and biases.
     pub fn parameters(&self) -> usize {
-        let (channels, hidden) = (self.channels, self.channels / 2);
-        // Each has a bias, and its norm a gain and a shift.
-        let normed = |inputs: usize, outputs: usize| (inputs + 3) * outputs;
-        let blocks = normed(KERNEL * FEATURES, channels)
-            + (2 * self.blocks - 1) * normed(KERNEL * channels, channels);
-        let head = normed(channels, hidden) + normed(hidden, hidden) + hidden + 1;
-        blocks + (FEATURES + 1) * channels + normed(channels + FEATURES, channels) + head
+        self.size().count()
+    }
+
+    pub(crate) fn size(&self) -> Size {
+        Size { channels: self.channels, blocks: self.blocks }
     }
 
     /// The floating-point operations of the convolutions over one chunk, forward and backward.
@@ -118,7 +109,7 @@ impl<B: Backend> TickNet<B> {
     /// # Panics
     /// If there is no frame at all.
     pub fn forward(&self, samples: &[&Frames], pass: &Pass) -> Tensor<B, 1> {
-        let batch = Batch::new(samples, pass);
+        let batch = pass.batch(samples).longest_first();
         self.finish(self.encoder.chunk_sums(&batch.chunks, pass), &batch, pass)
     }
 
@@ -134,21 +125,10 @@ impl<B: Backend> TickNet<B> {
         batch: &Batch<'_>,
         pass: &Pass,
     ) -> Tensor<B, 1> {
-        let (samples, device) = (batch.samples.len(), chunk_sums.device());
-        let lengths: Vec<usize> = batch.samples.iter().map(|frames| frames.len()).collect();
-        let counts =
-            upload(lengths.iter().map(|&length| length as f32).collect(), [samples, 1], &device);
-        let means = sum_runs(self.encoder.frames(chunk_sums, batch), &lengths) / counts;
-
-        let row_keys = (0..samples).flat_map(|sample| dropout::keys(!pass.sample_key(sample), 1));
-        let row_keys =
-            upload::<B, 2>(row_keys.map(|key| key as f32).collect(), [samples, 1], &device);
-        let hidden =
-            self.head.iter().zip(2 * MOST_BLOCKS..).fold(means, |input, (layer, index)| {
-                let output = layer.norm.rows_then_gelu(layer.linear.forward(input));
-                Dropout::new(self.dropout, pass, index, output.dims()[1])
-                    .apply(output, row_keys.clone())
-            });
-        self.output.forward(hidden).reshape([samples])
+        let hidden: Vec<_> =
+            self.head.iter().map(|layer| layer.norm.after(layer.linear.tensors())).collect();
+        let (embeddings, dropout) =
+            (self.encoder.frames(chunk_sums, batch), pass.dropout(self.dropout));
+        head::outputs(&hidden, &self.output.tensors(), embeddings, batch, dropout)
     }
 }

@@ -35,12 +35,12 @@ impl Loss {
 
 pub(crate) trait Trainee {
     /// Takes a step with the gradients accumulated since the last.
-    fn update(&mut self, learning_rate: f64);
+    fn update(&mut self, learning_rate: f64) -> Result<()>;
     /// Adds the losses of the updates since the last call, which waits for a GPU.
     fn collect_loss(&mut self, total: &mut Loss) -> Result<()>;
     /// Waits until the device has finished everything.
     fn wait(&self) -> Result<()>;
-    fn loss_scale(&self) -> f64;
+    fn loss_scale(&self) -> Result<f64>;
     fn weights(&self) -> Result<Weights>;
     fn snapshot(&self) -> Result<Snapshot>;
 
@@ -75,9 +75,10 @@ impl<B: AutodiffBackend, M, Extra> Training<B, M, Extra> {
 }
 
 impl<B: AutodiffBackend, M: AutodiffModule<B>, Extra> Trainee for Training<B, M, Extra> {
-    fn update(&mut self, learning_rate: f64) {
+    fn update(&mut self, learning_rate: f64) -> Result<()> {
         self.model = self.optimizer.update(self.model.clone(), learning_rate);
         self.taken.append(&mut self.pending);
+        Ok(())
     }
 
     fn collect_loss(&mut self, total: &mut Loss) -> Result<()> {
@@ -86,11 +87,11 @@ impl<B: AutodiffBackend, M: AutodiffModule<B>, Extra> Trainee for Training<B, M,
 
     fn wait(&self) -> Result<()> {
         Ok(B::sync(&self.device)
-            .map_err(|error| quantkiln_runtime::Error::Compute(error.to_string()))?)
+            .map_err(|error| quantkiln_runtime::Error::compute(&error.to_string()))?)
     }
 
-    fn loss_scale(&self) -> f64 {
-        self.optimizer.loss_scale()
+    fn loss_scale(&self) -> Result<f64> {
+        Ok(self.optimizer.loss_scale())
     }
 
     fn weights(&self) -> Result<Weights> {

@@ -4,6 +4,7 @@ use std::{fmt, sync::Arc, time::Instant};
 
 use quantkiln_core::{Device, Progress};
 use quantkiln_data::TickStore;
+use quantkiln_kernels::program::ExecutorKind;
 use quantkiln_runtime::{internal::Watch, nn::init};
 use rand::SeedableRng;
 use serde::Serialize;
@@ -47,6 +48,10 @@ pub struct Throughput {
     pub peak_bytes: Option<u64>,
     /// What the driver calls the device.
     pub device_name: String,
+    /// What ran the kernels, on a GPU.
+    pub executor: Option<ExecutorKind>,
+    /// The time to open the device, build the model and take the first step, with any compiling.
+    pub first_step_seconds: f64,
 }
 
 /// Times `steps` training steps, each a forward and a backward pass over one batch with dropout and
@@ -63,6 +68,7 @@ pub fn benchmark(
 ) -> Result<Throughput> {
     require(steps > 0, "the steps must be at least 1")?;
     config.validate_sizes()?;
+    let asked = Instant::now();
     let opened = quantkiln_runtime::open(device)?;
     // A step is one sample, so that the batch is not rounded.
     let config = &match config.training.sizing.batch {
@@ -73,6 +79,7 @@ pub fn benchmark(
     };
     let (config, selection, plan) = &config.fitted(&opened)?;
     let (chunks, watch) = (plan.batch(), Watch::start(&opened, selection, plan, None, progress)?);
+    let mut first_step = asked.elapsed();
     let frames = ticks
         .map(|store| config.encoding.settled(store)?.0.frames(store.read_day(store.dates()[0])?))
         .transpose()?;
@@ -81,14 +88,18 @@ pub fn benchmark(
         None => full_chunks(chunks, config.training.seed),
     };
 
-    let mut learner = nn::tick_learner(&opened, config.start())?;
+    let (building, start) = (Instant::now(), config.start(plan.micro_batch()));
+    let mut learner = watch.guard(|| nn::tick_learner(&opened, start, progress))?;
+    first_step += building.elapsed();
     let (mut seconds, mut tick_count, mut recomputed, mut operations) = (0.0, 0, 0, 0.0);
     for step in 0..=steps {
         let sample = Sample { frames: Arc::new(batch(step)?), label: 1.0 };
         let started = Instant::now();
         let twice =
             watch.guard(|| train_step(&mut *learner, &sample, config, step as u64, progress))?;
-        if step > 0 {
+        if step == 0 {
+            first_step += started.elapsed();
+        } else {
             seconds += started.elapsed().as_secs_f64();
             recomputed += twice;
             tick_count += sample.frames.ticks.len();
@@ -113,6 +124,8 @@ pub fn benchmark(
         recomputed: recomputed as f64 / (steps * chunks) as f64,
         synthetic: ticks.is_none(),
         device_name: opened.name().to_owned(),
+        executor: learner.executor(),
+        first_step_seconds: first_step.as_secs_f64(),
     })
 }
 
@@ -125,8 +138,8 @@ pub(super) fn train_step(
     progress: &Progress,
 ) -> Result<usize> {
     let (pass, mut loss) = (Pass::default().with_dropout(seed), Loss::default());
-    let twice = learner.learn(std::slice::from_ref(sample), 1, pass, progress);
-    learner.update(config.training.learning_rate.at(0.0));
+    let twice = learner.learn(std::slice::from_ref(sample), 1, pass, progress)?;
+    learner.update(config.training.learning_rate.at(0.0))?;
     learner.collect_loss(&mut loss)?;
     learner.wait()?;
     if loss.sum.is_finite() { Ok(twice) } else { Err(Error::NotFinite("the loss".into())) }
@@ -164,6 +177,7 @@ impl fmt::Display for Throughput {
             ticks_per_second,
             precision,
             device_name,
+            first_step_seconds,
             ..
         } = self;
         let data = if self.synthetic {
@@ -174,7 +188,7 @@ impl fmt::Display for Throughput {
         let checkpointing = if self.recomputed > 0.0 { "with" } else { "without" };
         writeln!(
             f,
-            "{chunks_per_second:.2} chunks/s and {ticks_per_second:.0} ticks/s on {device_name}"
+            "{chunks_per_second:.2} chunks/s and {ticks_per_second:.0} ticks/s on {device_name}, from a first step after {first_step_seconds:.1} s"
         )?;
         write!(
             f,

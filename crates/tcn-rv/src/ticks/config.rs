@@ -1,5 +1,6 @@
 use gpu_profiles::Stream;
 use quantkiln_data::Panel;
+use quantkiln_kernels::program::ExecutorKind;
 
 use super::{Encoding, TickEncoder};
 use crate::{
@@ -38,7 +39,10 @@ pub struct TickConfig {
     pub(super) validation_samples: usize,
 
     pub(super) batches: Option<usize>,
-    pub(super) slicing: Slicing,
+    pub(super) slice_chunks: usize,
+    /// Left to the plan unless it is set.
+    pub(super) checkpointing: Option<bool>,
+    pub(super) executor: Option<ExecutorKind>,
     pub(super) shuffle_ticks: usize,
     pub(super) training: Settings,
 }
@@ -57,7 +61,9 @@ impl TickConfig {
             validation_samples: 128,
 
             batches: None,
-            slicing: Slicing { chunks: 512, checkpointing: true },
+            slice_chunks: 512,
+            checkpointing: None,
+            executor: None,
             shuffle_ticks: 32_000_000,
             training: Settings {
                 epochs: 100,
@@ -129,17 +135,23 @@ impl TickConfig {
         Self { batches: Some(batches), ..self }
     }
 
-    /// Sets the most chunks that are encoded at once (512).
-    pub fn with_slice_chunks(mut self, chunks: usize) -> Self {
-        self.slicing.chunks = chunks;
-        self
+    /// Sets the most chunks that are encoded at once (512). A GPU heeds it only with checkpointing,
+    /// as it keeps every activation otherwise.
+    pub fn with_slice_chunks(self, slice_chunks: usize) -> Self {
+        Self { slice_chunks, ..self }
     }
 
     /// Keeps only one slice's activations, at most a quarter of a batch's, and computes the others
-    /// again in the backward pass (on). That costs about a quarter more time.
-    pub fn with_checkpointing(mut self, checkpointing: bool) -> Self {
-        self.slicing.checkpointing = checkpointing;
-        self
+    /// again in the backward pass. That costs about a quarter more time, so by default it is on only
+    /// when a sample does not fit without it.
+    pub fn with_checkpointing(self, checkpointing: bool) -> Self {
+        Self { checkpointing: Some(checkpointing), ..self }
+    }
+
+    /// Names what runs the kernels on a GPU, which is then used or refused. By default that is the
+    /// fastest executor that passes its self-check.
+    pub fn with_executor(self, executor: ExecutorKind) -> Self {
+        Self { executor: Some(executor), ..self }
     }
 
     /// Shuffles samples among as many days as hold this many ticks, and at least one (32 million).
@@ -155,18 +167,26 @@ impl TickConfig {
         self.batches.map_or(of_batches(USUAL_BATCHES).min(in_a_pass), of_batches)
     }
 
-    pub(super) fn start(&self) -> TickStart<'_> {
+    /// For `at_once` chunks at a time.
+    pub(super) fn start(&self, at_once: usize) -> TickStart<'_> {
+        let checkpointing = self.checkpointing == Some(true);
         TickStart {
             config: self.network,
             settings: &self.training,
-            slicing: self.slicing,
+            slicing: Slicing { chunks: self.slice_chunks, checkpointing },
+            at_once,
             encoder: self.pretrained.as_ref().map(|(encoder, _)| encoder.weights()),
-            frozen: matches!(self.pretrained, Some((_, Tuning::Frozen))),
+            frozen: self.is_frozen(),
+            executor: self.executor,
         }
     }
 
+    pub(super) fn is_frozen(&self) -> bool {
+        matches!(self.pretrained, Some((_, Tuning::Frozen)))
+    }
+
     pub(super) fn validate_sizes(&self) -> Result<()> {
-        let counts = [self.batches.unwrap_or(1), self.slicing.chunks, self.validation_samples];
+        let counts = [self.batches.unwrap_or(1), self.slice_chunks, self.validation_samples];
         require(
             !counts.contains(&0),
             "batches, slice_chunks and validation_samples must each be at least 1",

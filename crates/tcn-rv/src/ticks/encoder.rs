@@ -1,7 +1,7 @@
 use std::{path::Path, sync::Arc};
 
 use burn::prelude::Backend;
-use quantkiln_core::{Device, files::Format};
+use quantkiln_core::{Device, Progress, files::Format};
 use quantkiln_data::{TickDay, TickStore};
 use quantkiln_runtime::{Weights, nn::load_weights};
 use serde::{Deserialize, Serialize};
@@ -83,11 +83,12 @@ impl TickEncoder {
         dates: &[i64],
         device: Device,
     ) -> Result<impl Iterator<Item = Result<Vec<Embedding>>>> {
-        let network = nn::tick_network(
+        let mut network = nn::tick_network(
             &quantkiln_runtime::open(device)?,
             self.network(),
             &self.weights,
             true,
+            &Progress::default(),
         )?;
         Ok(store.stream(dates, 1).map(move |day| {
             let (frames, mut embeddings) = (self.encoding().frames(day?)?, Vec::new());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gpu_profiles::{Plan, Selection, Workload};
+use gpu_profiles::{Counted, Plan, Planner, Selection, Workload};
 use quantkiln_core::{Device, Progress};
 use quantkiln_runtime::{Opened, Tuned, Tuner};
 
@@ -18,7 +18,7 @@ use crate::{
 
 const USUAL_BATCH: usize = 200;
 
-/// What a step holds beside the weights, their gradient and Adam's moments.
+/// What a step on the CPU holds beside the weights, their gradient and Adam's moments.
 struct Held {
     /// Tensors of a chunk's ticks by the channels that each block keeps for the backward pass.
     a_block: u64,
@@ -39,24 +39,61 @@ const F32_SHARE: f64 = 0.6;
 impl TickConfig {
     /// Its training in numbers, on the selection's device. A sample is a chunk there.
     pub fn workload(&self, selection: &Selection) -> Workload {
+        let workload = Workload::ticks(self.encoding.stream).with_unit(self.encoding.sample_chunks);
+        if selection.is_cpu() { self.in_main_memory(workload) } else { self.on_a_gpu(workload) }
+    }
+
+    fn in_main_memory(&self, workload: Workload) -> Workload {
         let in_f32 = self.training.sizing.precision.is_none_or(|asked| asked == Precision::F32);
         let TickNetConfig { channels, blocks, .. } = self.network;
-        let (on_cpu, parameters) = (selection.is_cpu(), self.network.parameters() as u64);
-        let held = if on_cpu && in_f32 { FUSED } else { UNFUSED };
-        let a_tensor = (CHUNK_TICKS * channels) as u64;
-        let a_chunk = a_tensor * (held.a_block * blocks as u64 + held.in_passing);
-        let slices = if self.slicing.checkpointing { FEWEST_SLICES as u64 } else { 1 };
-        // In main memory the best weights are one more copy, and resuming takes three beyond that.
-        let best = u64::from(on_cpu);
-        let resuming = if on_cpu && self.training.folder.is_some() { 3 } else { 0 };
-        Workload::ticks(self.encoding.stream)
+        let (held, parameters) =
+            (if in_f32 { FUSED } else { UNFUSED }, self.network.parameters() as u64);
+        let a_chunk =
+            (CHUNK_TICKS * channels) as u64 * (held.a_block * blocks as u64 + held.in_passing);
+        // The best weights are one more copy, and resuming takes three beyond that.
+        let resuming = if self.training.folder.is_some() { 3 } else { 0 };
+        workload
             .with_model(parameters, a_chunk)
             .with_checkpointing(a_chunk / FEWEST_SLICES as u64)
             .with_f32_share(F32_SHARE)
-            .with_resident_bytes(4 * parameters * (held.weight_copies + best))
+            .with_resident_bytes(4 * parameters * (held.weight_copies + 1))
             // A slice is never less than a chunk.
             .with_bytes_between_steps((4 * parameters * resuming).max(4 * a_chunk))
-            .with_widest_tensor(3 * a_tensor / slices)
+    }
+
+    /// The program's buffers grow in step with the chunks, so two sizes give them all.
+    fn on_a_gpu(&self, workload: Workload) -> Workload {
+        let plan = |precision, checkpointing, chunks| {
+            let config = Self { slice_chunks: usize::MAX, ..self.at(precision, checkpointing) };
+            config.start(chunks).plan()
+        };
+        let counted = |precision| {
+            let [plain, checkpointed] = [false, true].map(|checkpointing| {
+                let [one, two] = [1, 2]
+                    .map(|times| plan(precision, checkpointing, times * FEWEST_SLICES).bytes());
+                (2 * one - two, (two - one).div_ceil(FEWEST_SLICES as u64))
+            });
+            // A slice is rounded up to whole chunks.
+            Counted {
+                fixed: plain.0 + plain.1,
+                per_sample: plain.1,
+                per_sample_checkpointed: checkpointed.1,
+            }
+        };
+        let slices = if self.checkpointing == Some(true) { FEWEST_SLICES as u64 } else { 1 };
+        let widest = plan(Precision::F32, false, 1).widest_a_chunk() / size_of::<f32>() as u64;
+        workload
+            .with_counted_memory(counted(Precision::F32), counted(Precision::Bf16))
+            .with_widest_tensor(widest / slices)
+    }
+
+    fn at(&self, precision: Precision, checkpointing: bool) -> Self {
+        Self { training: self.training.at(precision), ..self.clone() }
+            .with_checkpointing(checkpointing)
+    }
+
+    fn planner(&self, selection: &Selection) -> Planner {
+        self.checkpointing.into_iter().fold(selection.planner(), Planner::with_checkpointing)
     }
 
     /// The sizes that training would take from this profile.
@@ -67,7 +104,7 @@ impl TickConfig {
     fn plan_on(&self, selection: &Selection) -> Result<Plan> {
         self.encoding.validate()?;
         let (mut sizing, sample) = (self.training.sizing.clone(), self.encoding.sample_chunks);
-        let planner = selection.planner().with_checkpointing(self.slicing.checkpointing);
+        let planner = self.planner(selection);
         let asked = sizing.plan(planner.clone(), self.workload(selection), USUAL_BATCH)?.batch();
         if asked.is_multiple_of(sample) {
             return Ok(sizing.plan(planner, self.workload(selection), USUAL_BATCH)?);
@@ -83,14 +120,14 @@ impl TickConfig {
         opened.require(plan.precision())?;
         let (at_once, sample) = (plan.micro_batch(), self.encoding.sample_chunks);
         require(
-            self.slicing.checkpointing || at_once >= sample,
+            plan.checkpointing() || at_once >= sample,
             &format!(
                 "only about {at_once} of a sample's {sample} chunks fit in memory at once; turn checkpointing on, or use smaller samples"
             ),
         )?;
-        let mut fitted = Self { training: self.training.at(plan.precision()), ..self.clone() };
-        if self.slicing.checkpointing {
-            fitted.slicing.chunks = self.slicing.chunks.min(at_once / FEWEST_SLICES).max(1);
+        let mut fitted = self.at(plan.precision(), plan.checkpointing());
+        if plan.checkpointing() {
+            fitted.slice_chunks = self.slice_chunks.min(at_once / FEWEST_SLICES).max(1);
         }
         Ok((fitted, selection, plan))
     }
@@ -101,19 +138,19 @@ impl TickConfig {
         self.validate_sizes()?;
         let opened = quantkiln_runtime::open(device)?;
         let selection = self.training.sizing.selection(&opened)?;
-        let precision = self.plan_on(&selection)?.precision();
-        let config = &Self { training: self.training.at(precision), ..self.clone() };
+        let plan = self.plan_on(&selection)?;
+        let config = &self.at(plan.precision(), plan.checkpointing());
         let name = format!(
             "tick TCN of {} blocks of {} channels, {} checkpointing",
             self.network.blocks,
             self.network.channels,
-            if self.slicing.checkpointing { "with" } else { "without" }
+            if plan.checkpointing() { "with" } else { "without" }
         );
-        let planner = selection.planner().with_precision(precision);
-        let planner = planner.with_checkpointing(self.slicing.checkpointing);
-        let (workload, smallest) = (self.workload(&selection), self.encoding.sample_chunks);
+        let planner = config.planner(&selection).with_precision(plan.precision());
+        let (workload, smallest) = (config.workload(&selection), self.encoding.sample_chunks);
         tuner.tune(&opened, &name, &planner, &workload, smallest, progress, |chunks| {
-            let mut learner = nn::tick_learner(&opened, config.start())?;
+            let mut learner =
+                nn::tick_learner(&opened, config.start(chunks), &Progress::default())?;
             let sample = Sample { frames: Arc::new(full_chunks(chunks, 0)?), label: 1.0 };
             Ok::<_, Error>(move || {
                 train_step(&mut *learner, &sample, config, 0, progress).map(drop)

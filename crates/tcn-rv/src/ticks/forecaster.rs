@@ -63,11 +63,12 @@ impl TickForecaster {
     ) -> Result<Forecasts> {
         let Description { encoder, target, label_scale: (centre, spread) } = &self.description;
         let grid = Panel::new(dates.to_vec(), vec!["ticks".into()])?;
-        let network = nn::tick_network(
+        let mut network = nn::tick_network(
             &quantkiln_runtime::open(device)?,
             encoder.network,
             &self.weights,
             false,
+            progress,
         )?;
         let mut values = Vec::new();
         for (day, &date) in store.stream(dates, 1).zip(dates) {

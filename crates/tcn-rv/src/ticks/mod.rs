@@ -33,4 +33,5 @@ pub use encoder::{Embedding, TickEncoder};
 pub use encoding::{Encoding, Frame};
 pub use forecaster::TickForecaster;
 pub use gpu_profiles::Stream;
+pub use quantkiln_kernels::program::ExecutorKind;
 pub use train::train;

@@ -88,9 +88,12 @@ pub fn train(
         plan: plan.clone(),
         speed: "chunks/s",
     };
+    let validation = validation_samples(&source, &periods.validation, config.validation_samples)?;
+    let watch = Watch::start(&opened, selection, plan, settings.folder.as_ref(), progress)?;
+    let start = config.start(plan.micro_batch());
     let mut course = TickCourse {
-        learner: nn::tick_learner(&opened, config.start())?,
-        validation: validation_samples(&source, &periods.validation, config.validation_samples)?,
+        learner: watch.guard(|| nn::tick_learner(&opened, start, progress))?,
+        validation,
         source,
         training: periods.training,
         loader: None,
@@ -99,7 +102,6 @@ pub fn train(
         at_once,
         waited: Duration::ZERO,
     };
-    let watch = Watch::start(&opened, selection, plan, settings.folder.as_ref(), progress)?;
     let trained =
         training::fit(&mut course, outline, &description, settings, &opened, watch, progress)?;
     Ok(trained.map(|weights| TickForecaster { description, weights }))
@@ -155,7 +157,7 @@ fn identity(config: &TickConfig, description: &Description, periods: &Periods) -
             ),
         )
         .with("the encoding", description.encoder.encoding.in_words())
-        .with("freezing the encoder", config.start().frozen)
+        .with("freezing the encoder", config.is_frozen())
         .with_data("the pretrained encoder", pretrained.map(|&value| value.into()))
         .with("the ticks shuffled together", config.shuffle_ticks)
         .with(
@@ -219,7 +221,7 @@ impl Course for TickCourse<'_> {
             let samples = self.draw(from.in_run + done as u64, a_batch.min(total - done))?;
             chunks += samples.iter().map(|sample| sample.frames.chunks() as u64).sum::<u64>();
             pass.first_sample = done as u64;
-            self.learner.learn(&samples, total, pass, self.progress);
+            self.learner.learn(&samples, total, pass, self.progress)?;
         }
         Ok(chunks)
     }

@@ -188,7 +188,7 @@ impl<D: Serialize> Session<'_, D> {
             steps,
             (self.settings.warm_up * steps as f64) as u64,
         );
-        self.course.trainee().update(self.learning_rate);
+        self.course.trainee().update(self.learning_rate)?;
 
         self.record.updates += 1;
         self.record.position = Position {
@@ -283,7 +283,7 @@ impl<D: Serialize> Session<'_, D> {
             training_loss,
             validation_loss,
             learning_rate: self.learning_rate,
-            loss_scale: self.course.trainee().loss_scale(),
+            loss_scale: self.course.trainee().loss_scale()?,
             speed: self.meter.units_per_second(),
             speed_unit: self.outline.speed,
             seconds_left: self.meter.seconds_for(total - done),

@@ -111,9 +111,10 @@ fn a_run_can_be_extended_but_not_given_other_data() {
     assert!(epoch_lines(root.path()).iter().map(|line| line["epoch"].as_u64().unwrap()).eq(0..=4));
 }
 
-#[cfg(feature = "wgpu")]
+#[cfg(feature = "gpu")]
 #[test]
-fn a_checkpoint_from_the_cpu_resumes_on_wgpu() {
+fn a_checkpoint_from_the_cpu_resumes_on_a_gpu() {
+    let Some(gpu) = quantkiln_runtime::internal::test_gpu() else { return };
     let (measures, root) = (planted(400, 4), tempfile::tempdir().unwrap());
     let config = next_day().with_epochs(6);
     let unbroken = fit(&measures, &config, Device::Cpu).unwrap();
@@ -121,7 +122,7 @@ fn a_checkpoint_from_the_cpu_resumes_on_wgpu() {
     let half =
         tcn_rv::train(&measures, &split(&measures), &config, Device::Cpu, &stopping_after(70))
             .unwrap();
-    let resumed = fit(&measures, &config, Device::Wgpu(0)).unwrap();
+    let resumed = fit(&measures, &config, gpu).unwrap();
     assert!(
         half.was_stopped()
             && resumed.epochs().starts_with(half.epochs())

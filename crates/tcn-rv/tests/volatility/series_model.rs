@@ -220,16 +220,17 @@ fn training_ends_when_validation_stops_improving() {
     assert!(losses.iter().all(|loss| *loss >= losses[trained.best_epoch()]));
 }
 
-#[cfg(feature = "wgpu")]
+#[cfg(feature = "gpu")]
 #[test]
-fn training_and_forecasts_on_wgpu_agree_with_the_cpu() {
+fn training_and_forecasts_on_a_gpu_agree_with_the_cpu() {
+    let Some(card) = quantkiln_runtime::internal::test_gpu() else { return };
     let measures = planted(400, 4);
-    let [cpu, gpu] = [Device::Cpu, Device::Wgpu(0)]
+    let [cpu, gpu] = [Device::Cpu, card]
         .map(|device| fit(&measures, &next_day().with_epochs(6), device).unwrap());
-    assert_eq!(gpu.device(), Device::Wgpu(0));
+    assert_eq!(gpu.device(), card);
     assert!(cpu.best_epoch() > 0);
     assert_relative_eq!(curve(&cpu)[..], curve(&gpu)[..], max_relative = 1e-2);
-    let [on_cpu, on_gpu] = [Device::Cpu, Device::Wgpu(0)]
-        .map(|device| cpu.model().predict(&measures, device).unwrap());
+    let [on_cpu, on_gpu] =
+        [Device::Cpu, card].map(|device| cpu.model().predict(&measures, device).unwrap());
     assert_relative_eq!(on_cpu.values()[21 * 4..], on_gpu.values()[21 * 4..], max_relative = 1e-4);
 }

@@ -1,6 +1,6 @@
 use approx::assert_relative_eq;
 use quantkiln_core::{Device, Progress};
-use quantkiln_runtime::nn::{cpu::Flex, download};
+use quantkiln_runtime::{burn::backend::Flex, nn::download};
 use tcn_rv::{
     Baseline, Model, Result, Target, Trained,
     burn::module::Module,

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use burn::tensor::backend::AutodiffBackend;
 use quantkiln_core::Progress;
 use quantkiln_runtime::{
-    internal::{Snapshot, share_weights},
-    nn::{AdamW, AdamWConfig, cast, cpu, download},
+    internal::{Snapshot, is_cpu, share_weights},
+    nn::{AdamW, AdamWConfig, cast, download},
 };
 
 use super::{
@@ -69,7 +69,7 @@ impl<B: AutodiffBackend, M: PolicyNetwork<B>, Plain: PolicyNetwork<B::InnerBacke
         let pool = || {
             rayon::ThreadPoolBuilder::new().num_threads(rayon::current_num_threads()).build().ok()
         };
-        Pooled(training, cpu::runs_on::<B>().then(pool).flatten())
+        Pooled(training, is_cpu::<B>().then(pool).flatten())
     }
 
     fn refresh_frozen(&mut self) {

@@ -106,12 +106,13 @@ fn an_update_is_stable_baselines3s_whole_or_in_parts() {
     }
 }
 
-#[cfg(feature = "wgpu")]
+#[cfg(feature = "gpu")]
 #[test]
-fn an_update_on_wgpu_is_stable_baselines3s() {
+fn an_update_on_a_gpu_is_stable_baselines3s() {
+    let Some(gpu) = quantkiln_runtime::internal::test_gpu() else { return };
     for case in ["discrete", "multi_discrete", "continuous", "sde"] {
-        check(case, Device::Wgpu(0), usize::MAX);
+        check(case, gpu, usize::MAX);
     }
     // Parts of 23 samples and of one.
-    check("discrete", Device::Wgpu(0), 23);
+    check("discrete", gpu, 23);
 }

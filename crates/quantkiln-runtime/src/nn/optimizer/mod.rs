@@ -1,8 +1,6 @@
 //! The one optimiser step: accumulation, loss scaling, the global clip and AdamW.
 
 mod config;
-mod loss_scale;
-mod rule;
 mod state;
 
 use burn::{
@@ -11,8 +9,8 @@ use burn::{
     tensor::backend::AutodiffBackend,
 };
 pub use config::AdamWConfig;
-use loss_scale::LossScale;
-use rule::{Number, Rule};
+use quantkiln_kernels::ops::adamw::{self, LossScale, NORM_FLOOR, Number, Rule, Settings};
+pub(crate) use state::MOMENTS;
 pub use state::OptimizerState;
 
 use super::download;
@@ -23,7 +21,7 @@ use super::download;
 /// A parameter that is frozen, or that no loss has used since the last step, stays as it is.
 #[derive(Debug)]
 pub struct AdamW<B: AutodiffBackend> {
-    config: AdamWConfig,
+    settings: Settings,
     /// One for each parameter, in the order in which the module visits them.
     slots: Vec<Slot<B::InnerBackend>>,
     loss_scale: Option<LossScale>,
@@ -77,7 +75,7 @@ impl<B: AutodiffBackend> AdamW<B> {
             return model;
         };
         let slots = self.slots.iter_mut();
-        model.map(&mut Apply::<B> { slots, config: &self.config, learning_rate, factor })
+        model.map(&mut Apply::<B> { slots, settings: &self.settings, learning_rate, factor })
     }
 
     /// Forgets the accumulated gradients without taking a step.
@@ -102,14 +100,16 @@ impl<B: AutodiffBackend> AdamW<B> {
         if gradients.is_empty() {
             return None;
         }
-        let max_norm = match (self.config.max_norm, self.loss_scale) {
+        let max_norm = match (self.settings.max_norm, self.loss_scale) {
             (None, None) => return Some(Number::Known(1.0)),
             (max_norm, _) => max_norm.unwrap_or(f64::INFINITY),
         };
-        let norm = match rule::norm(gradients) {
+        let norm = match adamw::norm(gradients) {
             Number::Known(norm) => norm,
             Number::OnDevice(norm) if self.loss_scale.is_none() => {
-                return Some(Number::OnDevice(((norm + 1e-6) / max_norm).clamp_min(1.0).recip()));
+                return Some(Number::OnDevice(
+                    ((norm + NORM_FLOOR) / max_norm).clamp_min(1.0).recip(),
+                ));
             }
             // If the device has failed, the trainer's next read of its loss says so.
             Number::OnDevice(norm) => download(norm).map_or(f64::NAN, |norm| norm[0].into()),
@@ -121,7 +121,7 @@ impl<B: AutodiffBackend> AdamW<B> {
                 return None;
             }
         }
-        Some(Number::Known((max_norm / (norm / scale + 1e-6)).min(1.0) / scale))
+        Some(Number::Known((max_norm / (norm / scale + NORM_FLOOR)).min(1.0) / scale))
     }
 }
 
@@ -155,7 +155,7 @@ impl<B: AutodiffBackend> ModuleMapper<B> for Gather<'_, B> {
 
 struct Apply<'a, B: AutodiffBackend> {
     slots: std::slice::IterMut<'a, Slot<B::InnerBackend>>,
-    config: &'a AdamWConfig,
+    settings: &'a Settings,
     learning_rate: f64,
     factor: Number<B::InnerBackend>,
 }
@@ -167,7 +167,7 @@ impl<B: AutodiffBackend> ModuleMapper<B> for Apply<'_, B> {
         let kept = slot.moments.take().filter(|[mean, _]| mean.dims() == gradient.dims());
         slot.steps = if kept.is_some() { slot.steps + 1 } else { 1 };
         let [mean, square] = kept.unwrap_or_else(|| [gradient.zeros_like(), gradient.zeros_like()]);
-        let rule = Rule::new(self.config, self.learning_rate, slot.steps);
+        let rule = Rule::new(self.settings, self.learning_rate, slot.steps);
         param.map(|old| {
             let dims = old.dims();
             let values = old.inner().reshape(gradient.dims());

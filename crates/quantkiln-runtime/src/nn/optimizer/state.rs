@@ -11,13 +11,13 @@ use crate::{
     nn::{download, parameters::shapes, upload},
 };
 
-const MOMENTS: [&str; 2] = ["mean", "square"];
+pub(crate) const MOMENTS: [&str; 2] = ["mean", "square"];
 
 /// What an [`AdamW`] remembers apart from its moments.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OptimizerState {
-    steps: BTreeMap<String, u64>,
-    loss_scale: Option<LossScale>,
+    pub(crate) steps: BTreeMap<String, u64>,
+    pub(crate) loss_scale: Option<LossScale>,
 }
 
 impl<B: AutodiffBackend> AdamW<B> {

@@ -1,10 +1,10 @@
 //! Gradients, which the public API does not show: against PyTorch, and however they are computed.
 
-use quantkiln_core::Device;
 use quantkiln_runtime::{Precision, Schedule, open};
 use safetensors::SafeTensors;
 
 use super::*;
+use crate::nn::Loss;
 
 /// Written by `scripts/make_tcn_fixture.py`, which computes each chunk alone, in f64.
 const PYTORCH: &[u8] = include_bytes!("../../../tests/cases/tick_net.safetensors");
@@ -56,11 +56,18 @@ fn learner(device: Device, precision: Precision, slicing: Slicing) -> Box<dyn Ti
     };
     let opened = open(device).unwrap();
     opened.require(precision).unwrap();
-    let mut learner = tick_learner(
-        &opened,
-        TickStart { config: config(), settings, slicing, encoder: None, frozen: false },
-    )
-    .unwrap();
+    // Too few at once for the samples, so that a GPU must make room.
+    let (config, at_once) = (config(), 4);
+    let start = TickStart {
+        config,
+        settings,
+        slicing,
+        at_once,
+        encoder: None,
+        frozen: false,
+        executor: None,
+    };
+    let mut learner = tick_learner(&opened, start, &Progress::default()).unwrap();
     let mut snapshot = learner.snapshot().unwrap();
     snapshot.tensors = snapshot.tensors.with_part("model", fixture().take_part("weights"));
     learner.restore(snapshot).unwrap();
@@ -71,14 +78,16 @@ fn learner(device: Device, precision: Precision, slicing: Slicing) -> Box<dyn Ti
 fn gradients(device: Device, slicing: Slicing, pass: Pass, a_batch: usize) -> Vec<Gradient> {
     let (mut learner, samples) = (learner(device, Precision::F32, slicing), samples());
     for (index, batch) in samples.chunks(a_batch).enumerate() {
-        learner.learn(
-            batch,
-            samples.len(),
-            Pass { first_sample: (index * a_batch) as u64, ..pass },
-            &Progress::default(),
-        );
+        learner
+            .learn(
+                batch,
+                samples.len(),
+                Pass { first_sample: (index * a_batch) as u64, ..pass },
+                &Progress::default(),
+            )
+            .unwrap();
     }
-    learner.update(0.0);
+    learner.update(0.0).unwrap();
     listed(&learner.snapshot().unwrap().tensors.take_part("adam.mean"), 10.0)
 }
 
@@ -104,9 +113,9 @@ fn check_against_pytorch(device: Device, pass: Pass) {
         &listed(&fixture().take_part("gradients"), 1.0),
     );
     assert!(error < 1e-3, "{error}");
-    let network =
-        tick_network(&open(device).unwrap(), config(), &fixture().take_part("weights"), false)
-            .unwrap();
+    let (opened, weights) = (open(device).unwrap(), fixture().take_part("weights"));
+    let mut network =
+        tick_network(&opened, config(), &weights, false, &Progress::default()).unwrap();
     let outputs: Vec<f32> =
         samples().iter().map(|sample| network.predict(&sample.frames).unwrap()).collect();
     approx::assert_abs_diff_eq!(outputs[..], fixture().get("outputs").unwrap().1, epsilon = 1e-4);
@@ -141,11 +150,11 @@ fn curve(device: Device, precision: Precision) -> Vec<f64> {
     let (mut learner, samples) = (learner(device, precision, WHOLE), samples());
     let mut losses = Vec::new();
     for _ in 0..60 {
-        let (scale, mut loss) = (learner.loss_scale(), Loss::default());
-        learner.learn(&samples, samples.len(), Pass::default(), &Progress::default());
-        learner.update(2e-3);
+        let (scale, mut loss) = (learner.loss_scale().unwrap(), Loss::default());
+        learner.learn(&samples, samples.len(), Pass::default(), &Progress::default()).unwrap();
+        learner.update(2e-3).unwrap();
         learner.collect_loss(&mut loss).unwrap();
-        losses.extend((learner.loss_scale() == scale).then_some(loss.mean()));
+        losses.extend((learner.loss_scale().unwrap() == scale).then_some(loss.mean()));
         if losses.len() == 12 {
             break;
         }
@@ -169,9 +178,9 @@ fn check_overflow(device: Device) {
     let (mut learner, mut samples) = (learner(device, Precision::F16, WHOLE), samples());
     Arc::make_mut(&mut samples[0].frames).ticks[..2].fill([6e4; 3]);
     Arc::make_mut(&mut samples[0].frames).ticks[2] = [1e6; 3];
-    learner.learn(&samples, samples.len(), Pass::default(), &Progress::default());
-    learner.update(1e-2);
-    assert_eq!(learner.loss_scale(), 32_768.0);
+    learner.learn(&samples, samples.len(), Pass::default(), &Progress::default()).unwrap();
+    learner.update(1e-2).unwrap();
+    assert_eq!(learner.loss_scale().unwrap(), 32_768.0);
     assert!(learner.weights().unwrap() == fixture().take_part("weights"));
 }
 
@@ -180,19 +189,54 @@ fn an_overflow_skips_the_step_and_halves_the_loss_scale() {
     check_overflow(Device::Cpu);
 }
 
-#[cfg(feature = "wgpu")]
-#[test]
-fn wgpu_matches_pytorch_and_makes_the_same_dropout_masks() {
-    check_against_pytorch(Device::Wgpu(0), Pass::default());
-    let pass = Pass::default().with_dropout(5);
-    let checkpointed =
-        gradients(Device::Wgpu(0), Slicing { chunks: 512, checkpointing: true }, pass, 3);
-    assert!(distance(&checkpointed, &gradients(Device::Cpu, WHOLE, pass, 3)) < 1e-3);
-}
+#[cfg(feature = "gpu")]
+mod on_a_gpu {
+    use quantkiln_runtime::internal::test_gpu;
 
-#[cfg(feature = "wgpu")]
-#[test]
-fn f16_on_wgpu_tracks_f32_and_skips_an_overflow() {
-    check_tracks_f32(Device::Wgpu(0), Precision::F16);
-    check_overflow(Device::Wgpu(0));
+    use super::*;
+
+    #[test]
+    fn gradients_are_pytorchs_and_dropout_masks_the_cpus() {
+        let Some(gpu) = test_gpu() else { return };
+        check_against_pytorch(gpu, Pass::default());
+        let pass = Pass::default().with_dropout(5);
+        let expected = gradients(Device::Cpu, WHOLE, pass, 3);
+        for (checkpointing, a_batch) in [(false, 1), (true, 3)] {
+            let found = gradients(gpu, Slicing { chunks: 512, checkpointing }, pass, a_batch);
+            assert!(distance(&found, &expected) < 1e-4);
+        }
+    }
+
+    #[test]
+    fn losses_track_the_cpus_in_each_precision_and_an_overflow_is_skipped() {
+        let Some(gpu) = test_gpu() else { return };
+        let [found, expected] = [gpu, Device::Cpu].map(|device| curve(device, Precision::F32));
+        approx::assert_relative_eq!(found[..], expected[..], max_relative = 1e-3);
+        check_tracks_f32(gpu, Precision::F16);
+        check_overflow(gpu);
+        if open(gpu).unwrap().supports(Precision::Bf16) {
+            check_tracks_f32(gpu, Precision::Bf16);
+        }
+    }
+
+    #[test]
+    fn a_run_moves_between_it_and_the_cpu_with_its_optimiser() {
+        let Some(gpu) = test_gpu() else { return };
+        let samples = samples();
+        let [moved, stayed] = [[gpu, Device::Cpu, gpu], [Device::Cpu; 3]].map(|devices| {
+            let step = |saved: Option<_>, device| {
+                let mut learner = learner(device, Precision::F32, WHOLE);
+                saved.into_iter().for_each(|saved| learner.restore(saved).unwrap());
+                learner
+                    .learn(&samples, samples.len(), Pass::default(), &Progress::default())
+                    .unwrap();
+                learner.update(1e-4).unwrap();
+                Some(learner.snapshot().unwrap())
+            };
+            devices.into_iter().fold(None, step).unwrap()
+        });
+        assert_eq!(moved.optimizer, stayed.optimizer);
+        let error = distance(&listed(&moved.tensors, 1.0), &listed(&stayed.tensors, 1.0));
+        assert!(error < 1e-3, "{error}");
+    }
 }

@@ -1,0 +1,78 @@
+//! Compiled kernels on disk, in a folder for each card, driver, toolkit and version of quantkiln.
+//!
+//! Every byte is checked before it is used. A cache that cannot be read or written only costs time.
+
+#[cfg(feature = "cuda")]
+pub(crate) mod entry;
+#[cfg(any(feature = "cuda", feature = "rocm"))]
+mod sealed;
+
+use std::{
+    env,
+    hash::{DefaultHasher, Hash, Hasher},
+    path::PathBuf,
+};
+
+use crate::backend::Handle;
+
+/// Where quantkiln keeps what it can make again.
+pub fn home() -> Option<PathBuf> {
+    let variable = |name| env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
+    let cache = variable("XDG_CACHE_HOME").or_else(|| variable("LOCALAPPDATA"));
+    Some(cache.or_else(|| Some(variable("HOME")?.join(".cache")))?.join("quantkiln"))
+}
+
+/// Opens a device with CubeCL's own kernels cached. WGPU's drivers keep a cache themselves.
+pub fn open(handle: &Handle) {
+    match handle {
+        #[cfg(feature = "cuda")]
+        Handle::Cuda(device) => {
+            if let Ok(toolchain) = crate::program::native::toolchain(device.index) {
+                sealed::open::<cubecl::cuda::CudaRuntime>(device, &toolchain);
+            }
+        }
+        #[cfg(feature = "rocm")]
+        Handle::Rocm(device) => {
+            sealed::open::<cubecl::hip::HipRuntime>(device, &rocm_toolchain(device.index));
+        }
+        _ => {}
+    }
+}
+
+/// Lets later runs use what CubeCL has compiled so far. It is cheap when that is nothing new.
+pub fn save() {
+    #[cfg(any(feature = "cuda", feature = "rocm"))]
+    sealed::seal_all();
+}
+
+/// HIP may number the cards in any order, so all of them count. Its driver is part of Linux.
+#[cfg(feature = "rocm")]
+fn rocm_toolchain(card: usize) -> String {
+    let detection = gpu_profiles::detect();
+    let cards: Vec<_> = detection.cards().iter().map(gpu_profiles::Card::name).collect();
+    let settings = ["HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION"];
+    let toolkit = PathBuf::from(env::var_os("ROCM_PATH").unwrap_or("/opt/rocm".into()));
+    let versions = [
+        "/proc/sys/kernel/osrelease".into(),
+        "/sys/module/amdgpu/version".into(),
+        toolkit.join(".info/version"),
+    ];
+    let versions = versions.map(|path| std::fs::read_to_string(path).ok());
+    format!("card {card} of {cards:?} under {:?}, {versions:?}", settings.map(env::var_os))
+}
+
+/// All that compiled code depends on beside its source.
+fn identity(toolchain: &str) -> String {
+    format!("quantkiln-kernels {}, cache format 1, {toolchain}", env!("CARGO_PKG_VERSION"))
+}
+
+fn folder(identity: &str) -> Option<PathBuf> {
+    Some(home()?.join("kernels").join(short(identity)))
+}
+
+/// Only a file's name. What it stands for is in the file.
+fn short(value: impl Hash) -> String {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    format!("{:016x}", hasher.finish())
+}

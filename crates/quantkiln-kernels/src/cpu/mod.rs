@@ -1,0 +1,32 @@
+//! What the CPU code of the operations shares.
+
+mod matrix;
+mod operation;
+
+use burn::{prelude::*, tensor::Shape};
+pub(crate) use burn_flex::{Flex, FlexTensor};
+pub(crate) use matrix::Matrix;
+pub(crate) use operation::{Operation, apply};
+
+/// A tensor's values in row-major order, with no copy if they already lie so.
+pub(crate) fn contiguous<const D: usize>(tensor: Tensor<Flex, D>) -> FlexTensor {
+    tensor.into_primitive().tensor().to_contiguous()
+}
+
+/// Takes over row-major values without copying them.
+pub(crate) fn from_values(values: Vec<f32>, shape: impl Into<Shape>) -> FlexTensor {
+    FlexTensor::from_data(TensorData::new(values, shape))
+}
+
+/// Keeps glibc from handing a step's activations back to the kernel, only to fault them in again
+/// for the next step, which cost small networks a quarter of their time. Freeing one large block
+/// raises its thresholds to that size, as in any program. The block is never touched, so it costs no memory.
+pub fn keep_freed_pages() {
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(30 << 20)));
+}
+
+/// Runs `work` with the widest vectors that this processor has. Only inlined code gets them.
+#[inline(always)]
+pub(crate) fn vectorised<T>(work: impl FnOnce() -> T) -> T {
+    pulp::Arch::new().dispatch(work)
+}

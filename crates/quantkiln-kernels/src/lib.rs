@@ -1,0 +1,30 @@
+//! The fused operations of quantkiln's models, and the GPU backends that it opens.
+//!
+//! This crate serves the others, and is the only one that asks which backend a tensor is on. What
+//! users need of it, `quantkiln_runtime::nn` exports; the rest may change in any release.
+//!
+//! - [`ops`] has a folder for each operation: its plain Burn reference, its CPU code, its GPU
+//!   kernels, and the test that holds them together.
+//! - [`program`] runs fixed lists of kernels on a GPU, through CubeCL or natively on CUDA.
+//! - [`tick`] is the tick model's training step as such a program.
+//! - [`backend`] has the Burn backends, in which no kernel is chosen by timing.
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
+// Without a GPU backend, programs are only built to count their memory.
+#![cfg_attr(not(feature = "gpu"), allow(dead_code))]
+
+pub mod backend;
+pub mod cache;
+mod cpu;
+mod error;
+pub mod ops;
+pub mod program;
+mod tensor;
+#[doc(hidden)]
+pub mod testing;
+pub mod tick;
+
+pub use cpu::keep_freed_pages;
+pub use error::{Error, Result, without_source};
+pub use gpu_profiles::Precision;
+pub use tensor::{cast, cast_like, dtype, upload};

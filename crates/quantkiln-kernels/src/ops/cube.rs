@@ -1,0 +1,36 @@
+//! What the kernels of several operations share. None assumes a size of plane.
+
+use cubecl::prelude::*;
+
+use crate::program::THREADS;
+
+/// This thread's value, in a launch of [`flat`](crate::program::flat) cubes.
+#[cube]
+pub fn flat_index() -> usize {
+    (CUBE_POS_Y * CUBE_COUNT_X + CUBE_POS_X) as usize * THREADS + UNIT_POS_X as usize
+}
+
+/// Gives every thread the sum over the cube, whose `threads` are a power of two. Not for use in a loop.
+#[cube]
+pub fn cube_sum(value: f32, #[comptime] threads: usize) -> f32 {
+    let groups = comptime!(threads.min(16));
+    let mut shared = SharedMemory::<f32>::new(comptime!(threads + groups));
+    let unit = UNIT_POS_X as usize;
+    shared[unit] = value;
+    sync_cube();
+    if unit < groups {
+        let mut of_group = 0.0f32;
+        #[unroll]
+        for index in 0..comptime!(threads / groups) {
+            of_group += shared[index * groups + unit];
+        }
+        shared[threads + unit] = of_group;
+    }
+    sync_cube();
+    let mut sum = 0.0f32;
+    #[unroll]
+    for group in 0..groups {
+        sum += shared[threads + group];
+    }
+    sum
+}

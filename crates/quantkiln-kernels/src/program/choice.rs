@@ -1,0 +1,156 @@
+//! Choosing an executor: the fastest one that gives the CPU's results.
+
+use std::{
+    env, fmt,
+    panic::{AssertUnwindSafe, catch_unwind},
+    str::FromStr,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use serde::Serialize;
+
+use super::{Executor, Spec};
+use crate::{
+    Error, Result,
+    backend::{Handle, with_client},
+};
+
+const EXECUTOR: &str = "QUANTKILN_EXECUTOR";
+const SELF_CHECK: &str = "QUANTKILN_SELF_CHECK";
+
+/// What runs a model's kernels on a GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum ExecutorKind {
+    /// CUDA graphs, with cuBLAS for the matrix products.
+    Native,
+    /// CubeCL's client, on any backend.
+    Portable,
+}
+
+impl fmt::Display for ExecutorKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Native { "native" } else { "portable" })
+    }
+}
+
+impl FromStr for ExecutorKind {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let named = |kind: &Self| text.trim().eq_ignore_ascii_case(&kind.to_string());
+        [Self::Native, Self::Portable].into_iter().find(named).ok_or_else(|| {
+            Error::Invalid(format!("there is no executor `{text}`; use native or portable"))
+        })
+    }
+}
+
+/// The executor in use.
+#[derive(Clone, Debug)]
+pub struct Chosen {
+    /// Which one it is.
+    pub kind: ExecutorKind,
+    /// Why each faster way was passed over, as sentences.
+    pub passed_over: Vec<String>,
+}
+
+/// A small job with a known result, on the kernels of `spec`.
+pub(crate) struct Trial<'a> {
+    pub spec: Spec,
+    pub run: &'a dyn Fn(&Arc<dyn Executor>) -> Result<()>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Way {
+    Native,
+    TensorCores,
+    /// Only our own kernels, which the tests cover on every backend.
+    Plain,
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|text| !text.trim().is_empty())
+}
+
+/// An executor that is asked for by name, or in the environment, is used or refused.
+pub(crate) fn choose(
+    handle: &Handle,
+    asked: Option<ExecutorKind>,
+    trial: &Trial<'_>,
+) -> Result<(Arc<dyn Executor>, Chosen)> {
+    let named = variable(EXECUTOR).map(|text| text.parse::<ExecutorKind>()).transpose();
+    let asked = asked.or(named.map_err(|error| Error::Invalid(format!("{EXECUTOR}: {error}")))?);
+    let mut passed_over = Vec::new();
+    if asked.map_or(is_cuda(handle), |kind| kind == ExecutorKind::Native) {
+        match checked(handle, Way::Native, trial) {
+            Ok(executor) => {
+                return Ok((executor, Chosen { kind: ExecutorKind::Native, passed_over }));
+            }
+            Err(cause) if asked.is_some() => {
+                return Err(Error::Invalid(format!("cannot use the native executor: {cause}")));
+            }
+            Err(cause) => passed_over.push(format!(
+                "The portable executor runs, which is slower, as the native one cannot: {cause}."
+            )),
+        }
+    }
+    let kind = ExecutorKind::Portable;
+    let has_tensor_cores: Option<bool> = with_client!(handle, client => {
+        crate::ops::product::gpu::has_tensor_cores(&client, trial.spec.low)
+    });
+    if has_tensor_cores == Some(true) {
+        match checked(handle, Way::TensorCores, trial) {
+            Ok(executor) => return Ok((executor, Chosen { kind, passed_over })),
+            Err(cause) => passed_over.push(format!("The tensor cores are not used: {cause}.")),
+        }
+    }
+    Ok((open(handle, Way::Plain)?, Chosen { kind, passed_over }))
+}
+
+fn is_cuda(handle: &Handle) -> bool {
+    match handle {
+        #[cfg(feature = "cuda")]
+        Handle::Cuda(_) => true,
+        _ => false,
+    }
+}
+
+fn open(handle: &Handle, way: Way) -> Result<Arc<dyn Executor>> {
+    match (handle, way) {
+        #[cfg(feature = "cuda")]
+        (Handle::Cuda(device), Way::Native) => Ok(Arc::new(super::native::Native::new(device)?)),
+        (_, Way::Native) => Err(Error::Invalid("it needs the cuda backend".into())),
+        _ => with_client!(handle, client => {
+            let portable = super::portable::Portable::new(client, way == Way::TensorCores);
+            Arc::new(portable) as Arc<dyn Executor>
+        })
+        .ok_or_else(|| Error::Invalid("programs run only on a GPU".into())),
+    }
+}
+
+/// Each way is tried once in a process, for each device and set of kernels.
+fn checked(handle: &Handle, way: Way, trial: &Trial<'_>) -> Result<Arc<dyn Executor>> {
+    type Verdict = ((Handle, Way, Spec), Result<()>);
+    static VERDICTS: Mutex<Vec<Verdict>> = Mutex::new(Vec::new());
+    if variable(SELF_CHECK).is_some_and(|text| text == "off") {
+        return open(handle, way);
+    }
+    let (key, mut verdicts) = (
+        (handle.clone(), way, trial.spec),
+        VERDICTS.lock().unwrap_or_else(PoisonError::into_inner),
+    );
+    if let Some((_, verdict)) = verdicts.iter().find(|(known, _)| *known == key) {
+        return verdict.clone().and_then(|()| open(handle, way));
+    }
+    // cudarc panics when a driver lacks a function, and cubek on a shape that it cannot do.
+    let outcome = catch_unwind(AssertUnwindSafe(|| {
+        let executor = open(handle, way)?;
+        let verdict = (trial.run)(&executor);
+        executor.release();
+        verdict.map(|()| executor)
+    }));
+    let outcome = outcome.unwrap_or_else(|_| Err(Error::failed("its self-check panicked")));
+    verdicts.push((key, outcome.clone().map(drop)));
+    outcome
+}

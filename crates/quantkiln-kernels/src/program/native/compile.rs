@@ -1,0 +1,126 @@
+//! From a kernel to a loaded function: CubeCL's CUDA source, NVRTC's PTX, and the cache on disk.
+
+use std::{
+    collections::HashMap,
+    ffi::CString,
+    sync::{LazyLock, Mutex, PoisonError},
+};
+
+use cubecl::{Compiler, cuda::CudaRuntime, prelude::*};
+use cudarc::{
+    driver::{result::device, sys::CUdevice_attribute as Attribute},
+    nvrtc::{result as nvrtc, sys::nvrtcVersion},
+};
+use rayon::prelude::*;
+
+use super::driver::{Context, Function};
+use crate::{
+    Error, Result, cache,
+    program::{Kernel, Spec, Step},
+};
+
+type Key = (&'static str, Spec);
+
+pub(super) struct Functions(HashMap<Key, Function>);
+
+impl Functions {
+    pub fn of(&self, kernel: &Kernel) -> Function {
+        self.0[&(kernel.name, kernel.spec)]
+    }
+}
+
+/// The functions of these steps. Those that are new to the card are compiled on all cores.
+pub(super) fn functions(context: Context, steps: &[Step]) -> Result<Functions> {
+    static LOADED: LazyLock<Mutex<HashMap<(usize, Key), Function>>> = LazyLock::new(Mutex::default);
+    let loaded = || LOADED.lock().unwrap_or_else(PoisonError::into_inner);
+    let (mut functions, mut missing) = (HashMap::new(), HashMap::new());
+    for step in steps {
+        let Step::Launch(launch) = step else { continue };
+        let key = (launch.kernel.name, launch.kernel.spec);
+        match loaded().get(&(context.card, key)) {
+            Some(&function) => drop(functions.insert(key, function)),
+            None => drop(missing.insert(key, launch.kernel)),
+        }
+    }
+    if !missing.is_empty() {
+        let (toolchain, capability) = (toolchain(context.card)?, capability(context.card)?);
+        let build = |(key, kernel): (Key, Kernel)| {
+            let (source, shared_bytes) = source(&kernel)?;
+            let ptx = cache::entry::get_or_build(&toolchain, &source, || ptx(&source, capability))?;
+            Ok((key, context.load(&ptx, kernel.name, shared_bytes)?))
+        };
+        // In a pool apart, a waiting thread cannot take up a job that needs this executor's lock.
+        let pool = rayon::ThreadPoolBuilder::new().build().map_err(Error::failed)?;
+        let built =
+            pool.install(|| missing.into_par_iter().map(build).collect::<Result<Vec<_>>>())?;
+        loaded().extend(built.iter().map(|&(key, function)| ((context.card, key), function)));
+        functions.extend(built);
+    }
+    Ok(Functions(functions))
+}
+
+/// With the bytes of shared memory that it takes.
+fn source(kernel: &Kernel) -> Result<(String, usize)> {
+    type Cuda = <CudaRuntime as Runtime>::Compiler;
+    let mut options = <Cuda as Compiler>::CompilationOptions::default();
+    // Scalars then go with the launch, and need no upload.
+    options.supports_features.grid_constants = true;
+    let compiled = Cuda::default()
+        .compile(kernel.define(), &options, ExecutionMode::Unchecked, kernel.address_type())
+        .map_err(Error::failed)?;
+    Ok((compiled.to_string(), compiled.shared_memory_size()))
+}
+
+fn ptx(source: &str, capability: i32) -> Result<Vec<u8>> {
+    let include = cubecl::cuda::install::include_path().display().to_string();
+    let options = [
+        format!("--gpu-architecture=compute_{capability}"),
+        format!("--include-path={include}"),
+        format!("--include-path={include}/cccl"),
+    ];
+    let source = CString::new(source).map_err(Error::failed)?;
+    let program = nvrtc::create_program(&source, None).map_err(Error::failed)?;
+    let text = |text: Vec<std::ffi::c_char>| -> Vec<u8> {
+        text.into_iter().map(|byte| byte as u8).take_while(|&byte| byte != 0).collect()
+    };
+    // SAFETY: the program is destroyed once, after its last use, and its source outlives it.
+    unsafe {
+        let outcome = match nvrtc::compile_program(program, &options) {
+            Ok(()) => nvrtc::get_ptx(program).map(text).map_err(Error::failed),
+            Err(_) => {
+                let log = nvrtc::get_program_log(program).map(text).unwrap_or_default();
+                let log = String::from_utf8_lossy(&log);
+                Err(Error::failed(format_args!("[Compilation Error]\n{log}")))
+            }
+        };
+        nvrtc::destroy_program(program).map_err(Error::failed).and(outcome)
+    }
+}
+
+fn capability(card: usize) -> Result<i32> {
+    let card = device::get(card as i32)?;
+    let parts = [
+        Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+        Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+    ];
+    // SAFETY: the device is the driver's own.
+    let [major, minor] = parts.map(|part| unsafe { device::get_attribute(card, part) });
+    Ok(10 * major? + minor?)
+}
+
+pub(super) fn nvrtc_version() -> Result<[i32; 2]> {
+    let [mut major, mut minor] = [0; 2];
+    // SAFETY: it writes two integers.
+    unsafe { nvrtcVersion(&mut major, &mut minor) }.result().map_err(Error::failed)?;
+    Ok([major, minor])
+}
+
+/// The card, the driver and the toolkit, in words.
+pub(crate) fn toolchain(card: usize) -> Result<String> {
+    static DRIVER: LazyLock<Option<String>> =
+        LazyLock::new(|| gpu_profiles::detect().nvidia_driver().map(String::from));
+    let (name, capability) = (device::get_name(device::get(card as i32)?)?, capability(card)?);
+    let ([major, minor], headers) = (nvrtc_version()?, cubecl::cuda::install::include_path());
+    let (driver, headers) = (DRIVER.as_deref().unwrap_or("unknown"), headers.display());
+    Ok(format!("{name}, sm_{capability}, driver {driver}, NVRTC {major}.{minor} with {headers}"))
+}

@@ -1,0 +1,55 @@
+//! Making tensors and changing their number format. Parameters stay in f32 and are cast in the
+//! forward pass, so their gradients come back in f32.
+
+use burn::{
+    prelude::*,
+    tensor::{DType, FloatDType, TensorPrimitive},
+};
+
+use crate::Precision;
+
+/// Puts row-major `values` on a device.
+///
+/// # Panics
+/// If `shape` does not hold exactly that many values, as Burn's own constructors do.
+pub fn upload<B: Backend, const D: usize>(
+    values: Vec<f32>,
+    shape: [usize; D],
+    device: &B::Device,
+) -> Tensor<B, D> {
+    Tensor::from_data(TensorData::new(values, shape), device)
+}
+
+/// The tensor in another number format. Check `Opened::supports` first.
+pub fn cast<B: Backend, const D: usize>(
+    tensor: Tensor<B, D>,
+    precision: Precision,
+) -> Tensor<B, D> {
+    convert(tensor, dtype(precision))
+}
+
+/// The tensor in the number format of `other`, as Burn does not mix formats in one operation.
+pub fn cast_like<B: Backend, const D: usize, const E: usize>(
+    tensor: Tensor<B, D>,
+    other: &Tensor<B, E>,
+) -> Tensor<B, D> {
+    convert(tensor, other.dtype())
+}
+
+fn convert<B: Backend, const D: usize>(tensor: Tensor<B, D>, dtype: DType) -> Tensor<B, D> {
+    if tensor.dtype() == dtype { tensor } else { tensor.cast(FloatDType::from(dtype)) }
+}
+
+/// Burn's name for a precision.
+pub fn dtype(precision: Precision) -> DType {
+    match precision {
+        Precision::F16 => DType::F16,
+        Precision::Bf16 => DType::BF16,
+        _ => DType::F32,
+    }
+}
+
+/// A tensor around a backend's primitive.
+pub(crate) fn wrap<B: Backend, const D: usize>(primitive: B::FloatTensorPrimitive) -> Tensor<B, D> {
+    Tensor::from_primitive(TensorPrimitive::Float(primitive))
+}

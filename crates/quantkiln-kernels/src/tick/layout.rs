@@ -1,0 +1,52 @@
+//! The parameters end to end in one buffer, each laid out as it is saved.
+
+use std::ops::Range;
+
+use crate::ops::{
+    FEATURES,
+    encoder::{KERNEL, Size},
+};
+
+/// One tensor of the flat parameters.
+#[derive(Clone, Debug)]
+pub struct Parameter {
+    /// Its name in a saved model.
+    pub path: String,
+    /// As in PyTorch.
+    pub shape: Vec<usize>,
+    /// Where its values lie.
+    pub range: Range<usize>,
+}
+
+impl Size {
+    /// In the order of the buffer: the layers, the shortcut, the frames' layer and the head.
+    pub fn parameters(self) -> Vec<Parameter> {
+        let (channels, hidden, mut all) = (self.channels, self.hidden(), Vec::<Parameter>::new());
+        let mut add = |path: &str, weight: &[usize]| {
+            for (name, shape) in [("weight", weight), ("bias", &weight[..1])] {
+                let start = all.last().map_or(0, |last| last.range.end);
+                let range = start..start + shape.iter().product::<usize>();
+                all.push(Parameter { path: format!("{path}.{name}"), shape: shape.into(), range });
+            }
+        };
+        for layer in 0..2 * self.blocks {
+            let path = format!("encoder.blocks.{}.{}", layer / 2, ["first", "second"][layer % 2]);
+            add(&format!("{path}.conv"), &[channels, self.inputs(layer), KERNEL]);
+            add(&format!("{path}.norm"), &[channels]);
+        }
+        add("encoder.blocks.0.shortcut", &[channels, FEATURES]);
+        add("encoder.frame", &[channels, channels + FEATURES]);
+        add("encoder.norm", &[channels]);
+        for (layer, inputs) in [channels, hidden].into_iter().enumerate() {
+            add(&format!("head.{layer}.linear"), &[hidden, inputs]);
+            add(&format!("head.{layer}.norm"), &[hidden]);
+        }
+        add("output", &[1, hidden]);
+        all
+    }
+
+    /// The values of all the parameters.
+    pub fn count(self) -> usize {
+        self.parameters().iter().map(|parameter| parameter.range.len()).sum()
+    }
+}

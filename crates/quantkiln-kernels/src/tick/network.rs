@@ -1,0 +1,288 @@
+//! The whole model on a GPU. A batch is two uploads and four replays, and nothing waits for it.
+
+use std::sync::Arc;
+
+use super::{
+    check,
+    workspace::{Part, Workspace},
+};
+use crate::{
+    Precision, Result,
+    backend::Handle,
+    ops::{
+        Batch, CHUNK_TICKS, Chunk,
+        adamw::{FlatAdamW, LossScale, Moments, Settings},
+        dropout::Dropout,
+        encoder::Size,
+    },
+    program::{Allocate, Buffer, Chosen, EXECUTOR_BYTES, Executor, ExecutorKind},
+};
+
+/// More would be more tiles than WGPU launches.
+const MOST_A_SLICE: usize = 4096;
+
+/// What a [`Network`] is built for.
+#[derive(Clone, Copy, Debug)]
+pub struct NetworkPlan {
+    /// The model's.
+    pub size: Size,
+    /// That of the convolutions.
+    pub precision: Precision,
+    /// The chunks of a batch that memory is taken for at the start. A larger one takes more.
+    pub chunks: usize,
+    /// The most chunks that are encoded at once. A batch with more keeps the activations of only
+    /// one slice, and encodes the others again in the backward pass.
+    pub slice: usize,
+    /// Without it the network only predicts.
+    pub learning: Option<Learning>,
+}
+
+/// How a [`Network`] learns.
+#[derive(Clone, Copy, Debug)]
+pub struct Learning {
+    /// The optimiser's.
+    pub settings: Settings,
+    /// Whether the encoder stays as it is, with no dropout.
+    pub frozen: bool,
+}
+
+impl NetworkPlan {
+    /// What the network takes on a device, counted from its own allocations.
+    pub fn bytes(&self) -> u64 {
+        let mut total = EXECUTOR_BYTES;
+        let allocate: Allocate = &mut |bytes| {
+            total += bytes as u64;
+            Ok(Buffer::new(bytes, ()))
+        };
+        let built =
+            self.parameters(allocate).and_then(|_| Workspace::new(self, self.chunks, 1, allocate));
+        built.expect("counting cannot fail");
+        total
+    }
+
+    /// The bytes a chunk in its largest buffer.
+    pub fn widest_a_chunk(&self) -> u64 {
+        (CHUNK_TICKS * self.size.widest_row(self.precision)) as u64
+    }
+
+    /// The parameters before this one do not learn.
+    pub fn first_learnt(&self) -> usize {
+        match self.learning {
+            Some(Learning { frozen: true, .. }) => self.size.pretrained_count(),
+            _ => 0,
+        }
+    }
+
+    /// With slices that the device can allocate.
+    pub(super) fn on(self, handle: &Handle) -> Self {
+        let fitting = handle.largest_allocation().unwrap_or(u64::MAX) / self.widest_a_chunk();
+        Self {
+            slice: (self.slice as u64).min(fitting).clamp(1, MOST_A_SLICE as u64) as usize,
+            ..self
+        }
+    }
+
+    fn parameters(&self, allocate: Allocate) -> Result<(Buffer, Option<FlatAdamW>)> {
+        let (count, first) = (self.size.count(), self.first_learnt());
+        let optimizer =
+            self.learning.map(|how| FlatAdamW::new(how.settings, first, count, allocate));
+        Ok((allocate(4 * count)?, optimizer.transpose()?))
+    }
+}
+
+/// A tick model on a GPU. Its parameters lie as [`Size::parameters`] says.
+pub struct Network {
+    plan: NetworkPlan,
+    weights: Buffer,
+    optimizer: Option<FlatAdamW>,
+    /// It is missing only while it is being replaced.
+    workspace: Option<Workspace>,
+    /// Last, so that it hands back the buffers above once they are dropped.
+    executor: Releasing,
+}
+
+struct Releasing(Arc<dyn Executor>);
+
+impl Drop for Releasing {
+    fn drop(&mut self) {
+        // CubeCL panics on a device that has failed, which has nothing to give back anyway.
+        let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.0.release()));
+    }
+}
+
+impl Network {
+    /// Unless one is `asked` for, the executor is the fastest that gives the CPU's results.
+    pub fn new(
+        handle: &Handle,
+        asked: Option<ExecutorKind>,
+        plan: NetworkPlan,
+        weights: &[f32],
+    ) -> Result<(Self, Chosen)> {
+        let (executor, chosen) = check::executor(handle, asked, plan.size, plan.precision)?;
+        Ok((Self::on(executor, plan.on(handle), weights)?, chosen))
+    }
+
+    pub(super) fn on(
+        executor: Arc<dyn Executor>,
+        plan: NetworkPlan,
+        weights: &[f32],
+    ) -> Result<Self> {
+        let (buffer, optimizer) = plan.parameters(&mut |bytes| executor.allocate(bytes))?;
+        let executor = Releasing(executor);
+        let mut network = Self { plan, weights: buffer, optimizer, workspace: None, executor };
+        network.restore(weights, None)?;
+        network.reserve(plan.chunks).map(|()| network)
+    }
+
+    /// Replaces the weights, and the optimiser's state with a saved or a new one.
+    pub fn restore(&mut self, weights: &[f32], moments: Option<&Moments>) -> Result<()> {
+        assert_eq!(4 * weights.len(), self.weights.bytes);
+        self.executor.0.upload(&self.weights, bytemuck::cast_slice(weights))?;
+        if let Some(optimizer) = &mut self.optimizer {
+            optimizer.reset(&*self.executor.0, moments)?;
+        }
+        if self.workspace.is_some() { self.run(Part::LayOut) } else { Ok(()) }
+    }
+
+    /// One number for each sample.
+    pub fn predict(&mut self, batch: &Batch<'_>) -> Result<Vec<f32>> {
+        self.infer(batch)?;
+        let outputs = self.executor.0.download_floats(&self.workspace().head.outputs)?;
+        Ok(outputs[..batch.samples.len()].into())
+    }
+
+    /// `[frames, channels]`
+    pub fn embed(&mut self, batch: &Batch<'_>) -> Result<Vec<f32>> {
+        self.infer(batch)?;
+        let rows = self.executor.0.download_floats(self.workspace().head.embeddings())?;
+        Ok(rows[..batch.frames.len() * self.plan.size.channels].into())
+    }
+
+    fn infer(&mut self, batch: &Batch<'_>) -> Result<()> {
+        for (first, chunks) in self.slices(batch)? {
+            self.encode(chunks, first, Dropout::OFF)?;
+        }
+        self.head(batch, &[], 0.0, Dropout::OFF)
+    }
+
+    /// Accumulates the batch's share of the gradient of the mean loss over `total` samples. Gives
+    /// the chunks that it encoded twice. It gives up between slices if asked to `stop`.
+    pub fn learn(
+        &mut self,
+        batch: &Batch<'_>,
+        labels: &[f32],
+        total: usize,
+        dropout: Dropout,
+        stop: &dyn Fn() -> bool,
+    ) -> Result<usize> {
+        let (slices, frozen) = (self.slices(batch)?, self.plan.first_learnt() > 0);
+        let mut rows = 0;
+        for &(first, chunks) in &slices {
+            if stop() {
+                return Ok(0);
+            }
+            rows = self.encode(chunks, first, if frozen { Dropout::OFF } else { dropout })?;
+        }
+        self.head(batch, labels, 1.0 / total as f32, dropout)?;
+        self.run(Part::Score)?;
+        if frozen {
+            return Ok(0);
+        }
+        // The last slice's activations are still there.
+        self.run(Part::Learn(rows))?;
+        let mut twice = 0;
+        for &(first, chunks) in slices[..slices.len() - 1].iter().take_while(|_| !stop()) {
+            let rows = self.encode(chunks, first, dropout)?;
+            self.run(Part::Learn(rows))?;
+            twice += chunks.len();
+        }
+        Ok(twice)
+    }
+
+    /// Takes a step with the accumulated gradient, unless it overflowed under loss scaling.
+    pub fn update(&mut self, learning_rate: f64) -> Result<()> {
+        let optimizer = self.optimizer.as_mut().expect(PLANNED_TO_LEARN);
+        optimizer.update(&*self.executor.0, &self.weights, learning_rate)?;
+        self.run(Part::LayOut)
+    }
+
+    /// The sum of the losses of each update since the last call.
+    pub fn take_losses(&mut self) -> Result<Vec<f32>> {
+        self.optimizer.as_mut().expect(PLANNED_TO_LEARN).take_losses(&*self.executor.0)
+    }
+
+    /// If loss scaling is on.
+    pub fn loss_scale(&self) -> Result<Option<LossScale>> {
+        self.optimizer.as_ref().expect(PLANNED_TO_LEARN).loss_scale(&*self.executor.0)
+    }
+
+    /// The optimiser's state, without the gradient that has been accumulated since the last update.
+    pub fn moments(&self) -> Result<Moments> {
+        self.optimizer.as_ref().expect(PLANNED_TO_LEARN).moments(&*self.executor.0)
+    }
+
+    /// The flat parameters.
+    pub fn weights(&self) -> Result<Vec<f32>> {
+        self.executor.0.download_floats(&self.weights)
+    }
+
+    /// Waits until the device has finished everything.
+    pub fn wait(&self) -> Result<()> {
+        self.executor.0.wait()
+    }
+
+    fn reserve(&mut self, chunks: usize) -> Result<()> {
+        let executor = &self.executor.0;
+        if self.workspace.take().is_some() {
+            executor.release();
+        }
+        let allocate: Allocate = &mut |bytes| executor.allocate(bytes);
+        self.workspace = Some(Workspace::new(&self.plan, chunks, executor.parts(), allocate)?);
+        self.run(Part::LayOut)
+    }
+
+    /// Makes room for the batch and cuts it, with the place of each slice. The last is a full one.
+    fn slices<'a, 'b>(&mut self, batch: &'a Batch<'b>) -> Result<Vec<(usize, &'a [Chunk<'b>])>> {
+        let count = batch.chunks.len();
+        assert!(count >= batch.frames.len().max(batch.samples.len()).max(1), "a sample is empty");
+        if self.workspace.as_ref().is_none_or(|workspace| workspace.head.rows < count) {
+            self.reserve(count.next_power_of_two())?;
+        }
+        let slices = batch.chunks.rchunks(self.workspace().encoder.plan.chunks).rev();
+        Ok(slices
+            .scan(0, |next, slice| Some((std::mem::replace(next, *next + slice.len()), slice)))
+            .collect())
+    }
+
+    /// Gives the rows that the chunks took.
+    fn encode(&mut self, chunks: &[Chunk<'_>], first: usize, dropout: Dropout) -> Result<usize> {
+        let encoder = &self.workspace().encoder;
+        let (rows, table) = encoder.describe(chunks, first, dropout);
+        self.executor.0.upload(&encoder.table, &table)?;
+        self.run(Part::Encode(rows)).map(|()| rows)
+    }
+
+    fn head(
+        &mut self,
+        batch: &Batch<'_>,
+        labels: &[f32],
+        weight: f32,
+        dropout: Dropout,
+    ) -> Result<()> {
+        let head = &self.workspace().head;
+        self.executor.0.upload(&head.table, &head.describe(batch, labels, weight, dropout))?;
+        self.run(Part::Predict)
+    }
+
+    fn workspace(&self) -> &Workspace {
+        self.workspace.as_ref().expect(RESERVED)
+    }
+
+    fn run(&mut self, part: Part) -> Result<()> {
+        let workspace = self.workspace.as_mut().expect(RESERVED);
+        workspace.run(part, &self.executor.0, &self.weights, self.optimizer.as_ref())
+    }
+}
+
+const PLANNED_TO_LEARN: &str = "the network was planned to learn";
+const RESERVED: &str = "room has been reserved";
