@@ -6,14 +6,14 @@ use crate::Result;
 
 pub(crate) fn get_or_build(
     toolchain: &str,
-    source: &str,
+    kernel: &str,
     build: impl FnOnce() -> Result<Vec<u8>>,
 ) -> Result<Vec<u8>> {
     let identity = super::identity(toolchain);
     match super::folder(&identity) {
         Some(folder) => {
-            let path = folder.join(super::short(source)).with_extension("kernel");
-            at(&path, &format!("{identity}\n{source}\0"), build)
+            let path = folder.join(super::short(kernel)).with_extension("kernel");
+            at(&path, &format!("{identity}\n{kernel}\0"), build)
         }
         None => build(),
     }

@@ -61,7 +61,7 @@ fn rocm_toolchain(card: usize) -> String {
     format!("card {card} of {cards:?} under {:?}, {versions:?}", settings.map(env::var_os))
 }
 
-/// All that compiled code depends on beside its source.
+/// All that compiled code depends on beside its kernel.
 fn identity(toolchain: &str) -> String {
     format!("quantkiln-kernels {}, cache format 1, {toolchain}", env!("CARGO_PKG_VERSION"))
 }
@@ -70,8 +70,8 @@ fn folder(identity: &str) -> Option<PathBuf> {
     Some(home()?.join("kernels").join(short(identity)))
 }
 
-/// Only a file's name. What it stands for is in the file.
-fn short(value: impl Hash) -> String {
+/// A hash in hexadecimal.
+pub(crate) fn short(value: impl Hash) -> String {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     format!("{:016x}", hasher.finish())

@@ -29,8 +29,8 @@ impl<B: Backend> Affine<B, 2> {
         let shape = input.dims();
         assert_eq!(shape[D - 1], self.weight.dims()[1], "the input's width must be the layer's");
         if is_cpu::<B>() && input.dtype() == DType::F32 && !shape.contains(&0) {
-            let [weight, bias] =
-                [self.weight.clone().into_primitive(), self.bias.clone().into_primitive()];
+            let weight = cast_like(self.weight.clone(), &input).into_primitive();
+            let bias = cast_like(self.bias.clone(), &input).into_primitive();
             return crate::cpu::apply(cpu::Layer(then), [input.into_primitive(), weight, bias]);
         }
         self.reference(input, then)

@@ -45,9 +45,15 @@ pub(super) fn functions(context: Context, steps: &[Step]) -> Result<Functions> {
     if !missing.is_empty() {
         let (toolchain, capability) = (toolchain(context.card)?, capability(context.card)?);
         let build = |(key, kernel): (Key, Kernel)| {
-            let (source, shared_bytes) = source(&kernel)?;
-            let ptx = cache::entry::get_or_build(&toolchain, &source, || ptx(&source, capability))?;
-            Ok((key, context.load(&ptx, kernel.name, shared_bytes)?))
+            // CubeCL's source differs from run to run in the order of its declarations.
+            let definition = kernel.define();
+            let origin = format!("{key:?} {}", cache::short(&definition.body));
+            let code = cache::entry::get_or_build(&toolchain, &origin, || {
+                let (source, shared_bytes) = source(definition)?;
+                Ok([&shared_bytes.to_le_bytes()[..], &ptx(&source, capability)?].concat())
+            })?;
+            let (shared_bytes, ptx) = code.split_first_chunk().expect("it was built so");
+            Ok((key, context.load(ptx, kernel.name, u32::from_le_bytes(*shared_bytes))?))
         };
         // In a pool apart, a waiting thread cannot take up a job that needs this executor's lock.
         let pool = rayon::ThreadPoolBuilder::new().build().map_err(Error::failed)?;
@@ -60,15 +66,15 @@ pub(super) fn functions(context: Context, steps: &[Step]) -> Result<Functions> {
 }
 
 /// With the bytes of shared memory that it takes.
-fn source(kernel: &Kernel) -> Result<(String, usize)> {
+fn source(kernel: KernelDefinition) -> Result<(String, u32)> {
     type Cuda = <CudaRuntime as Runtime>::Compiler;
     let mut options = <Cuda as Compiler>::CompilationOptions::default();
     // Scalars then go with the launch, and need no upload.
     options.supports_features.grid_constants = true;
     let compiled = Cuda::default()
-        .compile(kernel.define(), &options, ExecutionMode::Unchecked, kernel.address_type())
+        .compile(kernel, &options, ExecutionMode::Unchecked, AddressType::U32.unsigned_type())
         .map_err(Error::failed)?;
-    Ok((compiled.to_string(), compiled.shared_memory_size()))
+    Ok((compiled.to_string(), compiled.shared_memory_size() as u32))
 }
 
 fn ptx(source: &str, capability: i32) -> Result<Vec<u8>> {

@@ -55,7 +55,7 @@ impl Context {
     }
 
     /// The module stays loaded for the life of the process.
-    pub fn load(self, ptx: &[u8], name: &str, shared_bytes: usize) -> Result<Function> {
+    pub fn load(self, ptx: &[u8], name: &str, shared_bytes: u32) -> Result<Function> {
         self.enter()?;
         let [ptx, name] =
             [ptx, name.as_bytes()].map(|text| CString::new(text).map_err(Error::failed));
@@ -64,7 +64,7 @@ impl Context {
         let raw = unsafe {
             result::module::get_function(result::module::load_data(ptx.as_ptr().cast())?, name?)?
         };
-        Ok(Function { raw: Raw(raw), shared_bytes: shared_bytes as u32 })
+        Ok(Function { raw: Raw(raw), shared_bytes })
     }
 }
 
