@@ -32,7 +32,7 @@ fn time(preset: Preset, rollout_steps: usize, rollouts: usize, device: Device) -
         let config = preset.config().with_rollout_steps(rollout_steps).with_total_steps(steps);
         ppo::train(&mut envs, &config, device, &Progress::default())
     };
-    // This run compiles and tunes a GPU's kernels.
+    // This run compiles a GPU's kernels.
     train(1)?;
     let trained = train(rollouts)?;
     Ok(json!({

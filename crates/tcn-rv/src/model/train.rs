@@ -267,7 +267,7 @@ impl Course for SeriesCourse<'_> {
     }
 }
 
-/// Makes batches that all have one shape, so that a GPU compiles and tunes its kernels once.
+/// Makes batches that all have one shape, so that a GPU compiles its kernels once.
 struct Batcher<'a> {
     history: &'a History,
     description: &'a Description,

@@ -65,6 +65,22 @@ fn the_tick_model_keeps_to_a_cap_with_the_same_result() {
 }
 
 #[test]
+fn the_tick_model_checkpoints_only_when_a_sample_does_not_fit_without() {
+    let sizes = |config: TickConfig, gb| {
+        let card = profiles::Registry::builtin().select_for_planning(Some("h100")).unwrap();
+        let plan = config.with_batch_chunks(400).plan(&card.with_memory_gb(gb)).unwrap();
+        (plan.micro_batch(), plan.checkpointing())
+    };
+    // In bf16 a chunk's 53 planes take 14 MB, and the weights and the driver 0.9 GB.
+    let config = || TickConfig::new(Stream::Stocks);
+    assert_eq!(sizes(config(), 7.0), (400, false));
+    assert_eq!(sizes(config(), 4.0), (200, false));
+    assert_eq!(sizes(config(), 3.0), (400, true));
+    assert_eq!(sizes(config().with_micro_batch(100), 7.0), (100, true));
+    assert_eq!(sizes(config().with_checkpointing(true), 7.0), (400, true));
+}
+
+#[test]
 fn the_tuner_picks_a_batch_for_each_model_and_caches_it() {
     let (cache, quiet) = (tempfile::tempdir().unwrap(), Progress::default());
     let tuner =

@@ -181,3 +181,40 @@ fn bad_input_is_an_error_that_names_it() {
     assert!(refusal(small().with_encoding(Encoding::new(Stream::Options))).contains("daily file"));
     assert!(refusal(small().with_batch_chunks(0)).contains("the batch and"));
 }
+
+#[cfg(feature = "gpu")]
+#[test]
+fn training_freezing_resuming_and_forecasts_on_a_gpu_agree_with_the_cpu() {
+    let Some(gpu) = quantkiln_runtime::internal::test_gpu() else { return };
+    let (files, quiet) = (TickFiles::drifting(14, 99), &Progress::default());
+    let config = small_tick_config().with_epochs(1).with_batches(4);
+    let on =
+        |device, config: &TickConfig| ticks::train(&files.store, config, device, quiet).unwrap();
+    let losses = |trained: &Trained<TickForecaster>| {
+        let last = trained.epochs().last().unwrap();
+        [last.training_loss, last.validation_loss.unwrap()]
+    };
+    let (first, expected) = (on(gpu, &config), on(Device::Cpu, &config));
+    assert_relative_eq!(losses(&first)[..], losses(&expected)[..], max_relative = 1e-3);
+
+    let (days, encoder) = (&files.store.dates()[..2], first.model().encoder());
+    let [found, expected] = [gpu, Device::Cpu].map(|device| {
+        let forecasts = first.model().predict(&files.store, days, device, quiet).unwrap();
+        let day = encoder.embed(&files.store, days, device).unwrap().next().unwrap().unwrap();
+        let embedded = day.into_iter().flat_map(|frame| frame.values).map(f64::from);
+        forecasts.values().iter().map(|value| value.ln()).chain(embedded).collect::<Vec<_>>()
+    });
+    approx::assert_abs_diff_eq!(found[..], expected[..], epsilon = 1e-5);
+
+    // The second epoch of a frozen encoder, from a checkpoint that the other device wrote.
+    let frozen = config.with_encoder(encoder.clone(), Tuning::Frozen);
+    let [found, expected] = [[gpu, Device::Cpu], [Device::Cpu, gpu]].map(|[start, end]| {
+        let folder = tempfile::tempdir().unwrap();
+        let config =
+            frozen.clone().with_folder(tcn_rv::RunFolder::new(folder.path()).with_resume(true));
+        on(start, &config);
+        on(end, &config.with_epochs(2))
+    });
+    assert!(found.model().encoder() == encoder && expected.model().encoder() == encoder);
+    assert_relative_eq!(losses(&found)[..], losses(&expected)[..], max_relative = 1e-3);
+}

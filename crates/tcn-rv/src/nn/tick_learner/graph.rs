@@ -30,6 +30,7 @@ type Learner = Training<Tracked, TickNet<Tracked>, Method>;
 #[derive(Clone, Copy)]
 pub(super) struct Method {
     slicing: Slicing,
+    at_once: usize,
     frozen: bool,
 }
 
@@ -52,7 +53,7 @@ pub(super) fn learner(start: TickStart<'_>) -> Result<Learner> {
     if start.frozen {
         model.encoder = model.encoder.no_grad();
     }
-    let method = Method { slicing: start.slicing, frozen: start.frozen };
+    let method = Method { slicing: start.slicing, at_once: start.at_once, frozen: start.frozen };
     Ok(Training::new(model, start.settings, method, &Default::default()))
 }
 
@@ -106,9 +107,14 @@ impl TickLearner for Learner {
         pass: Pass,
         progress: &Progress,
     ) -> Result<usize> {
-        let (Method { slicing, frozen }, pass) = (self.extra, pass.with_precision(self.precision));
+        let (Method { mut slicing, at_once, frozen }, pass) =
+            (self.extra, pass.with_precision(self.precision));
         let (frames, labels) = frames_and_labels(samples);
         let batch = pass.batch(&frames).longest_first();
+        // One busy frame can be more than a sample should hold, and than was planned for.
+        if batch.chunks.len() > at_once {
+            slicing = Slicing { chunks: slicing.chunks.min(at_once), checkpointing: true };
+        }
         let slices = slicing.cut(&batch.chunks);
         let tracked = match (frozen, slicing.checkpointing) {
             (true, _) => 0,

@@ -64,7 +64,7 @@ pub(crate) struct TickStart<'a> {
     pub config: TickNetConfig,
     pub settings: &'a Settings,
     pub slicing: Slicing,
-    /// The chunks that are computed together, for which a GPU takes its memory.
+    /// The chunks that are computed together. A batch with more is checkpointed.
     pub at_once: usize,
     pub encoder: Option<&'a Weights>,
     pub frozen: bool,

@@ -41,6 +41,19 @@ fn config() -> TickNetConfig {
 }
 
 fn learner(device: Device, precision: Precision, slicing: Slicing) -> Box<dyn TickLearner> {
+    planned_for(all_chunks(), device, precision, slicing)
+}
+
+fn all_chunks() -> usize {
+    samples().iter().map(|sample| sample.frames.chunks()).sum()
+}
+
+fn planned_for(
+    at_once: usize,
+    device: Device,
+    precision: Precision,
+    slicing: Slicing,
+) -> Box<dyn TickLearner> {
     let settings = &Settings {
         epochs: 1,
         patience: 1,
@@ -56,8 +69,7 @@ fn learner(device: Device, precision: Precision, slicing: Slicing) -> Box<dyn Ti
     };
     let opened = open(device).unwrap();
     opened.require(precision).unwrap();
-    // Too few at once for the samples, so that a GPU must make room.
-    let (config, at_once) = (config(), 4);
+    let config = config();
     let start = TickStart {
         config,
         settings,
@@ -145,6 +157,23 @@ fn accumulated_sliced_checkpointed_and_unfused_gradients_equal_the_plain_ones() 
     assert!(distance(&gradients(Device::Cpu, WHOLE, pass.with_dropout(6), 3), &plain) > 0.1);
 }
 
+fn check_a_batch_beyond_the_plan(device: Device) {
+    let (samples, expected) = (samples(), listed(&fixture().take_part("gradients"), 1.0));
+    for (at_once, twice) in [(all_chunks(), 0..1), (2, all_chunks() - 2..all_chunks())] {
+        let mut learner = planned_for(at_once, device, Precision::F32, WHOLE);
+        let found = learner.learn(&samples, samples.len(), Pass::default(), &Progress::default());
+        assert!(twice.contains(&found.unwrap()));
+        learner.update(0.0).unwrap();
+        let found = listed(&learner.snapshot().unwrap().tensors.take_part("adam.mean"), 10.0);
+        assert!(distance(&found, &expected) < 1e-3);
+    }
+}
+
+#[test]
+fn only_a_batch_beyond_the_plan_is_encoded_twice() {
+    check_a_batch_beyond_the_plan(Device::Cpu);
+}
+
 /// The loss after each few updates.
 fn curve(device: Device, precision: Precision) -> Vec<f64> {
     let (mut learner, samples) = (learner(device, precision, WHOLE), samples());
@@ -199,6 +228,7 @@ mod on_a_gpu {
     fn gradients_are_pytorchs_and_dropout_masks_the_cpus() {
         let Some(gpu) = test_gpu() else { return };
         check_against_pytorch(gpu, Pass::default());
+        check_a_batch_beyond_the_plan(gpu);
         let pass = Pass::default().with_dropout(5);
         let expected = gradients(Device::Cpu, WHOLE, pass, 3);
         for (checkpointing, a_batch) in [(false, 1), (true, 3)] {
