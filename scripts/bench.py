@@ -162,7 +162,9 @@ def beside_stable_baselines3(ours: Figures) -> tuple[float, str]:
     return ours["steps_per_second"] / speed, f"{speed:.0f} steps/s"
 
 
-def compare(part: str, ours: Figures, exported: Path | None = None, compiled: bool = False) -> Figures:
+def compare(
+    part: str, ours: Figures, exported: Path | None = None, compiled: bool = False
+) -> Figures:
     module = PEERS[part]
     try:
         require(module)
@@ -222,7 +224,9 @@ def main() -> None:
     parser.add_argument(
         "--beside", metavar="JSON", help="run PyTorch for one TCN case, and print JSON"
     )
-    parser.add_argument("--compiled", action="store_true", help="with --beside, through torch.compile")
+    parser.add_argument(
+        "--compiled", action="store_true", help="with --beside, through torch.compile"
+    )
     arguments = parser.parse_args()
     if arguments.beside:
         ours = json.loads(arguments.beside)
