@@ -93,6 +93,10 @@ impl Folder {
             None => return Err(io::Error::other("another process has the folder")),
         };
         if alone {
+            // Whatever lies in a file's place, such as a folder, would make CubeCL panic.
+            if seal.files.is_empty() && files.exists() {
+                fs::remove_dir_all(&files)?;
+            }
             for name in listed(&files, Path::new("")) {
                 match seal.files.get(&name) {
                     Some(&(length, _)) => {
@@ -194,6 +198,8 @@ mod tests {
             fs::write(&chunk, damage).unwrap();
             assert_eq!(run("b"), None);
         }
+        fs::remove_file(&chunk).and_then(|()| fs::create_dir(&chunk)).unwrap();
+        assert_eq!(run("b"), None);
         fs::write(root.path().join("seal.json"), "{").unwrap();
         assert_eq!(run("b"), None);
 

@@ -8,7 +8,7 @@ use tcn_rv::{
     Error, RangeEstimator, Result, RunFolder, Trained,
     profiles::{self, Plan, Selection},
     runtime::{self, Tuned, Tuner, Workers},
-    ticks,
+    ticks::{self, Stream, TickConfig},
 };
 
 use crate::support::*;
