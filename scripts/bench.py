@@ -153,6 +153,8 @@ def beside_stable_baselines3(ours: Figures) -> tuple[float, str]:
     """Its best of one thread and all, and of the CPU and any GPU."""
     from bench_ppo import peer_speed
 
+    if ours["preset"] == "trading":
+        raise Skipped("Stable-Baselines3 has no such environment")
     work = ours["rollout_steps"], ours["steps"]
     speed = max(
         peer_speed(ours["preset"], threads, device, work)

@@ -2,6 +2,8 @@
 
 mod factors;
 mod ppo;
+mod quickstart;
+mod series;
 mod tcn;
 
 use std::{
@@ -48,6 +50,9 @@ struct Flags {
     /// On a card, the Python whose PyTorch is timed beside the tick TCN
     #[arg(long, value_name = "PROGRAM", default_value = "python3")]
     python: PathBuf,
+    /// Run the pipeline and nothing else, not even opening a device first
+    #[arg(long, hide = true)]
+    quickstart: bool,
     /// Cargo passes this
     #[arg(long, hide = true)]
     bench: bool,
@@ -136,6 +141,9 @@ fn introduce(opened: &Opened, scale: Scale) -> Result {
 }
 
 fn run(flags: &Flags) -> Result {
+    if flags.quickstart {
+        return quickstart::run(flags.backend, flags.tiny);
+    }
     let started = Instant::now();
     let opened = runtime::open(flags.backend)?;
     let opening = started.elapsed();
@@ -147,6 +155,8 @@ fn run(flags: &Flags) -> Result {
     let mut cases = tcn::cases(&opened, scale, flags.ticks.as_deref());
     cases.extend(factors::cases(opened.device(), scale, flags.export.as_deref()));
     cases.extend(ppo::cases(opened.device(), scale));
+    cases.extend(series::cases(opened.device(), scale));
+    cases.extend(quickstart::cases(opened.device(), scale));
     if let Some(name) = &flags.case {
         let case = cases.iter().find(|case| case.name == *name);
         let mut figures =

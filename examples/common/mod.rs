@@ -62,6 +62,13 @@ impl CommonFlags {
         Ok((opened, profile))
     }
 
+    /// Refuses a backend or a profile that cannot be used, before any data is read.
+    pub fn check(&self) -> Result<Selection> {
+        // `auto` opens a GPU only once it has seen the job.
+        let device = if self.backend == Device::Auto { Device::Cpu } else { self.backend };
+        self.select(&quantkiln::runtime::open(device)?, &Progress::default())
+    }
+
     /// The profile of an opened device, with the memory cap.
     pub fn select(&self, opened: &Opened, progress: &Progress) -> Result<Selection> {
         let profile = opened.select_profile(self.profile.as_deref(), progress)?;
@@ -75,8 +82,7 @@ impl CommonFlags {
             // It then asks for the device's own profile, and only for a job large enough to need it.
             return Ok(engine);
         }
-        let opened = quantkiln::runtime::open(self.backend)?;
-        Ok(engine.with_profile(&self.select(&opened, &Progress::default())?))
+        Ok(engine.with_profile(&self.check()?))
     }
 }
 

@@ -35,7 +35,7 @@ pub struct Flags {
     /// Resample the bars first, as in 15m
     #[arg(long, value_name = "INTERVAL", requires = "data")]
     resample: Option<Interval>,
-    /// cartpole, cartpole-lstm, pendulum, acrobot, mountain-car, throughput or large [default: the task's own]
+    /// cartpole, cartpole-lstm, pendulum, acrobot, mountain-car, throughput, large or trading [default: the task's own]
     #[arg(long, value_name = "NAME")]
     preset: Option<Preset>,
     /// Environment steps in all [default: the preset's]

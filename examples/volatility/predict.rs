@@ -2,6 +2,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use quantkiln::{
     Progress,
+    runtime::Opened,
     volatility::{Forecaster, Measuring, ticks::TickForecaster},
 };
 use serde_json::json;
@@ -26,17 +27,22 @@ pub struct Flags {
 }
 
 pub fn run(flags: Flags, progress: &Progress) -> Result {
-    let device = flags.common.open(progress)?.0.device();
+    flags.common.check()?;
+    let announced =
+        |opened: Opened| flags.common.select(&opened, progress).map(|_| opened.device());
+    let device;
     let (forecasts, target, synthetic) = if flags.model.join(TICK_MODEL).exists() {
         let model = TickForecaster::load(flags.model.join(TICK_MODEL))?;
         let store = flags.data.ticks(Some(&model.encoding().session()?), progress)?;
         let last_day = &store.dates()[store.dates().len() - 1..];
+        device = announced(model.open(&store, last_day, flags.common.backend)?)?;
         (model.predict(&store, last_day, device, progress)?, model.target().clone(), false)
     } else {
         let model = Forecaster::load(flags.model.join(SERIES_MODEL))?;
         let measured =
             flags.data.measure(Measuring::load(flags.model.join(MEASURING))?, progress)?;
         let (measures, _) = flags.join.apply(measured.into_panel())?;
+        device = announced(model.open(&measures, flags.common.backend)?)?;
         (
             model.predict(&measures, device)?,
             model.target().clone(),

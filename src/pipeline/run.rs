@@ -9,8 +9,12 @@ use std::{
 use factor_engine::Engine;
 use gpu_profiles::Selection;
 use ppo_core::{Policy, PpoConfig};
-use quantkiln_core::Device;
+use quantkiln_core::{Device, Progress};
 use quantkiln_data::{Panel, TimeSplit};
+use quantkiln_runtime::{
+    Opened,
+    internal::{Effort, open_for},
+};
 use quantkiln_trading::{
     Bundle, Comparison, Market,
     agents::{Agent, Forecast, ppo_config},
@@ -34,9 +38,9 @@ impl Pipeline {
     /// Runs every stage.
     pub fn run(&self) -> Result<Outcome> {
         let mut clock = Clock { since: Instant::now(), stages: Vec::new() };
-        let opened = quantkiln_runtime::open(self.device)?;
-        let profile = opened.select_profile(self.profile.as_deref(), &self.progress)?;
-        let profile = self.memory_gb.into_iter().fold(profile, Selection::with_memory_gb);
+        // A device that is named, and the profile, are checked first. `auto` waits to see each job.
+        let opened = open_for(self.device, Effort::default())?;
+        self.select(&opened, &Progress::default())?;
         clock.lap("Open the backend", opened.device());
 
         let (bars, data_notes) = prices::prepare(&self.source, self.interval, self.seed)?;
@@ -53,8 +57,12 @@ impl Pipeline {
         self.stop_if_asked(&bars, None, None)?;
 
         let measures = ESTIMATOR.measure(&bars, true)?;
-        let config = self.volatility_config(&bars, &split, &profile)?;
-        let volatility = tcn_rv::train(&measures, &split, &config, self.device, &self.progress)?;
+        let config = self.volatility_config(&bars, &split)?;
+        let mut opened = config.open(split.train().len() * bars.assets(), self.device)?;
+        let mut profile = self.select(&opened, &self.progress)?;
+        let config = config.with_profile(&profile);
+        let volatility =
+            tcn_rv::train(&measures, &split, &config, opened.device(), &self.progress)?;
         let forecaster = volatility.model();
         self.stop_if_asked(&bars, Some(forecaster), None)?;
         let forecasts = forecaster.predict(&measures, volatility.device())?;
@@ -71,7 +79,12 @@ impl Pipeline {
         let agent_rows = trader.factors().warm_up()..test.start;
         let mut envs = trader.env(&market, &features, agent_rows.clone())?.batched(ENVIRONMENTS)?;
         let config = self.policy_config(&agent_rows, bars.assets()).with_profile(&profile);
-        let agent = ppo_core::train(&mut envs, &config, self.device, &self.progress)?;
+        let own = config.open(&envs, self.device)?;
+        let agent_device = own.device();
+        if opened.device() == Device::Cpu && agent_device != Device::Cpu {
+            (profile, opened) = (self.select(&own, &self.progress)?, own);
+        }
+        let agent = ppo_core::train(&mut envs, &config, agent_device, &self.progress)?;
         self.stop_if_asked(&bars, Some(forecaster), Some(agent.policy()))?;
         clock.lap("Train the policy", agent.device());
 
@@ -108,16 +121,15 @@ impl Pipeline {
         Ok(outcome)
     }
 
-    fn volatility_config(
-        &self,
-        bars: &Panel,
-        split: &TimeSplit,
-        profile: &Selection,
-    ) -> Result<SeriesConfig> {
+    fn select(&self, opened: &Opened, progress: &Progress) -> Result<Selection> {
+        let profile = opened.select_profile(self.profile.as_deref(), progress)?;
+        Ok(self.memory_gb.into_iter().fold(profile, Selection::with_memory_gb))
+    }
+
+    fn volatility_config(&self, bars: &Panel, split: &TimeSplit) -> Result<SeriesConfig> {
         let year = Target::year_of(&bars.slice_rows(0..split.test().start)?);
         let config =
             SeriesConfig::default().with_target(Target::new(HORIZON, year)?).with_seed(self.seed);
-        let config = config.with_profile(profile);
         Ok(match self.epochs {
             Some(epochs) => config.with_epochs(epochs),
             None => config,

@@ -1,14 +1,14 @@
-//! Choosing actions on the host, so that a seed gives the same draws on every backend.
+//! Choosing actions on the host.
 
+use quantkiln_kernels::policy::{GAUSSIAN_CONSTANT, LEAST_VARIANCE};
 use rand::RngExt;
 use rand_distr::StandardNormal;
 
 use crate::{ActionSpace, Actions, Generator, nn::Inference, storage::Rollout};
 
-/// Half of ln(2 pi).
-pub(crate) const GAUSSIAN_CONSTANT: f32 = 0.918_938_5;
-/// Added to gSDE's variance, which is zero where all its features are.
-pub(crate) const LEAST_VARIANCE: f32 = 1e-6;
+pub(crate) fn standard_normals(count: usize, rng: &mut Generator) -> Vec<f32> {
+    (0..count).map(|_| rng.sample(StandardNormal)).collect()
+}
 
 /// Draws the actions of one rollout.
 pub(crate) struct Sampler<'a> {
@@ -29,20 +29,22 @@ impl<'a> Sampler<'a> {
     }
 
     pub fn redraw_noise(&mut self, envs: usize, rng: &mut Generator) {
-        let spreads = self.spreads.iter().cycle().take(envs * self.spreads.len());
-        self.noise = spreads.map(|spread| spread * rng.sample::<f32, _>(StandardNormal)).collect();
+        self.noise = standard_normals(envs * self.spreads.len(), rng);
+        self.noise.iter_mut().zip(self.spreads.iter().cycle()).for_each(|(noise, by)| *noise *= by);
     }
 
-    /// Gives an action for each row of outputs. `rollout` gets its log-probability, and what the
-    /// update needs: the choices' indices, or the numbers before clipping.
+    /// Gives an action for each row of outputs, which start at environment `first`. `rollout`
+    /// gets its log-probability, and what the update needs: the choices' indices, or the numbers
+    /// before clipping.
     pub fn sample(
         &self,
         inference: &Inference,
+        first: usize,
         rng: &mut Generator,
         rollout: &mut Rollout,
     ) -> Actions {
         let (mut actions, width) = (Actions::default(), self.space.outputs());
-        for (env, outputs) in inference.outputs.chunks(width).enumerate() {
+        for (row, outputs) in inference.outputs.chunks(width).enumerate() {
             let mut log_probability = 0.0;
             for group in self.space.ranges() {
                 let (choice, own) = choose(&outputs[group], rng.random());
@@ -52,7 +54,8 @@ impl<'a> Sampler<'a> {
             }
             if let ActionSpace::Continuous(bounds) = self.space {
                 for (index, (mean, &(low, high))) in outputs.iter().zip(bounds).enumerate() {
-                    let (noise, spread) = self.noise_and_spread(inference, env, index, rng);
+                    let (noise, spread) =
+                        self.noise_and_spread(inference, [row, first + row], index, rng);
                     rollout.actions.push(mean + noise);
                     actions.values.push((mean + noise).clamp(low, high));
                     log_probability -=
@@ -67,7 +70,7 @@ impl<'a> Sampler<'a> {
     fn noise_and_spread(
         &self,
         inference: &Inference,
-        env: usize,
+        [row, env]: [usize; 2],
         action: usize,
         rng: &mut Generator,
     ) -> (f32, f32) {
@@ -78,7 +81,7 @@ impl<'a> Sampler<'a> {
             );
         }
         let (width, size) = (self.space.outputs(), self.spreads.len());
-        let features = &inference.features[env * size / width..][..size / width];
+        let features = &inference.features[row * size / width..][..size / width];
         let (mut noise, mut variance) = (0.0, LEAST_VARIANCE);
         for (feature, weight) in features.iter().zip((action..).step_by(width)) {
             noise += feature * self.noise[env * size + weight];
@@ -159,6 +162,7 @@ mod tests {
         let inference = Inference { outputs: vec![50.0], ..Inference::default() };
         let actions = Sampler::new(&space, &[2f32.ln()]).sample(
             &inference,
+            0,
             &mut Generator::seed_from_u64(1),
             &mut rollout,
         );
@@ -183,7 +187,7 @@ mod tests {
         };
         sampler.redraw_noise(2, rng);
         let [first, second] =
-            [(); 2].map(|()| sampler.sample(&inference, rng, &mut rollout).values);
+            [(); 2].map(|()| sampler.sample(&inference, 0, rng, &mut rollout).values);
         assert!(first == second && first[0] != first[1]);
         assert_abs_diff_eq!(
             rollout.log_probabilities[1],
@@ -191,6 +195,6 @@ mod tests {
             epsilon = 1e-4
         );
         sampler.redraw_noise(2, rng);
-        assert_ne!(sampler.sample(&inference, rng, &mut rollout).values, first);
+        assert_ne!(sampler.sample(&inference, 0, rng, &mut rollout).values, first);
     }
 }

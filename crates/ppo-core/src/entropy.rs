@@ -1,5 +1,6 @@
 //! Keeping a policy from collapsing, and from dissolving into noise.
 
+use quantkiln_kernels::policy::EntropyRule;
 use quantkiln_runtime::Schedule;
 
 use crate::{ActionSpace, Result, error::require};
@@ -17,26 +18,6 @@ pub(crate) enum EntropyBounds {
     None,
     Steered(Schedule, Schedule),
     Clamped(Schedule, Schedule),
-}
-
-/// What one update does about entropy, beside its bonus.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum EntropyRule {
-    Free,
-    /// The bonus is on the entropy clamped to a range, so there is none outside it.
-    Clamp {
-        low: f64,
-        high: f64,
-    },
-    /// The augmented Lagrangian of `low <= entropy <= high`. With `u = entropy - lean / stiffness`,
-    /// the bonus's weight grows by `stiffness * (clamp(u) - u)`, which is zero while the band does
-    /// not bind and negative above it.
-    Steer {
-        low: f64,
-        high: f64,
-        stiffness: f64,
-        lean: f64,
-    },
 }
 
 impl EntropyBounds {

@@ -39,9 +39,13 @@ impl RunningMoments {
     }
 
     pub fn standardize(&self, rows: &mut [f32]) {
-        for (value, (mean, variance)) in rows.iter_mut().zip(self.columns.iter().cycle()) {
-            *value = ((f64::from(*value) - mean) / (variance + EPSILON).sqrt()).clamp(-LIMIT, LIMIT)
-                as f32;
+        let spreads =
+            self.columns.iter().map(|&(mean, variance)| (mean, (variance + EPSILON).sqrt()));
+        let (means, spreads): (Vec<_>, Vec<_>) = spreads.unzip();
+        for row in rows.chunks_mut(self.width()) {
+            for ((value, mean), spread) in row.iter_mut().zip(&means).zip(&spreads) {
+                *value = ((f64::from(*value) - mean) / spread).clamp(-LIMIT, LIMIT) as f32;
+            }
         }
     }
 }
@@ -63,13 +67,15 @@ impl RewardScaler {
         self.returns.fill(0.0);
     }
 
-    pub fn scale(&mut self, steps: &mut [Step]) {
-        for (discounted, step) in self.returns.iter_mut().zip(&*steps) {
+    /// `steps` are those of the environments from `first` on.
+    pub fn scale(&mut self, first: usize, steps: &mut [Step]) {
+        let returns = &mut self.returns[first..][..steps.len()];
+        for (discounted, step) in returns.iter_mut().zip(&*steps) {
             *discounted = *discounted * self.gamma + step.reward;
         }
-        self.moments.observe(&self.returns);
+        self.moments.observe(returns);
         let spread = (self.moments.columns[0].1 + EPSILON).sqrt();
-        for (discounted, step) in self.returns.iter_mut().zip(steps) {
+        for (discounted, step) in returns.iter_mut().zip(steps) {
             step.reward = (f64::from(step.reward) / spread).clamp(-LIMIT, LIMIT) as f32;
             if step.is_last() {
                 *discounted = 0.0;
@@ -101,7 +107,7 @@ mod tests {
         let mut steps = [Step::default(); 2];
         for _ in 0..1000 {
             steps = [2.0, 6.0].map(|reward| Step::new(reward).with_terminated(true));
-            scaler.scale(&mut steps);
+            scaler.scale(0, &mut steps);
         }
         assert_abs_diff_eq!(steps.map(|step| step.reward)[..], [1.0, 3.0][..], epsilon = 1e-4);
     }

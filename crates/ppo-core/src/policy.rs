@@ -1,13 +1,16 @@
 use std::path::Path;
 
 use quantkiln_core::{Device, files::Format};
-use quantkiln_runtime::Weights;
+use quantkiln_runtime::{
+    Weights,
+    internal::{Effort, open_for},
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     ActionSpace, Actor, Error, Result,
     error::require,
-    nn::{ActorCriticConfig, Maker, NetworkFactory, Shape},
+    nn::{ActorCriticConfig, Maker, NetworkFactory, Shape, network_on_a_gpu},
     normalize::RunningMoments,
 };
 
@@ -74,8 +77,8 @@ impl Policy {
         &self.weights
     }
 
-    /// Puts the policy on a device, ready to act. [`Device::Auto`] keeps it on the CPU unless it has
-    /// over a million parameters.
+    /// Puts the policy on a device, ready to act. [`Device::Auto`] is the CPU, as it cannot know
+    /// whether the policy will act often enough to repay a GPU's start.
     pub fn actor(&self, device: Device) -> Result<Actor> {
         match &self.description.architecture {
             Architecture::BuiltIn(network) => self.actor_from(network, device),
@@ -96,17 +99,15 @@ impl Policy {
     }
 
     pub(crate) fn actor_from(&self, maker: &dyn Maker, device: Device) -> Result<Actor> {
-        let open = if self.weights.count() > 1_000_000 {
-            quantkiln_runtime::open
-        } else {
-            quantkiln_runtime::internal::open_for_small_job
+        let (opened, Description { shape, architecture, .. }) =
+            (open_for(device, Effort::default())?, &self.description);
+        let network = match architecture {
+            Architecture::BuiltIn(own) if opened.device() != Device::Cpu && own.lstm.is_none() => {
+                network_on_a_gpu(&opened, own, shape, &self.weights)?
+            }
+            _ => maker.network(&opened, shape, &self.weights)?,
         };
-        let opened = open(device)?;
-        Ok(Actor::new(
-            self.description.clone(),
-            maker.network(&opened, &self.description.shape, &self.weights)?,
-            opened.device(),
-        ))
+        Ok(Actor::new(self.description.clone(), network, opened.device()))
     }
 
     /// Writes one safetensors file, atomically.

@@ -3,6 +3,7 @@
 /// Step `t` of environment `e` is at index `t * envs + e`.
 #[derive(Debug, Default)]
 pub(crate) struct Rollout {
+    /// Empty if they have stayed on a GPU.
     pub observations: Vec<f32>,
     /// A choice's index, or the numbers before clipping.
     pub actions: Vec<f32>,
@@ -51,8 +52,8 @@ impl Rollout {
     }
 
     /// The advantages of one minibatch, standardised within it. One alone is left as it is.
-    pub fn standardized_advantages(&self, indices: &[usize]) -> Vec<f32> {
-        let advantages = indices.iter().map(|&index| self.advantages[index]);
+    pub fn standardized_advantages(&self, indices: &[i32]) -> Vec<f32> {
+        let advantages = indices.iter().map(|&index| self.advantages[index as usize]);
         if indices.len() < 2 {
             return advantages.collect();
         }

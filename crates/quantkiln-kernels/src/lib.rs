@@ -6,7 +6,7 @@
 //! - [`ops`] has a folder for each operation: its plain Burn reference, its CPU code, its GPU
 //!   kernels, and the test that holds them together.
 //! - [`program`] runs fixed lists of kernels on a GPU, through CubeCL or natively on CUDA.
-//! - [`tick`] is the tick model's training step as such a program.
+//! - [`tick`], [`series`] and [`policy`] are the three networks as such programs, each around a [`model`].
 //! - [`backend`] has the Burn backends, in which no kernel is chosen by timing.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
@@ -17,8 +17,11 @@ pub mod backend;
 pub mod cache;
 mod cpu;
 mod error;
+pub mod model;
 pub mod ops;
+pub mod policy;
 pub mod program;
+pub mod series;
 mod tensor;
 #[doc(hidden)]
 pub mod testing;

@@ -47,6 +47,39 @@ pub(crate) fn handle() -> Option<crate::backend::Handle> {
     })
 }
 
+/// The precisions that the device has.
+#[cfg(all(test, feature = "gpu"))]
+pub(crate) fn precisions(handle: &crate::backend::Handle) -> Vec<crate::Precision> {
+    use burn::tensor::backend::AutodiffBackend;
+
+    use crate::{Precision, backend::Job, dtype};
+
+    struct Precisions;
+
+    impl Job for Precisions {
+        type Output = Vec<Precision>;
+
+        fn run<B: AutodiffBackend>(self, device: &B::Device) -> Vec<Precision> {
+            let all = [Precision::F32, Precision::Bf16, Precision::F16].into_iter();
+            all.filter(|&precision| B::InnerBackend::supports_dtype(device, dtype(precision)))
+                .collect()
+        }
+    }
+
+    handle.run(Precisions)
+}
+
+/// The executors that the device has.
+#[cfg(all(test, feature = "gpu"))]
+pub(crate) fn executors(handle: &crate::backend::Handle) -> Vec<crate::program::ExecutorKind> {
+    use crate::program::ExecutorKind;
+    match handle {
+        #[cfg(feature = "cuda")]
+        crate::backend::Handle::Cuda(_) => vec![ExecutorKind::Native, ExecutorKind::Portable],
+        _ => vec![ExecutorKind::Portable],
+    }
+}
+
 /// Values spread evenly from `-bound` to `bound`, the same for the same seed.
 pub fn noise(seed: u64, count: usize, bound: f32) -> Vec<f32> {
     // Knuth's linear congruential generator, whose high bits are good.

@@ -1,7 +1,6 @@
 //! Between weights by name and the flat buffers of a GPU's program.
-#![allow(missing_docs, reason = "hidden")]
 
-use quantkiln_kernels::{ops::adamw::Moments, tick::Parameter};
+use quantkiln_kernels::{model::Parameter, ops::adamw::Moments};
 
 use crate::{
     Error, Result, Weights,
@@ -9,9 +8,8 @@ use crate::{
     nn::{MOMENTS, OptimizerState},
 };
 
-#[doc(hidden)]
 impl Weights {
-    pub fn of_flat(parameters: &[Parameter], values: &[f32]) -> Self {
+    pub(crate) fn of_flat(parameters: &[Parameter], values: &[f32]) -> Self {
         let mut weights = Self::default();
         for Parameter { path, shape, range } in parameters {
             weights.insert(path.clone(), shape.clone(), values[range.clone()].into());
@@ -20,7 +18,7 @@ impl Weights {
     }
 
     /// The parameters must be exactly these. Values before the first are zero.
-    pub fn to_flat(&self, parameters: &[Parameter]) -> Result<Vec<f32>> {
+    pub(crate) fn to_flat(&self, parameters: &[Parameter]) -> Result<Vec<f32>> {
         let mut flat = vec![0.0; parameters.last().map_or(0, |last| last.range.end)];
         for Parameter { path, shape, range } in parameters {
             let values = self.shaped(path, shape).map_err(Error::WeightsMismatch)?;
@@ -36,7 +34,7 @@ impl Weights {
 /// `learnt` are the last of the `parameters`; the others are frozen. An optimiser has moments only
 /// for those that it has moved.
 impl Snapshot {
-    pub fn of_flat(
+    pub(crate) fn of_flat(
         parameters: &[Parameter],
         learnt: &[Parameter],
         weights: &[f32],
@@ -52,7 +50,7 @@ impl Snapshot {
         Self { tensors, optimizer: OptimizerState { steps, loss_scale } }
     }
 
-    pub fn into_flat(
+    pub(crate) fn into_flat(
         self,
         parameters: &[Parameter],
         learnt: &[Parameter],

@@ -20,11 +20,13 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod doctor;
+mod effort;
 mod error;
 mod flat;
 mod health;
 mod memory;
 pub mod nn;
+mod on_gpu;
 mod open;
 mod probe;
 mod run_folder;
@@ -55,7 +57,13 @@ pub mod internal {
     pub use quantkiln_kernels::{backend::is_cpu, testing::gpu as test_gpu};
 
     pub use crate::{
-        nn::parameters::share_weights, open::open_for_small_job, run_folder::Run, sizing::Sizing,
-        snapshot::Snapshot, watch::Watch,
+        effort::{Effort, useful_threads},
+        nn::parameters::share_weights,
+        on_gpu::OnGpu,
+        open::open_for,
+        run_folder::Run,
+        sizing::Sizing,
+        snapshot::Snapshot,
+        watch::Watch,
     };
 }

@@ -9,7 +9,9 @@ use once_cell::sync::Lazy;
 use quantkiln_core::{Device, Progress};
 
 use crate::{
-    Error, Precision, Result, health, memory,
+    Error, Precision, Result,
+    effort::Effort,
+    health, memory,
     nn::{Handle, Job},
     probe::{self, Found},
 };
@@ -134,12 +136,14 @@ pub fn open(device: Device) -> Result<Opened> {
     choose(device, setting()?, &find_once)
 }
 
-/// As [`open`], for a job too small to repay a GPU's launches and transfers: `auto` takes the CPU.
-pub fn open_for_small_job(device: Device) -> Result<Opened> {
-    if (device, setting()?) != (Device::Auto, Device::Auto) {
+/// As [`open`], but `auto` opens no GPU for a job that the CPU would finish first.
+pub fn open_for(device: Device, effort: Effort) -> Result<Opened> {
+    let is_free = (device, setting()?) == (Device::Auto, Device::Auto);
+    if !is_free || !cfg!(feature = "gpu") || effort.repays_a_gpu() {
         return open(device);
     }
-    Ok(Opened { reason: "the job is too small to gain from a GPU".into(), ..open(Device::Cpu)? })
+    let reason = "the job is too small to repay a GPU's start".into();
+    Ok(Opened { reason, ..open(Device::Cpu)? })
 }
 
 fn setting() -> Result<Device> {

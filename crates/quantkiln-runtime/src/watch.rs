@@ -76,8 +76,10 @@ impl<'a> Watch<'a> {
 
 impl Opened {
     /// Runs a part of a GPU's program, whose result counts only if the device is still sound.
-    #[doc(hidden)]
-    pub fn compute<T>(&self, work: impl FnOnce() -> quantkiln_kernels::Result<T>) -> Result<T> {
+    pub(crate) fn compute<T>(
+        &self,
+        work: impl FnOnce() -> quantkiln_kernels::Result<T>,
+    ) -> Result<T> {
         self.survive(work)?.map_err(|error| match error {
             quantkiln_kernels::Error::Failed(cause) => Error::compute(&cause),
             quantkiln_kernels::Error::Invalid(cause) => Error::Invalid(cause),

@@ -53,7 +53,7 @@ impl SeriesFlags {
 
 pub fn run(flags: &Flags, progress: &Progress) -> Result {
     flags.start(progress)?;
-    let ((_, profile), device) = (flags.common.open(progress)?, flags.common.backend);
+    flags.common.check()?;
     let measured = flags.data.measure(flags.measuring.measuring()?, progress)?;
     let (measures, joined) = flags.series.join.apply(measured.panel().clone())?;
 
@@ -83,14 +83,16 @@ pub fn run(flags: &Flags, progress: &Progress) -> Result {
     let inputs = flags.series.input.iter().map(String::as_str).chain(joined);
     let config = inputs.fold(SeriesConfig::default().with_target(target), SeriesConfig::with_input);
     let config = flags.channels.into_iter().fold(config, SeriesConfig::with_channels);
-    let config =
-        flags.blocks.into_iter().fold(config, SeriesConfig::with_blocks).with_profile(&profile);
-    let mut config = with_training_flags!(
+    let config = flags.blocks.into_iter().fold(config, SeriesConfig::with_blocks);
+    let config = with_training_flags!(
         flags.batch.into_iter().fold(config, SeriesConfig::with_batch_size),
         flags
     );
+    let samples = split.train().len() * measures.assets();
+    let opened = config.open(samples, flags.common.backend)?;
+    let (mut config, device) =
+        (config.with_profile(&flags.common.select(&opened, progress)?), opened.device());
     if flags.tune {
-        let samples = split.train().len() * measures.assets();
         let tuned = config.tune(samples, &Tuner::default(), device, progress)?;
         progress.note(&tuned.to_string());
         config = config.with_batch_size(tuned.batch());

@@ -67,7 +67,8 @@ pub fn run(flags: &Flags, progress: &Progress) -> Result {
         return Err("for other labels than the ticks' 5-minute variance, write them with `measure` and give --rv-file".into());
     }
     flags.start(progress)?;
-    let ((opened, profile), own) = (flags.common.open(progress)?, &flags.ticks);
+    flags.common.check()?;
+    let own = &flags.ticks;
     let labels =
         own.rv_file.as_deref().map(|file| labels(file, own.rv_symbol.as_deref())).transpose()?;
     let pretrained = own.encoder.as_ref().map(TickEncoder::load).transpose()?;
@@ -94,12 +95,13 @@ pub fn run(flags: &Flags, progress: &Progress) -> Result {
     }
     let config = labels.clone().into_iter().fold(config, TickConfig::with_labels);
     let config = flags.test_from.into_iter().fold(config, TickConfig::with_test_from);
-    let config =
-        own.batches.into_iter().fold(config, TickConfig::with_batches).with_profile(&profile);
-    let mut config = with_training_flags!(
+    let config = own.batches.into_iter().fold(config, TickConfig::with_batches);
+    let config = with_training_flags!(
         flags.batch.into_iter().fold(config, TickConfig::with_batch_chunks),
         flags
     );
+    let opened = config.open(&store, flags.common.backend)?;
+    let mut config = config.with_profile(&flags.common.select(&opened, progress)?);
     if flags.tune {
         let tuned = config.tune(&Tuner::default(), opened.device(), progress)?;
         progress.note(&tuned.to_string());

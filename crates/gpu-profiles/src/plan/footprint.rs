@@ -85,6 +85,8 @@ impl Footprint {
             let bytes = gb_to_bytes(profile.figure(gb).unwrap_or(0.0));
             derived(0, bytes.div_ceil(batch as u64), reported)
         };
+        let on_gpu = on_card || largest_allocation.is_some();
+        let program = workload.counted.filter(|_| on_gpu || workload.size == Size::Reference);
         let mut footprint = match (workload.size, workload.job) {
             (Size::Measured { fixed_bytes, bytes_per_sample }, _) => Self {
                 origin: Origin::Measured,
@@ -94,7 +96,7 @@ impl Footprint {
                     "measured, with 10% headroom",
                 )
             },
-            (Size::Counted { full, half }, _) => {
+            _ if let Some([full, half]) = program => {
                 let own = if precision == Precision::F32 { full } else { half };
                 let basis = match on_card {
                     true => {

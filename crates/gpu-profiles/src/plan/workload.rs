@@ -1,4 +1,4 @@
-use crate::{Result, Stream, error::require};
+use crate::{Precision, Result, Stream, error::require};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Job {
@@ -21,10 +21,6 @@ pub(super) enum Size {
         fixed_bytes: u64,
         bytes_per_sample: u64,
     },
-    Counted {
-        full: Counted,
-        half: Counted,
-    },
 }
 
 /// The bytes of a program that allocates all its buffers at the start, each at its own size.
@@ -34,6 +30,14 @@ pub struct Counted {
     pub fixed: u64,
     pub per_sample: u64,
     pub per_sample_checkpointed: u64,
+}
+
+impl Counted {
+    /// From the bytes for so many samples, which grow evenly over each `step` of them.
+    pub fn without_checkpointing(step: usize, bytes: impl Fn(usize) -> u64) -> Self {
+        let per_sample = bytes(2 * step).saturating_sub(bytes(step)).div_ceil(step as u64);
+        Self { fixed: bytes(1), per_sample, per_sample_checkpointed: per_sample }
+    }
 }
 
 /// A job, in numbers.
@@ -46,6 +50,8 @@ pub struct Counted {
 pub struct Workload {
     pub(super) job: Job,
     pub(super) size: Size,
+    /// In f32, and in half precision.
+    pub(super) counted: Option<[Counted; 2]>,
     pub(super) checkpointed_activations: Option<u64>,
     pub(super) widest_tensor: Option<u64>,
     pub(super) f32_share: f64,
@@ -89,6 +95,7 @@ impl Workload {
         Self {
             job,
             size: Size::Reference,
+            counted: None,
             checkpointed_activations: None,
             widest_tensor: None,
             f32_share: 0.0,
@@ -124,10 +131,11 @@ impl Workload {
         Self { size: Size::Measured { fixed_bytes, bytes_per_sample }, ..self }
     }
 
-    /// Memory as counted from a program's buffers, in f32 and in half precision.
+    /// Memory as counted from a program's buffers in a precision. A [model](Self::with_model) beside
+    /// it is for the CPU.
     #[doc(hidden)]
-    pub fn with_counted_memory(self, full: Counted, half: Counted) -> Self {
-        Self { size: Size::Counted { full, half }, ..self }
+    pub fn with_counted_memory(self, counted: impl Fn(Precision) -> Counted) -> Self {
+        Self { counted: Some([Precision::F32, Precision::Bf16].map(counted)), ..self }
     }
 
     /// The samples that accumulation cannot part, so that only checkpointing makes room for them.

@@ -1,24 +1,49 @@
 //! Fitting a run to the machine.
 
-use gpu_profiles::{Plan, Selection, Workload};
+use gpu_profiles::{Counted, Plan, Selection, Workload};
 use quantkiln_core::Device;
-use quantkiln_runtime::{Opened, internal::open_for_small_job};
+use quantkiln_kernels::policy::{Learning, NetworkPlan};
+use quantkiln_runtime::{
+    Opened,
+    internal::{Effort, open_for, useful_threads},
+};
 
 use super::{PpoConfig, USUAL_MINIBATCH};
-use crate::{BatchEnv, Precision, Result};
+use crate::{BatchEnv, Precision, Result, nn::plan_on_a_gpu};
 
-/// A CPU takes a few milliseconds over a gradient step of this many multiplications, which is about
-/// what a GPU needs to launch its kernels. It is derived, and was not measured on a card.
-const WORTH_A_GPU: usize = 1 << 27;
+/// Roughly the kernels of one pass forwards through Burn's operations. A gradient step has five times as many.
+const LAUNCHES: usize = 40;
 
 impl PpoConfig {
-    /// Opens the device that training would use. [`Device::Auto`] keeps a built-in network on the
-    /// CPU while its parameters times the minibatch are under 2^27.
+    /// Opens the device that training would use. [`Device::Auto`] takes a GPU only if that would
+    /// win back its start.
     pub fn open(&self, env: &dyn BatchEnv, device: Device) -> Result<Opened> {
-        let parameters = self.network.parameters(&self.validate(env)?);
-        let work = parameters.saturating_mul(self.sizing.batch.unwrap_or(1024));
-        let small = self.own_network.is_none() && work < WORTH_A_GPU;
-        Ok(if small { open_for_small_job(device) } else { quantkiln_runtime::open(device) }?)
+        let (shape, envs) = (self.validate(env)?, env.envs());
+        let parameters = match &self.own_network {
+            Some(own) => own.parameters(&shape),
+            None => self.network.parameters(&shape),
+        };
+        let launches = if self.has_a_program() { 0 } else { LAUNCHES };
+        let (steps, flops) = (
+            self.total_steps.max((self.rollout_steps * envs) as u64) as f64,
+            2.0 * parameters as f64,
+        );
+        let minibatch = self.minibatch().min(self.rollout_steps * envs) as f64;
+        let acting = Effort::of(steps / envs as f64, flops * envs as f64, launches);
+        let updates = steps * self.epochs as f64 / minibatch;
+        let learning =
+            Effort::of(updates, 3.0 * flops * minibatch, 5 * launches * self.sequence_steps());
+        Ok(open_for(device, acting + learning)?)
+    }
+
+    /// The threads that its gradient steps can keep busy on the CPU. More would only wait for work,
+    /// and slow those that have some.
+    pub(crate) fn useful_threads(&self, parameters: usize) -> usize {
+        let rows = self.minibatch().min(self.micro_batch());
+        match self.own_network {
+            Some(_) => usize::MAX,
+            None => useful_threads(6.0 * parameters as f64 * rows as f64).max(4),
+        }
     }
 
     /// Takes the minibatch and the precision from a profile, unless they are set, and keeps to its
@@ -39,7 +64,19 @@ impl PpoConfig {
         if self.own_network.is_some() {
             return Ok(workload.with_resident_bytes(rollout as u64));
         }
-        let on_cpu = selection.is_cpu();
+        let (on_cpu, widest) = (selection.is_cpu(), self.network.widest(&shape) as u64);
+        if !on_cpu && self.has_a_program() {
+            let counted = |precision| {
+                let plan =
+                    plan_on_a_gpu(&self.clone().with_precision(precision), &shape, env.envs());
+                // Rows come in 64s.
+                Counted::without_checkpointing(64, |part| {
+                    let learning = plan.learning.map(|how| Learning { part, ..how });
+                    NetworkPlan { learning, ..plan.clone() }.bytes()
+                })
+            };
+            return Ok(workload.with_counted_memory(counted).with_widest_tensor(widest));
+        }
         let fused = on_cpu && self.precision() == Precision::F32;
         let parameters = self.network.parameters(&shape) as u64;
         // The acting network keeps the old weights, and a step writes new ones beside the present.
@@ -49,7 +86,7 @@ impl PpoConfig {
             .with_model(parameters, self.network.activations(&shape, fused) as u64)
             .with_resident_bytes(rollout as u64 + 4 * parameters * copies)
             .with_bytes_between_steps(4 * parameters * resuming)
-            .with_widest_tensor(self.network.widest(&shape) as u64))
+            .with_widest_tensor(widest))
     }
 
     /// The sizes that training would take from this profile.

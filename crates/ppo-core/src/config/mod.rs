@@ -6,7 +6,7 @@ mod presets;
 use std::sync::Arc;
 
 pub use presets::Preset;
-use quantkiln_runtime::{Identity, internal::Sizing};
+use quantkiln_runtime::{Identity, internal::Sizing, nn::AdamWConfig};
 
 use crate::{
     Activation, BatchEnv, Precision, Result, Schedule,
@@ -177,7 +177,6 @@ impl PpoConfig {
     }
 
     /// Ends an update at the first minibatch whose KL divergence is over 1.5 times this (off).
-    /// A GPU is then waited for at each minibatch.
     pub fn with_target_kl(self, target: impl Into<Schedule>) -> Self {
         Self { target_kl: Some(target.into()), ..self }
     }
@@ -243,6 +242,18 @@ impl PpoConfig {
         self.sizing.precision.unwrap_or(Precision::F32)
     }
 
+    pub(crate) fn optimizer(&self) -> AdamWConfig {
+        AdamWConfig::default()
+            .with_epsilon(1e-5)
+            .with_max_norm(self.max_gradient_norm)
+            .with_precision(self.precision())
+    }
+
+    /// Whether a GPU can run the network as a program.
+    pub(crate) fn has_a_program(&self) -> bool {
+        self.own_network.is_none() && self.network.lstm.is_none()
+    }
+
     /// What builds the network, and what a policy records of it.
     pub(crate) fn maker(&self) -> (&dyn Maker, Architecture) {
         match &self.own_network {
@@ -257,7 +268,7 @@ impl PpoConfig {
             learning_rate: self.learning_rate.at(done),
             clip_range: self.clip_range.at(done),
             value_clip_range: self.value_clip_range.map(|range| range.at(done)),
-            target_kl: self.target_kl.map(|target| target.at(done)),
+            most_kl: self.target_kl.map(|target| 1.5 * target.at(done)),
             entropy_weight: self.entropy_weight.at(done),
             entropy_rule: self.entropy_bounds.rule(done, entropy_lean),
             value_weight: self.value_weight,

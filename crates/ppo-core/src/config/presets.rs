@@ -21,9 +21,11 @@ pub enum Preset {
     Throughput,
     /// Networks of 2048, 1024 and 512 units, for a GPU. Its mixed precision comes from the profile.
     Large,
+    /// For thousands of trading environments, on a GPU or on many cores. It is not tuned on any data.
+    Trading,
 }
 
-const NAMES: [(Preset, &str); 7] = [
+const NAMES: [(Preset, &str); 8] = [
     (Preset::CartPole, "cartpole"),
     (Preset::CartPoleLstm, "cartpole-lstm"),
     (Preset::Pendulum, "pendulum"),
@@ -31,6 +33,7 @@ const NAMES: [(Preset, &str); 7] = [
     (Preset::MountainCar, "mountain-car"),
     (Preset::Throughput, "throughput"),
     (Preset::Large, "large"),
+    (Preset::Trading, "trading"),
 ];
 
 impl Preset {
@@ -42,6 +45,7 @@ impl Preset {
             Self::Acrobot => 16,
             Self::MountainCar => 1,
             Self::Throughput | Self::Large => 32,
+            Self::Trading => 4096,
         }
     }
 
@@ -86,6 +90,12 @@ impl Preset {
                 .with_orthogonal_start(false),
             Self::Throughput => sized(1_000_000, 128, 1024, 4),
             Self::Large => sized(10_000_000, 4096, 1024, 10).with_hidden(&[2048, 1024, 512]),
+            Self::Trading => normalized(sized(20_000_000, 64, 8192, 4))
+                .with_hidden(&[128, 128])
+                .with_gamma(0.9)
+                .with_lambda(0.8)
+                .with_learning_rate(Schedule::Linear(1e-3, 0.0))
+                .with_entropy_weight(0.005),
         }
     }
 }

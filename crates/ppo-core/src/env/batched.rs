@@ -8,6 +8,8 @@ use crate::{Generator, Result, error::require};
 
 /// A step of the whole batch that takes longer than this is shared among threads.
 const WORTH_THREADS: Duration = Duration::from_micros(200);
+/// With less to do, waking one more of many threads costs more than it saves.
+const LEAST_TASK: Duration = Duration::from_micros(25);
 /// One step in this many is timed on one thread.
 const BETWEEN_TIMINGS: u32 = 128;
 
@@ -27,6 +29,18 @@ pub trait BatchEnv {
 
     /// Steps every environment. One whose episode ends is reset within the same call.
     fn step(&mut self, actions: Action<'_>, out: Transitions<'_>);
+
+    /// Whether it has a [`step_part`](Self::step_part) of its own. From 1,024 environments on, one
+    /// half is then stepped while a GPU acts for the other.
+    fn steps_in_parts(&self) -> bool {
+        false
+    }
+
+    /// As [`step`](Self::step), for as many environments as `out` has rows, from `first` on. Unless
+    /// it [steps in parts](Self::steps_in_parts), those are all of them.
+    fn step_part(&mut self, _first: usize, actions: Action<'_>, out: Transitions<'_>) {
+        self.step(actions, out);
+    }
 
     /// As [`Env::action_mask`], with a row for each environment.
     fn action_masks(&self, _masks: &mut [bool]) -> bool {
@@ -76,6 +90,8 @@ pub struct Batched<E> {
     space: ActionSpace,
     calls: u32,
     threaded: bool,
+    /// The fewest environments that a thread takes.
+    a_task: usize,
 }
 
 impl<E: Env> Batched<E> {
@@ -89,7 +105,7 @@ impl<E: Env> Batched<E> {
             .iter()
             .all(|env| env.observation_len() == observation_len && env.action_space() == space);
         require(alike, "the environments of a batch differ in observation length or action space")?;
-        Ok(Self { envs, observation_len, space, calls: 0, threaded: false })
+        Ok(Self { envs, observation_len, space, calls: 0, threaded: false, a_task: 1 })
     }
 }
 
@@ -117,7 +133,16 @@ impl<E: Env> BatchEnv for Batched<E> {
     }
 
     fn step(&mut self, actions: Action<'_>, out: Transitions<'_>) {
+        self.step_part(0, actions, out);
+    }
+
+    fn steps_in_parts(&self) -> bool {
+        true
+    }
+
+    fn step_part(&mut self, first: usize, actions: Action<'_>, out: Transitions<'_>) {
         let (len, width) = (self.observation_len, self.space.width());
+        let envs = &mut self.envs[first..][..out.steps.len()];
         let step_one = |index: usize,
                         env: &mut E,
                         observation: &mut [f32],
@@ -137,7 +162,7 @@ impl<E: Env> BatchEnv for Batched<E> {
                 out.final_observations.par_chunks_mut(len),
                 out.steps,
             );
-            (self.envs.par_iter_mut().enumerate().zip(buffers)).for_each(
+            (envs.par_iter_mut().enumerate().zip(buffers).with_min_len(self.a_task)).for_each(
                 |((index, env), (observation, last, step))| {
                     step_one(index, env, observation, last, step)
                 },
@@ -149,13 +174,14 @@ impl<E: Env> BatchEnv for Batched<E> {
             .chunks_mut(len)
             .zip(out.final_observations.chunks_mut(len))
             .zip(out.steps);
-        for ((index, env), ((observation, last), step)) in
-            self.envs.iter_mut().enumerate().zip(buffers)
+        for ((index, env), ((observation, last), step)) in envs.iter_mut().enumerate().zip(buffers)
         {
             step_one(index, env, observation, last, step);
         }
         if let Some(started) = timed {
-            self.threaded = self.envs.len() > 1 && started.elapsed() > WORTH_THREADS;
+            let taken = started.elapsed();
+            self.threaded = envs.len() > 1 && taken > WORTH_THREADS;
+            self.a_task = (envs.len() as f64 * LEAST_TASK.div_duration_f64(taken)) as usize;
         }
     }
 

@@ -1,4 +1,5 @@
 use burn::{module::Param, prelude::*};
+use quantkiln_kernels::policy::{Actions, Size};
 use quantkiln_runtime::{
     Precision,
     nn::{Activation, Dense, cast},
@@ -85,6 +86,17 @@ impl ActorCriticConfig {
         let others =
             [shape.observation_len, shape.action_space.outputs(), 4 * self.lstm.unwrap_or(0)];
         self.hidden.iter().copied().chain(others).fold(0, usize::max)
+    }
+
+    /// Its shape for a GPU's program, which has no LSTM.
+    pub(crate) fn size(&self, Shape { observation_len, action_space }: &Shape) -> Size {
+        let actions = match action_space.is_continuous() {
+            false => Actions::Choices(action_space.groups().into()),
+            true if self.sde => Actions::StateDependent(action_space.width()),
+            true => Actions::Gaussian(action_space.width()),
+        };
+        let Self { hidden, activation, shared, .. } = self.clone();
+        Size { inputs: *observation_len, hidden, activation, shared, actions }
     }
 
     pub(crate) fn memory_width(&self) -> usize {

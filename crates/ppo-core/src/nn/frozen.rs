@@ -2,8 +2,8 @@
 
 use burn::prelude::*;
 use quantkiln_runtime::{
-    Precision, Weights,
-    nn::{cast, download, read_weights, upload},
+    Precision,
+    nn::{cast, download, upload},
 };
 
 use super::{Input, Output, Parts, PolicyNetwork, Shape, network::Past};
@@ -21,9 +21,6 @@ pub(crate) struct Inference {
 pub(crate) trait Network: Send {
     /// Observations are already normalised. `memory` is empty for a network with none.
     fn infer(&self, observations: &[f32], memory: &[f32], parts: Parts) -> Result<Inference>;
-    /// Empty for a discrete space.
-    fn log_std(&self) -> Result<Vec<f32>>;
-    fn weights(&self) -> Result<Weights>;
 }
 
 pub(super) struct Frozen<B: Backend, M> {
@@ -52,6 +49,13 @@ impl<B: Backend, M: PolicyNetwork<B>> Frozen<B, M> {
             "the network must give a log_std for each continuous action, and none for discrete ones",
         )?;
         Ok(frozen)
+    }
+
+    /// Empty for a discrete space.
+    pub fn log_std(&self) -> Result<Vec<f32>> {
+        let log_std =
+            self.shape.action_space.is_continuous().then(|| self.probe().log_std).flatten();
+        Ok(log_std.map_or(Ok(Vec::new()), download)?)
     }
 
     fn probe(&self) -> Output<B> {
@@ -85,15 +89,5 @@ impl<B: Backend, M: PolicyNetwork<B>> Network for Frozen<B, M> {
             features: read(features, actor)?,
             memory: read(memory, true)?,
         })
-    }
-
-    fn log_std(&self) -> Result<Vec<f32>> {
-        let log_std =
-            self.shape.action_space.is_continuous().then(|| self.probe().log_std).flatten();
-        Ok(log_std.map_or(Ok(Vec::new()), download)?)
-    }
-
-    fn weights(&self) -> Result<Weights> {
-        Ok(read_weights(&self.model)?)
     }
 }

@@ -4,17 +4,14 @@ use burn::{
     prelude::*,
     tensor::{activation::log_softmax, backend::AutodiffBackend},
 };
+use quantkiln_kernels::policy::{EntropyRule, GAUSSIAN_CONSTANT, LEAST_VARIANCE};
 use quantkiln_runtime::{
     Precision,
     nn::{cast, matmul},
 };
 
 use super::{Output, UpdateSettings, minibatches::Samples};
-use crate::{
-    ActionSpace,
-    distribution::{GAUSSIAN_CONSTANT, LEAST_VARIANCE},
-    entropy::EntropyRule,
-};
+use crate::ActionSpace;
 
 /// Means over the minibatches of an update.
 #[derive(Clone, Copy, Debug)]

@@ -2,36 +2,34 @@
 
 use std::fmt;
 
-use burn::tensor::backend::AutodiffBackend;
+use burn::{backend::Flex, module::Module, tensor::backend::AutodiffBackend};
 use quantkiln_runtime::{
     Opened, Precision, Weights,
-    nn::{AdamWConfig, Job, load_weights},
+    nn::{Job, load_weights},
 };
 
-use super::{Learner, Network, NetworkFactory, Shape, frozen::Frozen, learner::Training};
+use super::{Learner, Network, NetworkFactory, Shape, Start, frozen::Frozen, learner::Training};
 use crate::Result;
 
 pub(crate) trait Maker: Send + Sync {
     fn label(&self) -> String;
+    fn parameters(&self, shape: &Shape) -> usize;
     fn network(
         &self,
         opened: &Opened,
         shape: &Shape,
         weights: &Weights,
     ) -> Result<Box<dyn Network>>;
-    fn learner(
-        &self,
-        opened: &Opened,
-        shape: &Shape,
-        optimizer: AdamWConfig,
-        precision: Precision,
-        seed: u64,
-    ) -> Result<Box<dyn Learner>>;
+    fn learner(&self, opened: &Opened, start: Start<'_>) -> Result<Box<dyn Learner>>;
 }
 
 impl<F: NetworkFactory> Maker for F {
     fn label(&self) -> String {
         self.name()
+    }
+
+    fn parameters(&self, shape: &Shape) -> usize {
+        self.blank::<Flex>(shape, &Default::default()).num_params()
     }
 
     fn network(
@@ -43,15 +41,8 @@ impl<F: NetworkFactory> Maker for F {
         opened.run(Load(self, shape, weights))
     }
 
-    fn learner(
-        &self,
-        opened: &Opened,
-        shape: &Shape,
-        optimizer: AdamWConfig,
-        precision: Precision,
-        seed: u64,
-    ) -> Result<Box<dyn Learner>> {
-        opened.run(Start { factory: self, shape, optimizer, precision, seed })
+    fn learner(&self, opened: &Opened, start: Start<'_>) -> Result<Box<dyn Learner>> {
+        opened.run(Begin(self, start))
     }
 }
 
@@ -73,25 +64,17 @@ impl<F: NetworkFactory> Job for Load<'_, F> {
     }
 }
 
-struct Start<'a, F> {
-    factory: &'a F,
-    shape: &'a Shape,
-    optimizer: AdamWConfig,
-    precision: Precision,
-    seed: u64,
-}
+struct Begin<'a, F>(&'a F, Start<'a>);
 
-impl<F: NetworkFactory> Job for Start<'_, F> {
+impl<F: NetworkFactory> Job for Begin<'_, F> {
     type Output = Result<Box<dyn Learner>>;
 
     fn run<B: AutodiffBackend>(self, device: &B::Device) -> Self::Output {
-        let Self { factory, shape, optimizer, precision, seed } = self;
-        let frozen =
-            Frozen::new(factory.blank::<B::InnerBackend>(shape, device), shape, precision, device)?;
-        Ok(Box::new(Training::<B, _, _>::pooled(
-            factory.init::<B>(shape, seed, device),
-            frozen,
-            optimizer,
-        )))
+        let Self(factory, Start { config, shape, seed, .. }) = self;
+        let blank = factory.blank::<B::InnerBackend>(shape, device);
+        let threads = config.useful_threads(blank.num_params());
+        let frozen = Frozen::new(blank, shape, config.precision(), device)?;
+        let model = factory.init::<B>(shape, seed, device);
+        Ok(Box::new(Training::<B, _, _>::pooled(model, frozen, config.optimizer(), threads)))
     }
 }

@@ -3,13 +3,17 @@
 use std::ops::Range;
 
 use burn::{prelude::*, tensor::backend::AutodiffBackend};
+use quantkiln_kernels::policy;
 use quantkiln_runtime::nn::upload;
 use rand::seq::SliceRandom;
+use rayon::prelude::*;
 
 use crate::{Generator, PpoConfig, storage::Rollout};
 
 /// Finite, so that a masked choice's chance times its log is zero and not NaN.
 const MASKED: f32 = -1e9;
+/// Fewer rows take under a millisecond.
+const WORTH_THREADS: usize = 1 << 17;
 
 /// Every epoch's minibatches.
 #[derive(Debug, Default)]
@@ -27,31 +31,45 @@ pub(crate) struct Order {
 
 impl Order {
     pub fn new(rollout: &Rollout, config: &PpoConfig, rng: &mut Generator) -> Self {
-        let (steps, envs) = (config.sequence_steps(), rollout.len() / config.rollout_steps);
+        let (steps, envs) =
+            (config.sequence_steps(), (rollout.len() / config.rollout_steps) as i32);
         let [a_minibatch, a_part] =
             [config.minibatch(), config.micro_batch()].map(|samples| (samples / steps).max(1));
         let mut order = Self { sequence_steps: steps, ..Self::default() };
-        let mut sequences: Vec<usize> = (0..rollout.len() / steps).collect();
+        let mut sequences: Vec<i32> = (0..(rollout.len() / steps) as i32).collect();
         for _ in 0..config.epochs {
             sequences.shuffle(rng);
             for minibatch in sequences.chunks(a_minibatch) {
-                let (first, mut rows, mut parts) = (order.rows.len(), Vec::new(), Vec::new());
+                let mut parts = Vec::new();
                 for part in minibatch.chunks(a_part) {
-                    let start = first + rows.len();
-                    for step in 0..steps {
-                        rows.extend(part.iter().map(|sequence| {
-                            (sequence / envs * steps + step) * envs + sequence % envs
+                    let start = order.rows.len();
+                    for step in 0..steps as i32 {
+                        order.rows.extend(part.iter().map(|&sequence| match steps as i32 {
+                            1 => sequence,
+                            steps => (sequence / envs * steps + step) * envs + sequence % envs,
                         }));
                     }
-                    parts.push(start..first + rows.len());
+                    parts.push(start..order.rows.len());
                 }
-                order.advantages.extend(rollout.standardized_advantages(&rows));
-                order.rows.extend(rows.iter().map(|&row| row as i32));
-                order.sequences.extend(minibatch.iter().map(|&sequence| sequence as i32));
+                if !rollout.memories.is_empty() {
+                    order.sequences.extend(minibatch);
+                }
                 order.minibatches.push(parts);
             }
         }
+        let standardized = |parts: &Vec<Range<usize>>| {
+            rollout.standardized_advantages(&order.rows[parts[0].start..parts[parts.len() - 1].end])
+        };
+        order.advantages = match order.rows.len() < WORTH_THREADS {
+            true => order.minibatches.iter().flat_map(standardized).collect(),
+            false => order.minibatches.par_iter().map(standardized).collect::<Vec<_>>().concat(),
+        };
         order
+    }
+
+    pub(super) fn for_a_program(&self) -> policy::Order<'_> {
+        let Self { rows, advantages, minibatches, .. } = self;
+        policy::Order { rows, advantages, minibatches }
     }
 
     /// Only the first minibatch.

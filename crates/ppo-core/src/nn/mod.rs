@@ -41,13 +41,17 @@ mod loss;
 mod maker;
 mod minibatches;
 mod network;
+mod player;
 mod tower;
 
 pub use actor_critic::{ActorCritic, ActorCriticConfig};
 pub(crate) use frozen::{Inference, Network};
-pub(crate) use learner::{Learner, UpdateSettings};
+pub(crate) use learner::{
+    Learner, Start, UpdateSettings, learner, network_on_a_gpu, plan_on_a_gpu,
+};
 pub(crate) use loss::Statistics;
 pub(crate) use maker::Maker;
 pub(crate) use minibatches::Order;
 pub(crate) use network::Parts;
 pub use network::{Input, NetworkFactory, Output, PolicyNetwork, Shape};
+pub(crate) use player::{Player, Sampling, Turn};

@@ -1,16 +1,18 @@
-use std::time::Instant;
+use std::{ops::Range, time::Instant};
 
 use serde::{Deserialize, Serialize};
 
 use super::stepper::{Episodes, Stepper};
 use crate::{
     ActionSpace, BatchEnv, Generator, PpoConfig, Result,
-    distribution::{self, Sampler},
     error::require_finite,
-    nn::{Network, Parts},
+    nn::{Player, Turn},
     normalize::{RewardScaler, RunningMoments},
     storage::Rollout,
 };
+
+/// From this many environments on, a step of half of them outlasts a GPU's replay.
+const FEWEST_IN_HALVES: usize = 1024;
 
 /// Runs the current policy in the environments. Episodes carry on from one rollout to the next.
 pub(super) struct Collector<'a> {
@@ -65,7 +67,7 @@ impl<'a> Collector<'a> {
             memory: vec![0.0; env.envs() * memory_width],
             stepper: Stepper::start(env, seed)?,
         };
-        collector.observe();
+        collector.observe(&(0..collector.stepper.steps.len()));
         Ok(collector)
     }
 
@@ -94,77 +96,98 @@ impl<'a> Collector<'a> {
     }
 
     /// One rollout with its advantages.
-    pub fn collect(&mut self, network: &dyn Network, rng: &mut Generator) -> Result<Collected> {
+    pub fn collect(&mut self, player: &mut dyn Player, rng: &mut Generator) -> Result<Collected> {
         let (mut rollout, mut returns, mut environment_seconds) =
             (Rollout::default(), Vec::new(), 0.0);
-        let (config, space, envs) = (self.config, self.space.clone(), self.stepper.steps.len());
-        let (mut sampler, mut truncated) =
-            (Sampler::new(&space, &network.log_std()?), Truncated::default());
-        // Without memory, the critic can wait and run on all the steps at once.
-        let parts = if self.memory.is_empty() { Parts::Actor } else { Parts::Both };
-        for step in 0..config.rollout_steps {
-            if config.network.sde && step % config.noise_steps == 0 {
-                sampler.redraw_noise(envs, rng);
+        let (config, envs, parts) = (self.config, self.stepper.steps.len(), self.parts());
+        let (turns, mut truncated) = (config.rollout_steps * parts.len(), Truncated::default());
+        let turn = |index: usize| (index / parts.len(), parts[index % parts.len()].clone());
+        // With halves, the next one's actions are chosen while this one is stepped.
+        let ahead = parts.len() - 1;
+        (0..ahead).try_for_each(|index| self.begin(turn(index), player, rng, &mut rollout))?;
+        for index in 0..turns {
+            if ahead == 0 {
+                self.begin(turn(index), player, rng, &mut rollout)?;
             }
-            if step % config.sequence_steps() == 0 {
-                rollout.memories.extend(&self.memory);
+            let (actions, (_, part)) = (player.finish(&mut rollout)?, turn(index));
+            if ahead > 0 && index + 1 < turns {
+                self.begin(turn(index + 1), player, rng, &mut rollout)?;
             }
-            let observations = self.normalized(&self.stepper.episodes.observations);
-            let mut inference = network.infer(&observations, &self.memory, parts)?;
-            require_finite(&inference.outputs, space.outputs(), |env| {
-                format!("the policy's output for environment {env}")
-            })?;
-            if let Some(masks) = self.stepper.masks()? {
-                distribution::apply_masks(&mut inference.outputs, masks);
-                rollout.masks.resize(rollout.len() * space.outputs(), true);
-                rollout.masks.extend(masks);
-            }
-            let actions = sampler.sample(&inference, rng, &mut rollout);
-            rollout.observations.extend(observations);
-            rollout.values.extend(inference.values);
-            self.memory = inference.memory;
-
             let started = Instant::now();
-            self.stepper.step(actions.as_action(), |_, total| returns.push(total))?;
+            self.stepper.step(part.clone(), actions.as_action(), |_, total| returns.push(total))?;
             environment_seconds += started.elapsed().as_secs_f64();
-            self.record_steps(&mut rollout, &mut truncated)?;
+            self.record_steps(part, &mut rollout, &mut truncated)?;
         }
         if !rollout.masks.is_empty() {
-            rollout.masks.resize(rollout.len() * space.outputs(), true);
+            rollout.masks.resize(rollout.len() * self.space.outputs(), true);
         }
-        if parts == Parts::Actor {
-            rollout.values = self.values(network, &rollout.observations, &[])?;
+        player.appraise(&mut rollout)?;
+        let (finals, gamma) =
+            (player.values(&truncated.observations, &truncated.memories)?, config.gamma as f32);
+        let next =
+            player.values(&self.normalized(self.stepper.observations(&(0..envs))), &self.memory)?;
+        for values in [&rollout.values, &finals, &next] {
+            require_finite(values, 1, |_| "a value from the critic".into())?;
         }
-        let gamma = config.gamma as f32;
-        for (&step, value) in truncated.steps.iter().zip(self.values(
-            network,
-            &truncated.observations,
-            &truncated.memories,
-        )?) {
+        for (&step, value) in truncated.steps.iter().zip(finals) {
             rollout.rewards[step] += gamma * value;
         }
-        let next_values = self.values(
-            network,
-            &self.normalized(&self.stepper.episodes.observations),
-            &self.memory,
-        )?;
-        rollout.estimate_advantages(&next_values, gamma, config.lambda as f32);
+        rollout.estimate_advantages(&next, gamma, config.lambda as f32);
         Ok(Collected { rollout, returns, environment_seconds })
     }
 
-    fn record_steps(&mut self, rollout: &mut Rollout, truncated: &mut Truncated) -> Result<()> {
-        self.observe();
-        if let Some(scaler) = &mut self.scaler {
-            scaler.scale(&mut self.stepper.steps);
+    /// The environments that take a turn together. They are the same on every backend, as the
+    /// normalisers move on after each turn.
+    fn parts(&self) -> Vec<Range<usize>> {
+        let envs = self.stepper.steps.len();
+        let halves =
+            envs >= FEWEST_IN_HALVES && self.memory.is_empty() && self.stepper.env.steps_in_parts();
+        let size = if halves { envs.div_ceil(2) } else { envs };
+        (0..envs).step_by(size).map(|first| first..envs.min(first + size)).collect()
+    }
+
+    fn begin(
+        &mut self,
+        (step, envs): (usize, Range<usize>),
+        player: &mut dyn Player,
+        rng: &mut Generator,
+        rollout: &mut Rollout,
+    ) -> Result<()> {
+        let (config, all, width) = (self.config, self.stepper.steps.len(), self.space.outputs());
+        if config.network.sde && envs.start == 0 && step.is_multiple_of(config.noise_steps) {
+            player.redraw_noise(all, rng)?;
         }
-        let width = self.memory.len() / self.stepper.steps.len();
-        for (env, step) in self.stepper.steps.iter().enumerate() {
-            let memory = env * width..(env + 1) * width;
+        if step.is_multiple_of(config.sequence_steps()) {
+            rollout.memories.extend(&self.memory);
+        }
+        let (sample, observations) =
+            (step * all + envs.start, self.normalized(self.stepper.observations(&envs)));
+        let masks = self.stepper.masks()?.map(|masks| &masks[envs.start * width..envs.end * width]);
+        if let Some(masks) = masks {
+            rollout.masks.resize(sample * width, true);
+            rollout.masks.extend(masks);
+        }
+        let turn = Turn { envs, sample, observations, masks, memory: &mut self.memory };
+        player.begin(turn, rng, rollout)
+    }
+
+    fn record_steps(
+        &mut self,
+        envs: Range<usize>,
+        rollout: &mut Rollout,
+        truncated: &mut Truncated,
+    ) -> Result<()> {
+        self.observe(&envs);
+        if let Some(scaler) = &mut self.scaler {
+            scaler.scale(envs.start, &mut self.stepper.steps[envs.clone()]);
+        }
+        let (width, earlier) =
+            (self.memory.len() / self.stepper.steps.len(), truncated.observations.len());
+        for env in envs {
+            let (step, memory) = (self.stepper.steps[env], env * width..(env + 1) * width);
             if step.truncated && !step.terminated {
                 truncated.steps.push(rollout.len());
-                truncated
-                    .observations
-                    .extend(self.normalized(self.stepper.final_observation(env)?));
+                truncated.observations.extend(self.stepper.final_observation(env)?);
                 truncated.memories.extend(&self.memory[memory.clone()]);
             }
             if step.is_last() {
@@ -173,32 +196,16 @@ impl<'a> Collector<'a> {
             rollout.rewards.push(step.reward);
             rollout.is_last.push(step.is_last());
         }
+        let finals = &mut truncated.observations[earlier..];
+        if let Some(moments) = self.normalizer.as_ref().filter(|_| !finals.is_empty()) {
+            moments.standardize(finals);
+        }
         Ok(())
     }
 
-    /// In pieces that need no more memory than an update does.
-    fn values(
-        &self,
-        network: &dyn Network,
-        observations: &[f32],
-        memories: &[f32],
-    ) -> Result<Vec<f32>> {
-        let rows = self.config.minibatch().max(256).min(self.config.micro_batch());
-        let mut memories = memories
-            .chunks(rows.saturating_mul(self.memory.len() / self.stepper.steps.len()).max(1));
-        let mut values = Vec::new();
-        for piece in observations.chunks(rows.saturating_mul(self.stepper.observation_len)) {
-            values.extend(
-                network.infer(piece, memories.next().unwrap_or_default(), Parts::Critic)?.values,
-            );
-        }
-        require_finite(&values, 1, |_| "a value from the critic".into())?;
-        Ok(values)
-    }
-
-    fn observe(&mut self) {
+    fn observe(&mut self, envs: &Range<usize>) {
         if let Some(moments) = &mut self.normalizer {
-            moments.observe(&self.stepper.episodes.observations);
+            moments.observe(self.stepper.observations(envs));
         }
     }
 
@@ -216,12 +223,17 @@ mod tests {
     use rand::SeedableRng;
 
     use super::*;
-    use crate::{Action, Batched, Env, Step, nn::Inference};
+    use crate::{
+        Action, Batched, Env, Step,
+        nn::{Inference, Network, Parts, Sampling},
+    };
 
     /// Observes 0, then 1, 2 and 10, earning 1 a step; the third step ends as `ending` says.
     struct ThreeSteps {
         taken: usize,
         ending: Step,
+        /// What is added to every observation.
+        offset: f32,
     }
 
     impl Env for ThreeSteps {
@@ -234,11 +246,11 @@ mod tests {
         }
 
         fn reset(&mut self, _: Option<u64>, observation: &mut [f32]) {
-            (self.taken, observation[0]) = (0, 0.0);
+            (self.taken, observation[0]) = (0, self.offset);
         }
 
         fn step(&mut self, _: Action<'_>, observation: &mut [f32]) -> Step {
-            observation[0] = [1.0, 2.0, 10.0][self.taken];
+            observation[0] = [1.0, 2.0, 10.0][self.taken] + self.offset;
             self.taken += 1;
             if self.taken == 3 { self.ending } else { Step::new(1.0) }
         }
@@ -255,13 +267,27 @@ mod tests {
                 ..Inference::default()
             })
         }
+    }
 
-        fn log_std(&self) -> Result<Vec<f32>> {
-            Ok(Vec::new())
-        }
+    fn collect(ending: Step, envs: usize) -> Collected {
+        let env = |index| ThreeSteps { taken: 0, ending, offset: 100.0 * index as f32 };
+        let mut env = Batched::new((0..envs).map(env).collect()).unwrap();
+        let config = PpoConfig::default().with_rollout_steps(5);
+        let shape = config.validate(&env).unwrap();
+        let mut collector = Collector::start(&mut env, &config, 0, 0).unwrap();
+        let player = &mut Sampling::new(&Mirror, &shape, &[], &config);
+        collector.collect(player, &mut Generator::seed_from_u64(0)).unwrap()
+    }
 
-        fn weights(&self) -> Result<quantkiln_runtime::Weights> {
-            Ok(Default::default())
+    #[test]
+    fn halves_fill_the_rollout_in_the_order_of_the_environments() {
+        const ENVS: usize = FEWEST_IN_HALVES + 1;
+        let rollout = collect(Step::new(1.0).with_truncated(true), ENVS).rollout;
+        let own = |index: usize| [0.0, 1.0, 2.0, 0.0, 1.0][index / ENVS];
+        let expected = (0..5 * ENVS).map(|index| own(index) + 100.0 * (index % ENVS) as f32);
+        assert!(expected.eq(rollout.observations) && rollout.actions.len() == 5 * ENVS);
+        for (env, reward) in rollout.rewards[2 * ENVS..3 * ENVS].iter().enumerate() {
+            approx::assert_relative_eq!(*reward, 1.0 + 0.99 * (10.0 + 100.0 * env as f32));
         }
     }
 
@@ -271,11 +297,7 @@ mod tests {
             [(false, true, 10.9), (true, false, 1.0), (true, true, 1.0)]
         {
             let ending = Step::new(1.0).with_terminated(terminated).with_truncated(truncated);
-            let mut env = Batched::new(vec![ThreeSteps { taken: 0, ending }]).unwrap();
-            let config = PpoConfig::default().with_rollout_steps(5);
-            let mut collector = Collector::start(&mut env, &config, 0, 0).unwrap();
-            let Collected { rollout, returns, .. } =
-                collector.collect(&Mirror, &mut Generator::seed_from_u64(0)).unwrap();
+            let Collected { rollout, returns, .. } = collect(ending, 1);
             assert_eq!(rollout.observations, [0.0, 1.0, 2.0, 0.0, 1.0]);
             approx::assert_abs_diff_eq!(rollout.target(2), target, epsilon = 1e-5);
             // The next episode's advantages do not reach back into this one.

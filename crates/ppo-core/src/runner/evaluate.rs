@@ -22,7 +22,7 @@ pub fn evaluate(
             Some(masks) => actor.act_masked(&observations, masks)?,
             None => actor.act(&observations)?,
         };
-        stepper.step(actions.as_action(), |env, total| {
+        stepper.step(0..envs, actions.as_action(), |env, total| {
             actor.forget(env);
             if owed[env] > 0 {
                 owed[env] -= 1;

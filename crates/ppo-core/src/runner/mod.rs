@@ -8,6 +8,4 @@ mod trainer;
 mod tune;
 
 pub use evaluate::evaluate;
-#[cfg(test)]
-pub(crate) use session::optimizer;
 pub use trainer::{Status, Trained, Trainer, train};

@@ -8,7 +8,7 @@ use quantkiln_core::{Device, Progress, files::Format};
 use quantkiln_runtime::{
     Weights,
     internal::{Run, Snapshot, Watch},
-    nn::{AdamWConfig, OptimizerState},
+    nn::OptimizerState,
 };
 use rand::{RngExt, SeedableRng};
 use serde::{Deserialize, Serialize};
@@ -23,7 +23,7 @@ use crate::{
     Error, Generator, Policy, PpoConfig, Result, Seconds, Update, entropy,
     error::require,
     log::{EventFile, History},
-    nn::{Learner, Maker, Order},
+    nn::{Learner, Maker, Order, Start, learner},
     policy::Description,
 };
 
@@ -61,13 +61,6 @@ struct Session<'a> {
     total_steps: u64,
 }
 
-pub(crate) fn optimizer(config: &PpoConfig) -> AdamWConfig {
-    AdamWConfig::default()
-        .with_epsilon(1e-5)
-        .with_max_norm(config.max_gradient_norm)
-        .with_precision(config.precision())
-}
-
 pub(super) fn run(trainer: Trainer<'_>) -> Result<Trained> {
     let Trainer { env, config, device, progress, folder, identity, mut evaluation, mut callbacks } =
         trainer;
@@ -86,16 +79,9 @@ pub(super) fn run(trainer: Trainer<'_>) -> Result<Trained> {
     let watch = Watch::start(&opened, selection, plan, folder.as_ref(), &progress)?;
     let mut rng = Generator::seed_from_u64(config.seed);
     let description = Description { shape, architecture, normalizer: None };
+    let start = Start { config, shape: &description.shape, envs: env.envs(), seed: rng.random() };
     let mut session = Session {
-        learner: watch.guard(|| {
-            maker.learner(
-                &opened,
-                &description.shape,
-                optimizer(config),
-                plan.precision(),
-                rng.random(),
-            )
-        })?,
+        learner: watch.guard(|| learner(&opened, start, &progress))?,
         maker,
         monitor: watch.monitor(),
         collector: Collector::start(
@@ -171,8 +157,9 @@ impl Session<'_> {
         let (started, settings) =
             (Instant::now(), self.config.settings_at(done, self.record.entropy_lean));
         self.monitor.phase("acting");
-        let Collected { rollout, returns, environment_seconds } =
-            self.collector.collect(self.learner.network(), &mut self.record.rng)?;
+        let Collected { rollout, returns, environment_seconds } = self
+            .collector
+            .collect(&mut *self.learner.player(self.config)?, &mut self.record.rng)?;
         let collecting = started.elapsed().as_secs_f64();
         self.monitor.waited_for_data(Duration::from_secs_f64(environment_seconds));
         self.monitor.phase("learning");
@@ -224,7 +211,7 @@ impl Session<'_> {
             normalizer: self.collector.normalizer.clone(),
             ..self.description.clone()
         };
-        Ok(Policy { description, weights: self.learner.network().weights()? })
+        Ok(Policy { description, weights: self.learner.weights()? })
     }
 
     fn evaluate(&mut self, evaluation: &mut Evaluation<'_>, update: &mut Update) -> Result<()> {

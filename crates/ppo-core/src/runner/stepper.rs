@@ -1,3 +1,5 @@
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -66,21 +68,23 @@ impl<'a> Stepper<'a> {
         Ok(Some(&self.masks))
     }
 
-    /// Steps once, and tells `on_episode` the environment and the return of each episode that ends.
+    /// Steps these environments once, and tells `on_episode` the environment and the return of each
+    /// episode that ends.
     pub fn step(
         &mut self,
+        envs: Range<usize>,
         actions: Action<'_>,
         mut on_episode: impl FnMut(usize, f64),
     ) -> Result<()> {
-        let Episodes { observations, returns } = &mut self.episodes;
-        self.env.step(
-            actions,
-            Transitions::new(observations, &mut self.final_observations, &mut self.steps),
-        );
-        require_finite(observations, self.observation_len, |env| {
-            format!("the observation of environment {env}")
+        let (Episodes { observations, returns }, len) = (&mut self.episodes, self.observation_len);
+        let [observations, finals] = [observations, &mut self.final_observations]
+            .map(|rows| &mut rows[envs.start * len..envs.end * len]);
+        let steps = &mut self.steps[envs.clone()];
+        self.env.step_part(envs.start, actions, Transitions::new(observations, finals, steps));
+        require_finite(observations, len, |row| {
+            format!("the observation of environment {}", envs.start + row)
         })?;
-        for (env, step) in self.steps.iter().enumerate() {
+        for (env, step) in envs.zip(steps) {
             if !step.reward.is_finite() {
                 return Err(Error::NotFinite(format!("the reward of environment {env}")));
             }
@@ -90,6 +94,11 @@ impl<'a> Stepper<'a> {
             }
         }
         Ok(())
+    }
+
+    pub fn observations(&self, envs: &Range<usize>) -> &[f32] {
+        &self.episodes.observations
+            [envs.start * self.observation_len..envs.end * self.observation_len]
     }
 
     pub fn final_observation(&self, env: usize) -> Result<&[f32]> {

@@ -2,8 +2,11 @@ use quantkiln_core::{Device, Progress};
 use quantkiln_runtime::{Tuned, Tuner};
 use rand::SeedableRng;
 
-use super::{collect::Collector, session::optimizer};
-use crate::{BatchEnv, Error, Generator, PpoConfig, Result, nn::Order};
+use super::collect::Collector;
+use crate::{
+    BatchEnv, Error, Generator, PpoConfig, Result,
+    nn::{Order, Start, learner},
+};
 
 const SMALLEST_MINIBATCH: usize = 64;
 
@@ -19,7 +22,7 @@ impl PpoConfig {
     ) -> Result<Tuned> {
         let (shape, opened) = (self.validate(env)?, self.open(env, device)?);
         let (fitted, selection, plan) = self.fitted(&opened, env)?;
-        let (maker, architecture) = self.maker();
+        let (_, architecture) = self.maker();
         let name = format!(
             "PPO with {} on {} values and {} outputs",
             architecture.in_words(),
@@ -32,11 +35,11 @@ impl PpoConfig {
             let steps = batch.div_ceil(env.envs()).next_multiple_of(self.sequence_steps());
             let config = fitted.clone().with_rollout_steps(steps).with_epochs(1);
             let config = config.with_minibatch(batch).with_micro_batch(batch);
-            let mut learner =
-                maker.learner(&opened, &shape, optimizer(&config), plan.precision(), 0)?;
+            let start = Start { config: &config, shape: &shape, envs: env.envs(), seed: 0 };
+            let mut learner = learner(&opened, start, &Progress::default())?;
             let rng = &mut Generator::seed_from_u64(0);
             let mut collector = Collector::start(env, &config, architecture.memory_width(), 0)?;
-            let rollout = collector.collect(learner.network(), rng)?.rollout;
+            let rollout = collector.collect(&mut *learner.player(&config)?, rng)?.rollout;
             let (order, settings) =
                 (Order::new(&rollout, &config, rng).first(), config.settings_at(0.0, 0.0));
             Ok::<_, Error>(move || learner.update(&rollout, &order, &settings, progress).map(drop))

@@ -157,30 +157,3 @@ fn a_network_of_ones_own_trains_and_acts() {
             .contains("must give [[2, 1], [2, 1]]")
     );
 }
-
-#[cfg(feature = "gpu")]
-#[test]
-fn training_on_a_gpu_agrees_with_the_cpu() {
-    let Some(card) = quantkiln_runtime::internal::test_gpu() else { return };
-    let config = short().with_total_steps(128).with_learning_rate(3e-3).with_entropy_band(0.2, 0.4);
-    let masked = Quiz::naming().with(|quiz| {
-        quiz.length = 3;
-        quiz.is_legal = Some(|coin, choice| coin > 0.0 || choice == 1);
-    });
-    for (quiz, config) in [(Quiz::aiming(), config.clone()), (masked, config.with_lstm(4, 2))] {
-        let [cpu, gpu] = [Device::Cpu, card].map(|device| {
-            ppo_core::train(&mut batch(quiz.clone()), &config, device, &Default::default()).unwrap()
-        });
-        assert_eq!(gpu.device(), card);
-        let [expected, found] = [&cpu, &gpu]
-            .map(|trained| trained.updates()[0])
-            .map(|update| [update.policy_loss, update.value_loss, update.entropy]);
-        approx::assert_relative_eq!(expected[..], found[..], epsilon = 1e-5, max_relative = 1e-4);
-        let outputs = |trained: &ppo_core::Trained, device| {
-            trained.policy().actor(device).unwrap().outputs(&[-1.0, 1.0]).unwrap()
-        };
-        let expected = outputs(&cpu, Device::Cpu);
-        approx::assert_abs_diff_eq!(outputs(&cpu, card)[..], expected[..], epsilon = 1e-5);
-        approx::assert_abs_diff_eq!(outputs(&gpu, Device::Cpu)[..], expected[..], epsilon = 1e-4);
-    }
-}

@@ -4,5 +4,7 @@ mod details;
 mod environments;
 mod fitting;
 mod learning;
+#[cfg(feature = "gpu")]
+mod on_a_gpu;
 mod runs;
 mod support;

@@ -4,10 +4,18 @@ use cubecl::prelude::*;
 
 use crate::program::THREADS;
 
+const EXPONENT: u32 = 0x7f80_0000;
+
 /// This thread's value, in a launch of [`flat`](crate::program::flat) cubes.
 #[cube]
 pub fn flat_index() -> usize {
     (CUBE_POS_Y * CUBE_COUNT_X + CUBE_POS_X) as usize * THREADS + UNIT_POS_X as usize
+}
+
+/// By its bits, as a shader compiler may assume that there is no NaN.
+#[cube]
+pub fn is_finite(value: f32) -> bool {
+    u32::reinterpret(value) & EXPONENT != EXPONENT
 }
 
 /// Gives every thread the sum over the cube, whose `threads` are a power of two. Not for use in a loop.

@@ -10,7 +10,7 @@ pub mod dropout;
 pub mod encoder;
 pub mod head;
 pub mod product;
-mod sums;
+pub(crate) mod sums;
 
 pub use batch::{Batch, CHUNK_TICKS, Chunk, FEATURES, Frame, Sample};
 use burn::prelude::*;
@@ -18,7 +18,7 @@ use sums::{sum_by, sum_runs};
 
 const NORM_EPSILON: f32 = 1e-5;
 /// In a table, the index of nothing.
-const NONE: u32 = u32::MAX;
+pub(crate) const NONE: u32 = u32::MAX;
 
 /// A weight and a bias, laid out as in PyTorch. For a norm they are its gain and its shift.
 #[derive(Clone, Debug)]

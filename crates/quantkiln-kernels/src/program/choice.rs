@@ -11,12 +11,14 @@ use serde::Serialize;
 
 use super::{Executor, Spec};
 use crate::{
-    Error, Result,
+    Error, Precision, Result,
     backend::{Handle, with_client},
 };
 
 const EXECUTOR: &str = "QUANTKILN_EXECUTOR";
 const SELF_CHECK: &str = "QUANTKILN_SELF_CHECK";
+/// Right kernels stay under a few roundings, and wrong ones are far over this many.
+const MOST_ROUNDINGS: f64 = 16.0;
 
 /// What runs a model's kernels on a GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -57,8 +59,31 @@ pub struct Chosen {
 
 /// A small job with a known result, on the kernels of `spec`.
 pub(crate) struct Trial<'a> {
+    pub name: &'static str,
     pub spec: Spec,
-    pub run: &'a dyn Fn(&Arc<dyn Executor>) -> Result<()>,
+    pub run: &'a dyn Fn(&Arc<dyn Executor>) -> Result<Worst>,
+}
+
+/// What was furthest from the CPU's result, and its [gap](crate::testing::gap).
+type Worst = (String, f64);
+
+impl Trial<'_> {
+    fn judge(&self, executor: &Arc<dyn Executor>) -> Result<()> {
+        let (what, gap) = (self.run)(executor)?;
+        if gap <= MOST_ROUNDINGS * rounding(self.spec.low) {
+            return Ok(());
+        }
+        Err(Error::failed(format_args!("in its self-check, {what} was {gap:.1e} from the CPU's")))
+    }
+}
+
+/// The relative error of one rounding. For f32 it is that of a long sum, which is what adds up there.
+pub(crate) fn rounding(precision: Precision) -> f64 {
+    match precision {
+        Precision::Bf16 => 2f64.powi(-8),
+        Precision::F16 => 2f64.powi(-11),
+        _ => 2f64.powi(-19),
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -131,13 +156,13 @@ fn open(handle: &Handle, way: Way) -> Result<Arc<dyn Executor>> {
 
 /// Each way is tried once in a process, for each device and set of kernels.
 fn checked(handle: &Handle, way: Way, trial: &Trial<'_>) -> Result<Arc<dyn Executor>> {
-    type Verdict = ((Handle, Way, Spec), Result<()>);
+    type Verdict = ((Handle, Way, &'static str, Spec), Result<()>);
     static VERDICTS: Mutex<Vec<Verdict>> = Mutex::new(Vec::new());
     if variable(SELF_CHECK).is_some_and(|text| text == "off") {
         return open(handle, way);
     }
     let (key, mut verdicts) = (
-        (handle.clone(), way, trial.spec),
+        (handle.clone(), way, trial.name, trial.spec),
         VERDICTS.lock().unwrap_or_else(PoisonError::into_inner),
     );
     if let Some((_, verdict)) = verdicts.iter().find(|(known, _)| *known == key) {
@@ -146,7 +171,7 @@ fn checked(handle: &Handle, way: Way, trial: &Trial<'_>) -> Result<Arc<dyn Execu
     // cudarc panics when a driver lacks a function, and cubek on a shape that it cannot do.
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         let executor = open(handle, way)?;
-        let verdict = (trial.run)(&executor);
+        let verdict = trial.judge(&executor);
         executor.release();
         verdict.map(|()| executor)
     }));

@@ -8,15 +8,19 @@ mod kernel;
 pub(crate) mod native;
 #[cfg(feature = "gpu")]
 pub(crate) mod portable;
+mod recordings;
 mod words;
 
 use std::{any::Any, fmt, sync::Arc};
 
+#[cfg(test)]
+pub(crate) use choice::rounding;
 pub use choice::{Chosen, ExecutorKind};
 pub(crate) use choice::{Trial, choose};
 pub(crate) use kernel::{Kernel, Launch, Spec, THREADS, Word, flat, launch};
 #[cfg(feature = "gpu")]
 pub(crate) use kernel::{Low, Output, declare};
+pub(crate) use recordings::Recordings;
 pub(crate) use words::zero;
 
 use crate::{Precision, Result};
@@ -46,6 +50,16 @@ impl fmt::Debug for Buffer {
 
 /// Gives a buffer of so many bytes, with any contents.
 pub(crate) type Allocate<'a> = &'a mut dyn FnMut(usize) -> Result<Buffer>;
+
+/// What a program takes on a device, counted from the allocations that `build` makes.
+pub(crate) fn count_bytes<T>(build: impl FnOnce(Allocate) -> Result<T>) -> u64 {
+    let mut total = EXECUTOR_BYTES;
+    let built = build(&mut |bytes| {
+        total += bytes as u64;
+        Ok(Buffer::new(bytes, ()))
+    });
+    built.map(|_| total).expect("counting cannot fail")
+}
 
 /// `out[m, n] = left[m, k] x right[k, n]`, row-major. A transposed operand is stored the other way.
 #[derive(Clone, Debug)]
@@ -89,6 +103,10 @@ pub(crate) trait Executor: Send + Sync {
     fn download(&self, from: &Buffer) -> Result<Vec<u32>>;
     fn run(&self, steps: &[Step]) -> Result<()>;
     fn record(self: Arc<Self>, steps: Vec<Step>) -> Result<Recording>;
+    /// Starts what has been asked for, if the executor would otherwise hold it until a read.
+    fn submit(&self) -> Result<()> {
+        Ok(())
+    }
     fn wait(&self) -> Result<()>;
     /// A weight's gradient has too few tiles to fill a card, so it may be cut into partial sums.
     fn parts(&self) -> usize;
@@ -106,4 +124,4 @@ const PIECE_WORDS: usize = 1 << 20;
 /// uploaded while this one runs, and the host is never far ahead when it is asked to stop.
 const PIECES_AHEAD: usize = 4;
 /// What an executor takes beside a program's buffers: pieces in passing, and cuBLAS's workspace.
-pub(crate) const EXECUTOR_BYTES: u64 = 64 << 20;
+const EXECUTOR_BYTES: u64 = 64 << 20;

@@ -15,7 +15,7 @@ use cubecl::{
 use super::{
     Buffer, Executor, Launch, MOST_PARTS, PIECE_WORDS, PIECES_AHEAD, Recording, Step, words,
 };
-use crate::{Error, Result, ops::product};
+use crate::{Error, Precision, Result, ops::product};
 
 type Fence = DynFut<Result<(), ServerError>>;
 
@@ -77,6 +77,7 @@ pub(crate) fn enqueue<R: Runtime>(client: &ComputeClient<R>, step: &Step, tensor
             let handles =
                 product.buffers.each_ref().map(|buffer| buffer.memory::<Handle>().clone());
             let parts = if product.of_weight { MOST_PARTS } else { 1 };
+            let tensor_cores = tensor_cores && product.precision != Precision::F32;
             if !(tensor_cores && product::gpu::on_tensor_cores(client, product, handles, parts)) {
                 enqueue(client, &product::tiled_step(product, parts), false);
             }
@@ -122,6 +123,10 @@ impl<R: Runtime> Executor for Portable<R> {
 
     fn record(self: Arc<Self>, steps: Vec<Step>) -> Result<Recording> {
         Ok(Box::new(move || self.run(&steps)))
+    }
+
+    fn submit(&self) -> Result<()> {
+        self.client.flush().map_err(Error::failed)
     }
 
     fn wait(&self) -> Result<()> {

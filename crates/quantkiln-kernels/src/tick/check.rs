@@ -6,9 +6,10 @@ use burn::{backend::Autodiff, prelude::*};
 
 use super::{Learning, Network, NetworkPlan};
 use crate::{
-    Error, Precision, Result,
+    Precision, Result,
     backend::Handle,
     cpu::Flex,
+    model::{Accumulating, Network as _},
     ops::{
         Affine, Batch, FEATURES, Normed,
         adamw::Settings,
@@ -21,9 +22,6 @@ use crate::{
     upload,
 };
 
-/// Right kernels stay under a few roundings, and wrong ones are far over this many.
-const MOST_ROUNDINGS: f64 = 16.0;
-
 /// An executor for this model's kernels.
 pub(super) fn executor(
     handle: &Handle,
@@ -34,22 +32,9 @@ pub(super) fn executor(
     let run = |executor: &Arc<dyn Executor>| {
         let case = Case::standing_for(size);
         let found = case.on_gpu(executor.clone(), precision, usize::MAX)?;
-        let (what, gap) = case.worst(&found, &case.by_burn::<Flex>(&Default::default(), FAST));
-        if gap <= MOST_ROUNDINGS * rounding(precision) {
-            return Ok(());
-        }
-        Err(Error::failed(format_args!("in its self-check, {what} was {gap:.1e} from the CPU's")))
+        Ok(case.worst(&found, &case.by_burn::<Flex>(&Default::default(), FAST)))
     };
-    choose(handle, asked, &Trial { spec: size.spec(precision), run: &run })
-}
-
-/// The relative error of one rounding. For f32 it is that of a long sum, which is what adds up there.
-pub(super) fn rounding(precision: Precision) -> f64 {
-    match precision {
-        Precision::Bf16 => 2f64.powi(-8),
-        Precision::F16 => 2f64.powi(-11),
-        _ => 2f64.powi(-19),
-    }
+    choose(handle, asked, &Trial { name: "tick", spec: size.spec(precision), run: &run })
 }
 
 /// The precision of a pass by Burn, and whether it takes the backend's fast way.
@@ -137,8 +122,9 @@ impl Case {
         network.learn(&batch, &self.labels, self.labels.len(), self.dropout, &|| false)?;
         network.update(0.0)?;
         // After one step, Adam's first moment is a tenth of the gradient.
-        let gradient = network.moments()?.values[0].iter().map(|mean| 10.0 * mean).collect();
-        Ok(Outcome { embeddings, loss: network.take_losses()?[0], gradient })
+        let gradient =
+            network.model().moments()?.values[0].iter().map(|mean| 10.0 * mean).collect();
+        Ok(Outcome { embeddings, loss: network.model_mut().take_losses()?[0], gradient })
     }
 
     /// The same step by Burn's graph on `B`.

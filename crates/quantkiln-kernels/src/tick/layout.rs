@@ -1,34 +1,18 @@
 //! The parameters end to end in one buffer, each laid out as it is saved.
 
-use std::ops::Range;
-
-use crate::ops::{
-    FEATURES,
-    encoder::{KERNEL, Size},
+use crate::{
+    model::{Layout, Parameter},
+    ops::{
+        FEATURES,
+        encoder::{KERNEL, Size},
+    },
 };
-
-/// One tensor of the flat parameters.
-#[derive(Clone, Debug)]
-pub struct Parameter {
-    /// Its name in a saved model.
-    pub path: String,
-    /// As in PyTorch.
-    pub shape: Vec<usize>,
-    /// Where its values lie.
-    pub range: Range<usize>,
-}
 
 impl Size {
     /// In the order of the buffer: the layers, the shortcut, the frames' layer and the head.
     pub fn parameters(self) -> Vec<Parameter> {
-        let (channels, hidden, mut all) = (self.channels, self.hidden(), Vec::<Parameter>::new());
-        let mut add = |path: &str, weight: &[usize]| {
-            for (name, shape) in [("weight", weight), ("bias", &weight[..1])] {
-                let start = all.last().map_or(0, |last| last.range.end);
-                let range = start..start + shape.iter().product::<usize>();
-                all.push(Parameter { path: format!("{path}.{name}"), shape: shape.into(), range });
-            }
-        };
+        let (channels, hidden, mut all) = (self.channels, self.hidden(), Layout::default());
+        let mut add = |path: &str, weight: &[usize]| all.add_layer(path, weight);
         for layer in 0..2 * self.blocks {
             let path = format!("encoder.blocks.{}.{}", layer / 2, ["first", "second"][layer % 2]);
             add(&format!("{path}.conv"), &[channels, self.inputs(layer), KERNEL]);
@@ -42,7 +26,7 @@ impl Size {
             add(&format!("head.{layer}.norm"), &[hidden]);
         }
         add("output", &[1, hidden]);
-        all
+        all.0
     }
 
     /// The values of all the parameters.

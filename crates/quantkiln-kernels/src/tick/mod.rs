@@ -11,7 +11,6 @@ mod tests;
 mod workspace;
 
 use burn::prelude::*;
-pub use layout::Parameter;
 pub use network::{Learning, Network, NetworkPlan};
 
 use crate::ops::{

@@ -9,13 +9,9 @@ use super::{
 use crate::{
     Precision, Result,
     backend::Handle,
-    ops::{
-        Batch, CHUNK_TICKS, Chunk,
-        adamw::{FlatAdamW, LossScale, Moments, Settings},
-        dropout::Dropout,
-        encoder::Size,
-    },
-    program::{Allocate, Buffer, Chosen, EXECUTOR_BYTES, Executor, ExecutorKind},
+    model::{self, Accumulating, Learnt, Model, Network as _},
+    ops::{Batch, CHUNK_TICKS, Chunk, adamw::Settings, dropout::Dropout, encoder::Size},
+    program::{Allocate, Chosen, Executor, ExecutorKind, count_bytes},
 };
 
 /// More would be more tiles than WGPU launches.
@@ -49,15 +45,10 @@ pub struct Learning {
 impl NetworkPlan {
     /// What the network takes on a device, counted from its own allocations.
     pub fn bytes(&self) -> u64 {
-        let mut total = EXECUTOR_BYTES;
-        let allocate: Allocate = &mut |bytes| {
-            total += bytes as u64;
-            Ok(Buffer::new(bytes, ()))
-        };
-        let built =
-            self.parameters(allocate).and_then(|_| Workspace::new(self, self.chunks, 1, allocate));
-        built.expect("counting cannot fail");
-        total
+        count_bytes(|allocate| {
+            Model::buffers(self.size.count(), self.learnt(), allocate)?;
+            Workspace::new(self, self.chunks, 1, allocate)
+        })
     }
 
     /// The bytes a chunk in its largest buffer.
@@ -82,31 +73,37 @@ impl NetworkPlan {
         }
     }
 
-    fn parameters(&self, allocate: Allocate) -> Result<(Buffer, Option<FlatAdamW>)> {
-        let (count, first) = (self.size.count(), self.first_learnt());
-        let optimizer =
-            self.learning.map(|how| FlatAdamW::new(how.settings, first, count, allocate));
-        Ok((allocate(4 * count)?, optimizer.transpose()?))
+    fn learnt(&self) -> Option<Learnt> {
+        self.learning.map(|how| Learnt { settings: how.settings, first: self.first_learnt() })
     }
 }
 
 /// A tick model on a GPU. Its parameters lie as [`Size::parameters`] says.
 pub struct Network {
     plan: NetworkPlan,
-    weights: Buffer,
-    optimizer: Option<FlatAdamW>,
     /// It is missing only while it is being replaced.
     workspace: Option<Workspace>,
-    /// Last, so that it hands back the buffers above once they are dropped.
-    executor: Releasing,
+    model: Model,
 }
 
-struct Releasing(Arc<dyn Executor>);
+impl model::Network for Network {
+    fn model(&self) -> &Model {
+        &self.model
+    }
 
-impl Drop for Releasing {
-    fn drop(&mut self) {
-        // CubeCL panics on a device that has failed, which has nothing to give back anyway.
-        let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.0.release()));
+    fn model_mut(&mut self) -> &mut Model {
+        &mut self.model
+    }
+
+    fn lay_out(&mut self) -> Result<()> {
+        if self.workspace.is_some() { self.run(Part::LayOut) } else { Ok(()) }
+    }
+}
+
+impl Accumulating for Network {
+    fn update(&mut self, learning_rate: f64) -> Result<()> {
+        self.model.prepare_step(learning_rate)?;
+        self.run(Part::Update)
     }
 }
 
@@ -127,34 +124,23 @@ impl Network {
         plan: NetworkPlan,
         weights: &[f32],
     ) -> Result<Self> {
-        let (buffer, optimizer) = plan.parameters(&mut |bytes| executor.allocate(bytes))?;
-        let executor = Releasing(executor);
-        let mut network = Self { plan, weights: buffer, optimizer, workspace: None, executor };
+        let model = Model::new(executor, plan.size.count(), plan.learnt())?;
+        let mut network = Self { plan, workspace: None, model };
         network.restore(weights, None)?;
         network.reserve(plan.chunks).map(|()| network)
-    }
-
-    /// Replaces the weights, and the optimiser's state with a saved or a new one.
-    pub fn restore(&mut self, weights: &[f32], moments: Option<&Moments>) -> Result<()> {
-        assert_eq!(4 * weights.len(), self.weights.bytes);
-        self.executor.0.upload(&self.weights, bytemuck::cast_slice(weights))?;
-        if let Some(optimizer) = &mut self.optimizer {
-            optimizer.reset(&*self.executor.0, moments)?;
-        }
-        if self.workspace.is_some() { self.run(Part::LayOut) } else { Ok(()) }
     }
 
     /// One number for each sample.
     pub fn predict(&mut self, batch: &Batch<'_>) -> Result<Vec<f32>> {
         self.infer(batch)?;
-        let outputs = self.executor.0.download_floats(&self.workspace().head.outputs)?;
+        let outputs = self.model.executor().download_floats(&self.workspace().head.outputs)?;
         Ok(outputs[..batch.samples.len()].into())
     }
 
     /// `[frames, channels]`
     pub fn embed(&mut self, batch: &Batch<'_>) -> Result<Vec<f32>> {
         self.infer(batch)?;
-        let rows = self.executor.0.download_floats(self.workspace().head.embeddings())?;
+        let rows = self.model.executor().download_floats(self.workspace().head.embeddings())?;
         Ok(rows[..batch.frames.len() * self.plan.size.channels].into())
     }
 
@@ -199,40 +185,8 @@ impl Network {
         Ok(twice)
     }
 
-    /// Takes a step with the accumulated gradient, unless it overflowed under loss scaling.
-    pub fn update(&mut self, learning_rate: f64) -> Result<()> {
-        let optimizer = self.optimizer.as_mut().expect(PLANNED_TO_LEARN);
-        optimizer.update(&*self.executor.0, &self.weights, learning_rate)?;
-        self.run(Part::LayOut)
-    }
-
-    /// The sum of the losses of each update since the last call.
-    pub fn take_losses(&mut self) -> Result<Vec<f32>> {
-        self.optimizer.as_mut().expect(PLANNED_TO_LEARN).take_losses(&*self.executor.0)
-    }
-
-    /// If loss scaling is on.
-    pub fn loss_scale(&self) -> Result<Option<LossScale>> {
-        self.optimizer.as_ref().expect(PLANNED_TO_LEARN).loss_scale(&*self.executor.0)
-    }
-
-    /// The optimiser's state, without the gradient that has been accumulated since the last update.
-    pub fn moments(&self) -> Result<Moments> {
-        self.optimizer.as_ref().expect(PLANNED_TO_LEARN).moments(&*self.executor.0)
-    }
-
-    /// The flat parameters.
-    pub fn weights(&self) -> Result<Vec<f32>> {
-        self.executor.0.download_floats(&self.weights)
-    }
-
-    /// Waits until the device has finished everything.
-    pub fn wait(&self) -> Result<()> {
-        self.executor.0.wait()
-    }
-
     fn reserve(&mut self, chunks: usize) -> Result<()> {
-        let executor = &self.executor.0;
+        let executor = self.model.executor();
         if self.workspace.take().is_some() {
             executor.release();
         }
@@ -258,7 +212,7 @@ impl Network {
     fn encode(&mut self, chunks: &[Chunk<'_>], first: usize, dropout: Dropout) -> Result<usize> {
         let encoder = &self.workspace().encoder;
         let (rows, table) = encoder.describe(chunks, first, dropout);
-        self.executor.0.upload(&encoder.table, &table)?;
+        self.model.executor().upload(&encoder.table, &table)?;
         self.run(Part::Encode(rows)).map(|()| rows)
     }
 
@@ -270,7 +224,9 @@ impl Network {
         dropout: Dropout,
     ) -> Result<()> {
         let head = &self.workspace().head;
-        self.executor.0.upload(&head.table, &head.describe(batch, labels, weight, dropout))?;
+        self.model
+            .executor()
+            .upload(&head.table, &head.describe(batch, labels, weight, dropout))?;
         self.run(Part::Predict)
     }
 
@@ -280,9 +236,8 @@ impl Network {
 
     fn run(&mut self, part: Part) -> Result<()> {
         let workspace = self.workspace.as_mut().expect(RESERVED);
-        workspace.run(part, &self.executor.0, &self.weights, self.optimizer.as_ref())
+        workspace.run(part, &self.model)
     }
 }
 
-const PLANNED_TO_LEARN: &str = "the network was planned to learn";
 const RESERVED: &str = "room has been reserved";

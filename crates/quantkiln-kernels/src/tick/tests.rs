@@ -1,7 +1,7 @@
 //! The CPU's code and the kernels of the encoder and the head, against Burn's operations in f32.
 
-use super::check::{Case, Outcome, rounding};
-use crate::{Precision, cpu::Flex, ops::encoder::Size};
+use super::check::{Case, Outcome};
+use crate::{Precision, cpu::Flex, ops::encoder::Size, program::rounding};
 
 const PLAIN: (Precision, bool) = (Precision::F32, false);
 const MOST_ROUNDINGS: f64 = 4.0;
@@ -40,44 +40,21 @@ fn the_cpus_code_gives_the_references_outputs_and_gradients() {
 
 #[cfg(feature = "gpu")]
 mod on_a_gpu {
-    use burn::tensor::backend::{AutodiffBackend, Backend};
+    use burn::tensor::backend::AutodiffBackend;
 
     use super::*;
     use crate::{
-        backend::{Handle, Job},
-        dtype,
-        program::ExecutorKind,
-        testing::handle,
+        backend::Job,
+        testing::{executors, handle, precisions},
         tick::check::executor,
     };
-
-    /// The precisions that the device has.
-    struct Precisions;
-
-    impl Job for Precisions {
-        type Output = Vec<Precision>;
-
-        fn run<B: AutodiffBackend>(self, device: &B::Device) -> Vec<Precision> {
-            let all = [Precision::F32, Precision::Bf16, Precision::F16].into_iter();
-            all.filter(|&precision| B::InnerBackend::supports_dtype(device, dtype(precision)))
-                .collect()
-        }
-    }
-
-    fn kinds(handle: &Handle) -> Vec<ExecutorKind> {
-        match handle {
-            #[cfg(feature = "cuda")]
-            Handle::Cuda(_) => vec![ExecutorKind::Native, ExecutorKind::Portable],
-            _ => vec![ExecutorKind::Portable],
-        }
-    }
 
     #[test]
     fn each_executor_gives_the_references_outputs_and_gradients_in_each_precision() {
         let Some(handle) = handle() else { return };
         for (case, expected) in cases() {
-            for precision in handle.run(Precisions) {
-                for kind in kinds(&handle) {
+            for precision in precisions(&handle) {
+                for kind in executors(&handle) {
                     let (executor, _) =
                         executor(&handle, Some(kind), case.size, precision).unwrap();
                     let found = case.on_gpu(executor, precision, usize::MAX).unwrap();
@@ -94,7 +71,7 @@ mod on_a_gpu {
         for channels in (3..10).map(|power| 1 << power) {
             let case = Case::standing_for(Size { channels, blocks: 1 });
             let expected = case.by_burn::<Flex>(&Default::default(), PLAIN);
-            for precision in handle.run(Precisions) {
+            for precision in precisions(&handle) {
                 let (executor, _) = executor(&handle, None, case.size, precision).unwrap();
                 let found = case.on_gpu(executor, precision, usize::MAX).unwrap();
                 assert_close(&case, &found, &expected, precision, "the self-check");
@@ -106,7 +83,8 @@ mod on_a_gpu {
     fn slices_that_are_encoded_again_give_the_same() {
         let Some(handle) = handle() else { return };
         let (case, expected) = &cases()[0];
-        for (kind, slice) in kinds(&handle).into_iter().flat_map(|kind| [(kind, 1), (kind, 3)]) {
+        for (kind, slice) in executors(&handle).into_iter().flat_map(|kind| [(kind, 1), (kind, 3)])
+        {
             let (executor, _) = executor(&handle, Some(kind), case.size, Precision::F32).unwrap();
             let found = case.on_gpu(executor, Precision::F32, slice).unwrap();
             assert_close(case, &found, expected, Precision::F32, &format!("slices of {slice}"));
@@ -127,8 +105,7 @@ mod on_a_gpu {
     fn in_burns_graph_the_operation_and_the_reference_give_the_same() {
         let Some(handle) = handle() else { return };
         let (case, expected) = &cases()[1];
-        for way in
-            handle.run(Precisions).into_iter().map(|precision| (precision, true)).chain([PLAIN])
+        for way in precisions(&handle).into_iter().map(|precision| (precision, true)).chain([PLAIN])
         {
             assert_close(
                 case,

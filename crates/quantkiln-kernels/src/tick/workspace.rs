@@ -1,20 +1,15 @@
 //! The buffers for batches up to one size, and the steps over them that have been recorded.
 
-use std::{
-    collections::{HashMap, hash_map::Entry},
-    sync::Arc,
-};
-
 use super::NetworkPlan;
 use crate::{
     Result,
+    model::Model,
     ops::{
         CHUNK_TICKS,
-        adamw::FlatAdamW,
         encoder::{Encoder, EncoderPlan, Flat},
         head::Head,
     },
-    program::{Allocate, Buffer, Executor, Recording},
+    program::{Allocate, Recordings},
 };
 
 /// A part of a step. The encoder's are for one count of rows.
@@ -26,12 +21,13 @@ pub(super) enum Part {
     /// The loss, and back through the head.
     Score,
     Learn(usize),
+    Update,
 }
 
 pub(super) struct Workspace {
     pub encoder: Encoder,
     pub head: Head,
-    recordings: HashMap<Part, Recording>,
+    recordings: Recordings<Part>,
 }
 
 impl Workspace {
@@ -51,34 +47,22 @@ impl Workspace {
                 allocate,
             )?,
             head: Head::new(size, chunks, allocate)?,
-            recordings: HashMap::new(),
+            recordings: Recordings::default(),
         })
     }
 
-    /// The parts that go backwards need the optimiser.
-    pub fn run(
-        &mut self,
-        part: Part,
-        executor: &Arc<dyn Executor>,
-        weights: &Buffer,
-        optimizer: Option<&FlatAdamW>,
-    ) -> Result<()> {
-        let Self { encoder, head, recordings } = self;
-        let vacant = match recordings.entry(part) {
-            Entry::Occupied(recorded) => return recorded.get()(),
-            Entry::Vacant(vacant) => vacant,
-        };
-        let optimizer = || optimizer.expect("the network was planned to learn");
-        let steps = match part {
+    pub fn run(&mut self, part: Part, model: &Model) -> Result<()> {
+        let (Self { encoder, head, recordings }, weights) = (self, &model.weights);
+        recordings.run(model.executor(), part, || match part {
             Part::LayOut => encoder.lay_out(weights),
             Part::Encode(rows) => encoder.forward(rows, &head.chunk_sums),
             Part::Predict => head.forward(weights),
-            Part::Score => head.backward(weights, optimizer(), encoder.plan.parts.is_none()),
+            Part::Score => head.backward(weights, model.optimizer(), encoder.plan.parts.is_none()),
             Part::Learn(rows) => {
-                let of = Flat { parameters: &optimizer().gradient, sums: &head.of_chunk_sums };
-                encoder.backward(rows, of)
+                let parameters = &model.optimizer().gradient;
+                encoder.backward(rows, Flat { parameters, sums: &head.of_chunk_sums })
             }
-        };
-        vacant.insert(executor.clone().record(steps)?)()
+            Part::Update => [model.step(), encoder.lay_out(weights)].concat(),
+        })
     }
 }

@@ -18,7 +18,7 @@ pub struct SeriesConfig {
     channels: usize,
     blocks: usize,
     pub(super) least_evidence: f64,
-    pub(super) training: Settings,
+    pub(crate) training: Settings,
 }
 
 impl Default for SeriesConfig {

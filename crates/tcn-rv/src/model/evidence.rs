@@ -9,7 +9,7 @@ use crate::{Result, evaluation::diebold_mariano, nn::SeriesNetwork};
 /// whose outcome is known before row `next_period`.
 pub(super) fn of_gain(
     description: &Description,
-    network: &dyn SeriesNetwork,
+    network: &mut dyn SeriesNetwork,
     history: &History,
     rows: Range<usize>,
     next_period: usize,

@@ -1,27 +1,68 @@
 //! Fitting the series model's training to a device.
 
-use gpu_profiles::{Plan, Selection, Workload};
+use gpu_profiles::{Counted, Plan, Selection, Workload};
 use quantkiln_core::{Device, Progress};
-use quantkiln_runtime::{Tuned, Tuner, internal::Sizing, nn::init};
+use quantkiln_runtime::{
+    Opened, Tuned, Tuner,
+    internal::{Effort, Sizing, open_for},
+    nn::init,
+};
 use rand::SeedableRng;
 
 use super::{SeriesConfig, history::RUN};
 use crate::{
     Error, Generator, Result,
     error::require,
-    nn::{self, Loss, SeriesBatch, Windows},
+    nn::{self, CausalTcnConfig, Days, Loss, SeriesStart, Window},
+    training::Settings,
 };
 
 const USUAL_BATCH: usize = 256;
 
 impl SeriesConfig {
+    /// Opens the device that training on `samples` rows over all assets would use.
+    /// [`Device::Auto`] takes a GPU only if that would win back its start.
+    pub fn open(&self, samples: usize, device: Device) -> Result<Opened> {
+        let runs = self.training.sizing.batch.unwrap_or(USUAL_BATCH).div_ceil(RUN).max(1) as f64;
+        let batches = self.training.epochs as f64 * samples as f64 / (RUN as f64 * runs);
+        Ok(open_for(device, Effort::of(batches, 3.0 * runs * self.network()?.flops(RUN), 0))?)
+    }
+
     /// Its training in numbers, on `samples` daily or intraday rows over all assets.
     pub fn workload(&self, daily: bool, samples: usize) -> Result<Workload> {
+        self.workload_holding(daily, samples, samples)
+    }
+
+    /// A GPU holds all the `days`, which include those of validation.
+    pub(super) fn workload_holding(
+        &self,
+        daily: bool,
+        samples: usize,
+        days: usize,
+    ) -> Result<Workload> {
         let network = self.network()?;
+        let counted = |precision| {
+            let settings = self.training.at(precision);
+            // Rows come in 64s.
+            Counted::without_checkpointing(64 * RUN, |samples| {
+                self.start(&network, &settings, samples.div_ceil(RUN)).plan(days).bytes()
+            })
+        };
         let workload = if daily { Workload::daily() } else { Workload::hourly() };
         Ok(workload
             .with_model(network.parameters() as u64, network.activations(RUN) as u64)
+            .with_counted_memory(counted)
             .with_samples(samples))
+    }
+
+    /// For so many windows at a time.
+    pub(super) fn start<'a>(
+        &self,
+        config: &'a CausalTcnConfig,
+        settings: &'a Settings,
+        windows: usize,
+    ) -> SeriesStart<'a> {
+        SeriesStart { config, settings, quantity: self.target.quantity(), windows, run: RUN }
     }
 
     /// The sizes that training would take from this profile.
@@ -53,23 +94,25 @@ impl SeriesConfig {
         progress: &Progress,
     ) -> Result<Tuned> {
         self.validate()?;
-        let (opened, network) = (quantkiln_runtime::open(device)?, self.network()?);
+        let (opened, network) = (self.open(samples, device)?, self.network()?);
         let selection = self.training.sizing.selection(&opened)?;
         let workload = self.workload(true, samples)?;
         let precision = self.plan_on(&selection, workload.clone())?.precision();
         let settings = &self.training.at(precision);
         let name = format!("series TCN of {} parameters", network.parameters());
         let planner = selection.planner().with_precision(precision);
+        let (known, rng) = (network.size().context(), &mut Generator::seed_from_u64(0));
+        let days = Days {
+            features: &init::uniform((known + RUN) * network.inputs, 1, rng),
+            standardize: &|features, window| window[..features.len()].copy_from_slice(features),
+            residuals: vec![Some(0.1); known + RUN],
+        };
         tuner.tune(&opened, &name, &planner, &workload, RUN, progress, |batch| {
-            let mut learner =
-                nn::series_learner(&opened, &network, settings, self.target.quantity());
-            let shape = [batch.div_ceil(RUN), network.receptive_field() - 1 + RUN, network.inputs];
-            let values = init::uniform(shape.iter().product(), 1, &mut Generator::seed_from_u64(0));
+            let windows = vec![Window { first: known, known, days: RUN }; batch.div_ceil(RUN)];
+            let start = self.start(&network, settings, windows.len());
+            let mut learner = nn::series_learner(&opened, start, &days, &Progress::default())?;
             Ok::<_, Error>(move || {
-                let (windows, days) = (Windows { values: values.clone(), shape }, shape[0] * RUN);
-                let batch =
-                    SeriesBatch { windows, residuals: vec![0.1; days], mask: vec![1.0; days] };
-                learner.learn(batch, days);
+                learner.learn(&windows, windows.len() * RUN)?;
                 learner.update(settings.learning_rate.at(0.0))?;
                 learner.collect_loss(&mut Loss::default())?;
                 learner.wait()

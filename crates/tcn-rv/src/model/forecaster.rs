@@ -2,7 +2,10 @@ use std::path::Path;
 
 use quantkiln_core::{Device, files::Format};
 use quantkiln_data::Panel;
-use quantkiln_runtime::Weights;
+use quantkiln_runtime::{
+    Opened, Weights,
+    internal::{Effort, open_for},
+};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -46,22 +49,23 @@ pub(super) struct Description {
 }
 
 impl Description {
+    /// What [`forecast`](Self::forecast) takes.
+    pub fn network(&self, opened: &Opened, weights: &Weights) -> Result<Box<dyn SeriesNetwork>> {
+        nn::series_network(opened, &self.network, weights, PASS)
+    }
+
     /// The linked forecasts of some days of one asset.
     pub fn forecast(
         &self,
-        network: &dyn SeriesNetwork,
+        network: &mut dyn SeriesNetwork,
         history: &History,
         asset: usize,
         days: std::ops::Range<usize>,
     ) -> Result<Vec<f64>> {
         let mut forecasts = Vec::with_capacity(days.len());
         for run in Run::cut(asset, days, PASS) {
-            let shape = [1, self.network.receptive_field() - 1, PASS];
-            let corrections = network.corrections(history.windows(
-                std::slice::from_ref(&run),
-                &self.scaler,
-                shape,
-            ))?;
+            let inputs = history.inputs(&run, &self.scaler, self.network.size().context(), PASS);
+            let corrections = network.corrections(inputs)?;
             forecasts.extend(run.days.zip(corrections).map(|(day, correction)| {
                 let day = history.day(asset, day);
                 self.base.forecast(day.anchors, day.features)
@@ -103,12 +107,17 @@ impl Forecaster {
         &self.weights
     }
 
+    /// Opens the device that [`predict`](Self::predict) would use.
+    pub fn open(&self, measures: &Panel, device: Device) -> Result<Opened> {
+        let passes = measures.rows().div_ceil(PASS) * measures.assets();
+        Ok(open_for(device, Effort::of(passes as f64, self.description.network.flops(PASS), 0))?)
+    }
+
     /// A forecast for each day and asset, from that day and the days before it.
     ///
     /// The features include means over an asset's whole history, so pass all that there is.
     pub fn predict(&self, measures: &Panel, device: Device) -> Result<Forecasts> {
-        let Description { target, inputs, network, base, errors, last_seen, daily, .. } =
-            &self.description;
+        let Description { target, inputs, base, errors, last_seen, daily, .. } = &self.description;
         let kind = |daily: bool| if daily { "daily" } else { "intraday" };
         let mismatch = format!(
             "the model learned from {} rows, and these are {}",
@@ -120,15 +129,15 @@ impl Forecaster {
             measures.require("return")?;
         }
         let history = History::new(measures, target, inputs)?;
-        let network =
-            nn::series_network(&quantkiln_runtime::open(device)?, network, &self.weights)?;
+        let mut network = self.description.network(&self.open(measures, device)?, &self.weights)?;
 
         let quantity = target.quantity();
         let mut values = vec![f64::NAN; measures.rows() * measures.assets()];
         let mut linear_values = values.clone();
         for (asset, series) in history.series.iter().enumerate() {
             let origins = series.origins();
-            let linked = self.description.forecast(&*network, &history, asset, origins.clone())?;
+            let linked =
+                self.description.forecast(&mut *network, &history, asset, origins.clone())?;
             if !linked.iter().all(|&forecast| target.counts(quantity.unlink(forecast))) {
                 return Err(Error::NotFinite(format!(
                     "the forecast for {}",

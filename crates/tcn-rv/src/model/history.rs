@@ -5,7 +5,7 @@ use std::ops::Range;
 use quantkiln_data::Panel;
 
 use super::features::{Anchors, Input, OWN, Scaler, Tracker};
-use crate::{Quantity, Result, Target, nn::Windows, series::Series};
+use crate::{Quantity, Result, Target, nn::Window, series::Series};
 
 /// Days forecast by one training window. Longer runs share more work but mix fewer assets in a batch.
 pub(super) const RUN: usize = 32;
@@ -35,8 +35,10 @@ pub(super) struct Day<'a> {
 
 pub(super) struct History {
     pub series: Vec<Series>,
-    anchors: Vec<Vec<Anchors>>,
-    features: Vec<Vec<f32>>,
+    /// Where each asset starts among the days, which lie end to end.
+    starts: Vec<usize>,
+    anchors: Vec<Anchors>,
+    pub features: Vec<f32>,
     width: usize,
     quantity: Quantity,
 }
@@ -48,38 +50,41 @@ impl History {
             .map(|input| measures.require(&input.column))
             .collect::<Result<Vec<_>, _>>()?;
         let (series, width) = (Series::of_each_asset(measures, target)?, OWN + inputs.len());
-        let of_asset = |series: &Series| {
+        let days = series.iter().map(Series::len).sum();
+        let (mut starts, mut anchors) = (Vec::new(), Vec::with_capacity(days));
+        let mut features = Vec::with_capacity(days * width);
+        for series in &series {
             let extras: Vec<_> = columns.iter().map(|column| series.gather(column)).collect();
             let mut tracker = Tracker::new(inputs);
-            let mut features = Vec::with_capacity(series.len() * width);
-            let anchors: Vec<Anchors> =
-                (series.values.iter().zip(series.returns(measures)).enumerate())
-                    .map(|(day, (&value, change))| {
-                        tracker.push(
-                            target,
-                            value,
-                            change,
-                            extras.iter().map(|extra| extra[day]),
-                            &mut features,
-                        )
-                    })
-                    .collect();
-            (anchors, features)
-        };
-        let (anchors, features) = series.iter().map(of_asset).unzip();
-        Ok(Self { series, anchors, features, width, quantity: target.quantity() })
+            starts.push(anchors.len());
+            for (day, (&value, change)) in
+                series.values.iter().zip(series.returns(measures)).enumerate()
+            {
+                let extras = extras.iter().map(|extra| extra[day]);
+                anchors.push(tracker.push(target, value, change, extras, &mut features));
+            }
+        }
+        Ok(Self { series, starts, anchors, features, width, quantity: target.quantity() })
+    }
+
+    /// Those of all assets.
+    pub fn days(&self) -> impl Iterator<Item = Day<'_>> {
+        let assets = self.series.iter().enumerate();
+        assets
+            .flat_map(move |(asset, series)| (0..series.len()).map(move |day| self.day(asset, day)))
     }
 
     /// The memory that it takes, roughly.
     pub fn bytes(&self) -> usize {
-        let a_day = size_of::<Anchors>() + size_of::<f32>() * self.width + 4 * size_of::<f64>();
-        a_day * self.series.iter().map(Series::len).sum::<usize>()
+        let a_day = size_of::<Anchors>() + size_of::<f32>() * self.width + 5 * size_of::<f64>();
+        a_day * self.anchors.len()
     }
 
     pub fn day(&self, asset: usize, day: usize) -> Day<'_> {
+        let cell = self.starts[asset] + day;
         Day {
-            anchors: self.anchors[asset][day],
-            features: &self.features[asset][day * self.width..][..self.width],
+            anchors: self.anchors[cell],
+            features: &self.features[cell * self.width..][..self.width],
             label: self.quantity.link(self.series[asset].outcomes[day]),
         }
     }
@@ -99,22 +104,19 @@ impl History {
         days.filter(|day| !day.label.is_nan())
     }
 
-    /// `count` windows that forecast `len` days each, after `context` earlier ones. What `runs` do
-    /// not fill is zero, and so is the time before an asset's first day.
-    pub fn windows(
-        &self,
-        runs: &[Run],
-        scaler: &Scaler,
-        [count, context, len]: [usize; 3],
-    ) -> Windows {
-        let (steps, width) = (context + len, self.width);
-        let mut values = vec![0.0; count * steps * width];
-        for (run, window) in runs.iter().zip(values.chunks_mut(steps * width)) {
-            let known = run.days.start.min(context);
-            let features =
-                &self.features[run.asset][(run.days.start - known) * width..run.days.end * width];
-            scaler.apply(features, &mut window[(context - known) * width..]);
-        }
-        Windows { values, shape: [count, steps, width] }
+    /// Where a run lies, for a network that sees `context` earlier days.
+    pub fn window(&self, run: &Run, context: usize) -> Window {
+        let first = self.starts[run.asset] + run.days.start;
+        Window { first, known: run.days.start.min(context), days: run.days.len() }
+    }
+
+    /// The standardised features of `context` days and then `len` more, which start with the run.
+    /// What it does not fill is zero, and so is the time before an asset's first day.
+    pub fn inputs(&self, run: &Run, scaler: &Scaler, context: usize, len: usize) -> Vec<f32> {
+        let (Window { first, known, days }, width) = (self.window(run, context), self.width);
+        let mut values = vec![0.0; (context + len) * width];
+        let features = &self.features[(first - known) * width..(first + days) * width];
+        scaler.apply(features, &mut values[(context - known) * width..]);
+        values
     }
 }

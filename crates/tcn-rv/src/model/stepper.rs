@@ -1,4 +1,5 @@
 use quantkiln_core::Device;
+use quantkiln_runtime::internal::{Effort, open_for};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -10,7 +11,7 @@ use crate::{
     Error, Result,
     error::require,
     forecasts::Errors,
-    nn::{self, SeriesNetwork, Windows},
+    nn::{self, SeriesNetwork},
     series::WARM_UP,
 };
 
@@ -36,6 +37,7 @@ pub struct StepperState {
 
 impl Forecaster {
     /// Starts an asset with no history. Push all the days that there are, oldest first.
+    /// [`Device::Auto`] is the CPU, as one day never repays a GPU.
     pub fn stepper(&self, device: Device) -> Result<Stepper> {
         let description = self.description.clone();
         let state = StepperState {
@@ -44,8 +46,8 @@ impl Forecaster {
             days: 0,
             window: vec![0.0; description.network.receptive_field() * description.scaler.width()],
         };
-        let opened = quantkiln_runtime::open(device)?;
-        let network = nn::series_network(&opened, &description.network, &self.weights)?;
+        let opened = open_for(device, Effort::default())?;
+        let network = nn::series_network(&opened, &description.network, &self.weights, 1)?;
         Ok(Stepper { network, state, description })
     }
 }
@@ -60,9 +62,7 @@ impl Stepper {
             return Ok(None);
         };
         let Description { target, base, .. } = &self.description;
-        let (values, width) = (self.state.window.clone(), features.len());
-        let shape = [1, values.len() / width, width];
-        let correction = f64::from(self.network.corrections(Windows { values, shape })?[0]);
+        let correction = f64::from(self.network.corrections(self.state.window.clone())?[0]);
         let forecast =
             target.quantity().unlink(base.forecast(anchors, &features) + base.unit * correction);
         if target.counts(forecast) {

@@ -7,14 +7,14 @@ use super::{
     Forecaster, SeriesConfig, evidence,
     features::{Input, Scaler},
     forecaster::Description,
-    history::{History, RUN, Run},
+    history::{Day, History, RUN, Run},
     linear::LinearBase,
 };
 use crate::{
     Epoch, Error, Evaluation, Generator, Result, Trained, derive_seed,
     error::require,
     forecasts::Errors,
-    nn::{self, SeriesBatch, SeriesLearner, Trainee},
+    nn::{self, Days, SeriesLearner, Trainee, Window},
     training::{self, Course, Outline, Position},
 };
 
@@ -37,7 +37,7 @@ pub fn train(
     config.validate()?;
     let (network, target) = (config.network()?, &config.target);
     require(split.test().end <= measures.rows(), "the split was made for a longer panel")?;
-    let opened = quantkiln_runtime::open(device)?;
+    let opened = config.open(split.train().len() * measures.assets(), device)?;
     let selection = config.training.sizing.selection(&opened)?;
 
     let (test_start, validated) = (split.test().start, !split.validation().is_empty());
@@ -70,13 +70,14 @@ pub fn train(
         last_seen: measures.times()[test_start - 1],
     };
 
-    let workload = config.workload(description.daily, training.len() * RUN)?;
+    let days = history.series.iter().map(|series| series.len()).sum();
+    let workload = config.workload_holding(description.daily, training.len() * RUN, days)?;
     let resident = if selection.is_cpu() { history.bytes() as u64 } else { 0 };
     let plan = config.plan_on(&selection, workload.with_resident_bytes(resident))?;
     opened.require(plan.precision())?;
     let settings = &config.training.at(plan.precision());
     let a_batch = plan.batch().div_ceil(RUN);
-    let windows =
+    let at_once =
         if plan.accumulation() == 1 { a_batch } else { (plan.micro_batch() / RUN).max(1) };
     let watch = Watch::start(&opened, &selection, &plan, settings.folder.as_ref(), progress)?;
     let outline = Outline {
@@ -90,9 +91,21 @@ pub fn train(
         plan: plan.clone(),
         speed: "samples/s",
     };
+    let Description { base, scaler, network, .. } = &description;
+    let residual = |day: Day<'_>| {
+        let error = day.label - base.forecast(day.anchors, day.features);
+        (!day.label.is_nan()).then_some((error / base.unit) as f32)
+    };
+    let days = Days {
+        features: &history.features,
+        standardize: &|features, window| scaler.apply(features, window),
+        residuals: history.days().map(residual).collect(),
+    };
+    let start = config.start(network, settings, at_once);
     let mut course = SeriesCourse {
-        learner: nn::series_learner(&opened, &description.network, settings, target.quantity()),
-        batcher: Batcher { history: &history, description: &description, windows },
+        learner: watch.guard(|| nn::series_learner(&opened, start, &days, progress))?,
+        history: &history,
+        context: network.size().context(),
         training: &training,
         validation: &validation,
         seed: settings.seed,
@@ -101,10 +114,11 @@ pub fn train(
     let untrained = course.learner.weights()?;
     let mut trained =
         training::fit(&mut course, outline, &description, settings, &opened, watch, progress)?;
+    drop(course);
     if validated && trained.best_epoch > 0 && config.least_evidence > 0.0 {
-        let network = nn::series_network(&opened, &description.network, trained.model())?;
+        let network = &mut *description.network(&opened, trained.model())?;
         let gain =
-            evidence::of_gain(&description, &*network, &history, split.validation(), test_start)?;
+            evidence::of_gain(&description, network, &history, split.validation(), test_start)?;
         if gain.is_none_or(|statistic| statistic < config.least_evidence) {
             progress.note("The network's gain in validation could be chance, so it stays off.");
             (trained.model, trained.best_epoch) = (untrained, 0);
@@ -117,11 +131,11 @@ pub fn train(
         description.base = LinearBase::fit(history.labelled(&runs), target.quantity());
         description.base.unit = unit;
         // After the refit, which has taken out whatever bias the base had in validation.
-        let network = nn::series_network(&opened, &description.network, trained.model())?;
+        let network = &mut *description.network(&opened, trained.model())?;
         let mut errors = Vec::new();
         for (asset, series) in history.series.iter().enumerate() {
             let days = series.purged(both_periods.clone(), test_start);
-            let forecasts = description.forecast(&*network, &history, asset, days.clone())?;
+            let forecasts = description.forecast(network, &history, asset, days.clone())?;
             let own =
                 days.zip(forecasts).map(|(day, forecast)| history.day(asset, day).label - forecast);
             errors.extend(own.filter(|error| !error.is_nan()));
@@ -218,8 +232,9 @@ fn identity(
 }
 
 struct SeriesCourse<'a> {
-    learner: Box<dyn SeriesLearner>,
-    batcher: Batcher<'a>,
+    learner: Box<dyn SeriesLearner + 'a>,
+    history: &'a History,
+    context: usize,
     training: &'a [Run],
     validation: &'a [Run],
     seed: u64,
@@ -228,9 +243,9 @@ struct SeriesCourse<'a> {
 }
 
 impl SeriesCourse<'_> {
-    fn mean_loss(&self, runs: &[Run]) -> Result<f64> {
-        self.learner
-            .mean_loss(&mut runs.chunks(self.batcher.windows).map(|runs| self.batcher.batch(runs)))
+    fn mean_loss(&mut self, runs: &[Run]) -> Result<f64> {
+        let sum = self.learner.loss_sum(&windows(self.history, runs, self.context))?;
+        Ok(sum / self.history.labelled(runs).count() as f64)
     }
 }
 
@@ -255,10 +270,8 @@ impl Course for SeriesCourse<'_> {
             (from.epochs, runs)
         });
         let runs = &shuffled[from.in_epoch..][..samples];
-        let labelled = self.batcher.history.labelled(runs).count();
-        for runs in runs.chunks(self.batcher.windows) {
-            self.learner.learn(self.batcher.batch(runs), labelled);
-        }
+        let labelled = self.history.labelled(runs).count();
+        self.learner.learn(&windows(self.history, runs, self.context), labelled)?;
         Ok(labelled as u64)
     }
 
@@ -267,28 +280,6 @@ impl Course for SeriesCourse<'_> {
     }
 }
 
-/// Makes batches that all have one shape, so that a GPU compiles its kernels once.
-struct Batcher<'a> {
-    history: &'a History,
-    description: &'a Description,
-    windows: usize,
-}
-
-impl Batcher<'_> {
-    fn batch(&self, runs: &[Run]) -> SeriesBatch {
-        let Description { base, scaler, network, .. } = self.description;
-        let mut residuals = vec![0.0; self.windows * RUN];
-        let mut mask = residuals.clone();
-        for (window, run) in runs.iter().enumerate() {
-            let days = run.days.clone().map(|day| self.history.day(run.asset, day));
-            for (cell, day) in (window * RUN..).zip(days).filter(|(_, day)| !day.label.is_nan()) {
-                residuals[cell] =
-                    ((day.label - base.forecast(day.anchors, day.features)) / base.unit) as f32;
-                mask[cell] = 1.0;
-            }
-        }
-        let windows =
-            self.history.windows(runs, scaler, [self.windows, network.receptive_field() - 1, RUN]);
-        SeriesBatch { windows, residuals, mask }
-    }
+fn windows(history: &History, runs: &[Run], context: usize) -> Vec<Window> {
+    runs.iter().map(|run| history.window(run, context)).collect()
 }

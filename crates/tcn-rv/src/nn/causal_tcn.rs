@@ -1,4 +1,5 @@
 use burn::{prelude::*, tensor::activation::relu};
+use quantkiln_kernels::series::Size;
 use quantkiln_runtime::nn::{Dense, cast_like};
 use rand::SeedableRng;
 use serde::{Deserialize, Serialize};
@@ -40,6 +41,15 @@ impl CausalTcnConfig {
             + 2 * self.blocks * (KERNEL * channels + 1) * channels
             + channels
             + 1
+    }
+
+    pub(crate) fn size(&self) -> Size {
+        Size { inputs: self.inputs, channels: self.channels, blocks: self.blocks }
+    }
+
+    /// The operations of a forward pass over a window with so many outputs.
+    pub(crate) fn flops(&self, outputs: usize) -> f64 {
+        2.0 * self.parameters() as f64 * (outputs + self.receptive_field()) as f64
     }
 
     /// Roughly the values that training keeps for each output, when a window has `outputs` of them.

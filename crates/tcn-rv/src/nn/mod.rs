@@ -15,7 +15,7 @@ pub use frame_encoder::FrameEncoder;
 pub use frames::{Frames, Pass};
 pub use quantkiln_kernels::ops::CHUNK_TICKS;
 pub(crate) use series_learner::{
-    SeriesBatch, SeriesLearner, SeriesNetwork, Windows, series_learner, series_network,
+    Days, SeriesLearner, SeriesNetwork, SeriesStart, Window, series_learner, series_network,
 };
 pub(crate) use tick_learner::{
     FEWEST_SLICES, Sample, Slicing, TickLearner, TickStart, tick_learner, tick_network,

@@ -1,9 +1,10 @@
 //! A network with its optimiser, behind a trait without Burn types.
 
 use burn::{module::AutodiffModule, prelude::*, tensor::backend::AutodiffBackend};
+use quantkiln_kernels::model::Accumulating;
 use quantkiln_runtime::{
     Precision, Weights,
-    internal::Snapshot,
+    internal::{OnGpu, Snapshot},
     nn::{AdamW, download, read_weights},
 };
 use serde::{Deserialize, Serialize};
@@ -104,5 +105,56 @@ impl<B: AutodiffBackend, M: AutodiffModule<B>, Extra> Trainee for Training<B, M,
 
     fn restore(&mut self, snapshot: Snapshot) -> Result<()> {
         Ok(snapshot.restore(&mut self.model, &mut self.optimizer, &self.device)?)
+    }
+}
+
+/// A network on a GPU.
+pub(super) struct Program<N, Extra> {
+    pub gpu: OnGpu<N>,
+    /// What one kind of learner needs besides.
+    pub extra: Extra,
+    /// The losses' terms in the update in hand, and in those whose sums are still on the device.
+    pub pending: usize,
+    taken: usize,
+}
+
+impl<N, Extra> Program<N, Extra> {
+    pub fn new(gpu: OnGpu<N>, extra: Extra) -> Self {
+        Self { gpu, extra, pending: 0, taken: 0 }
+    }
+}
+
+impl<N: Accumulating, Extra> Trainee for Program<N, Extra> {
+    fn update(&mut self, learning_rate: f64) -> Result<()> {
+        self.taken += std::mem::take(&mut self.pending);
+        Ok(self.gpu.run(|network| network.update(learning_rate))?)
+    }
+
+    fn collect_loss(&mut self, total: &mut Loss) -> Result<()> {
+        // One by one, so that the total does not depend on when it is read.
+        let losses = self.gpu.run(|network| network.model_mut().take_losses())?;
+        losses.into_iter().for_each(|sum| total.sum += f64::from(sum));
+        total.count += std::mem::take(&mut self.taken);
+        Ok(())
+    }
+
+    fn wait(&self) -> Result<()> {
+        Ok(self.gpu.wait()?)
+    }
+
+    fn loss_scale(&self) -> Result<f64> {
+        Ok(self.gpu.loss_scale()?)
+    }
+
+    fn weights(&self) -> Result<Weights> {
+        Ok(self.gpu.weights()?)
+    }
+
+    fn snapshot(&self) -> Result<Snapshot> {
+        Ok(self.gpu.snapshot()?)
+    }
+
+    fn restore(&mut self, snapshot: Snapshot) -> Result<()> {
+        Ok(self.gpu.restore(snapshot)?)
     }
 }

@@ -10,7 +10,7 @@ use crate::{
     training::{Settings, training_setters},
 };
 
-const USUAL_BATCHES: usize = 500;
+pub(super) const USUAL_BATCHES: usize = 500;
 
 /// What training does to a pretrained encoder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

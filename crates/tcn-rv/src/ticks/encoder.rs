@@ -84,7 +84,7 @@ impl TickEncoder {
         device: Device,
     ) -> Result<impl Iterator<Item = Result<Vec<Embedding>>>> {
         let mut network = nn::tick_network(
-            &quantkiln_runtime::open(device)?,
+            &self.network().open(store, dates, device)?,
             self.network(),
             &self.weights,
             true,

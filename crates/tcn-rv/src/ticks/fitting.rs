@@ -4,11 +4,16 @@ use std::sync::Arc;
 
 use gpu_profiles::{Counted, Plan, Planner, Selection, Workload};
 use quantkiln_core::{Device, Progress};
-use quantkiln_runtime::{Opened, Tuned, Tuner};
+use quantkiln_data::TickStore;
+use quantkiln_runtime::{
+    Opened, Tuned, Tuner,
+    internal::{Effort, open_for},
+};
 
 use super::{
     TickConfig,
     benchmark::{full_chunks, train_step},
+    config::USUAL_BATCHES,
 };
 use crate::{
     Error, Precision, Result,
@@ -36,7 +41,30 @@ const UNFUSED: Held = Held { a_block: 15, in_passing: 12, weight_copies: 2 };
 /// In half precision only the taps are halved.
 const F32_SHARE: f64 = 0.6;
 
+impl TickNetConfig {
+    /// Opens the device for forecasts or embeddings of these days.
+    pub(super) fn open(&self, store: &TickStore, dates: &[i64], device: Device) -> Result<Opened> {
+        let days = dates.iter().filter_map(|date| store.dates().binary_search(date).ok());
+        let ticks: usize = days.map(|day| store.tick_counts()[day]).sum();
+        let a_step = (USUAL_BATCH * CHUNK_TICKS) as f64;
+        let effort = Effort::of(ticks as f64 / a_step, 2.0 * self.parameters() as f64 * a_step, 0);
+        Ok(open_for(device, effort)?)
+    }
+}
+
 impl TickConfig {
+    /// Opens the device that training would use. [`Device::Auto`] takes a GPU only if that would
+    /// win back its start.
+    pub fn open(&self, store: &TickStore, device: Device) -> Result<Opened> {
+        let ticks = store.tick_counts().iter().sum::<usize>() as f64;
+        let chunks = self.training.sizing.batch.unwrap_or(USUAL_BATCH) as f64;
+        let a_batch = (chunks * CHUNK_TICKS as f64).min(ticks).max(1.0);
+        let batches =
+            self.batches.map_or((ticks / a_batch).min(USUAL_BATCHES as f64), |n| n as f64);
+        let flops = 6.0 * self.network.parameters() as f64 * a_batch;
+        Ok(open_for(device, Effort::of(batches * self.training.epochs as f64, flops, 0))?)
+    }
+
     /// Its training in numbers, on the selection's device. A sample is a chunk there.
     pub fn workload(&self, selection: &Selection) -> Workload {
         let workload = Workload::ticks(self.encoding.stream).with_unit(self.encoding.sample_chunks);
@@ -82,9 +110,7 @@ impl TickConfig {
         };
         let slices = if self.checkpointing == Some(true) { FEWEST_SLICES as u64 } else { 1 };
         let widest = plan(Precision::F32, false, 1).widest_a_chunk() / size_of::<f32>() as u64;
-        workload
-            .with_counted_memory(counted(Precision::F32), counted(Precision::Bf16))
-            .with_widest_tensor(widest / slices)
+        workload.with_counted_memory(counted).with_widest_tensor(widest / slices)
     }
 
     fn at(&self, precision: Precision, checkpointing: bool) -> Self {

@@ -2,7 +2,7 @@ use std::path::Path;
 
 use quantkiln_core::{Device, Progress, files::Format};
 use quantkiln_data::{Panel, TickStore, format_time};
-use quantkiln_runtime::Weights;
+use quantkiln_runtime::{Opened, Weights};
 use serde::{Deserialize, Serialize};
 
 use super::{Encoding, TickEncoder, encoder::EncoderDescription, survey};
@@ -51,6 +51,11 @@ impl TickForecaster {
         }
     }
 
+    /// Opens the device that [`predict`](Self::predict) would use.
+    pub fn open(&self, store: &TickStore, dates: &[i64], device: Device) -> Result<Opened> {
+        self.description.encoder.network.open(store, dates, device)
+    }
+
     /// A forecast for each of `dates`, which must rise, from that day's ticks alone; NaN for a day
     /// with none in the session. It is the mean of the day's samples in logs, so it estimates the
     /// median outcome. The one symbol is `ticks`.
@@ -64,7 +69,7 @@ impl TickForecaster {
         let Description { encoder, target, label_scale: (centre, spread) } = &self.description;
         let grid = Panel::new(dates.to_vec(), vec!["ticks".into()])?;
         let mut network = nn::tick_network(
-            &quantkiln_runtime::open(device)?,
+            &self.open(store, dates, device)?,
             encoder.network,
             &self.weights,
             false,

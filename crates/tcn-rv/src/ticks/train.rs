@@ -34,7 +34,7 @@ pub fn train(
     progress: &Progress,
 ) -> Result<Trained<TickForecaster>> {
     config.validate()?;
-    let opened = quantkiln_runtime::open(device)?;
+    let opened = config.open(store, device)?;
     let (config, selection, plan) = &config.fitted(&opened)?;
     let settings = &config.training;
     let [a_batch, at_once] = [plan.batch(), plan.micro_batch()]

@@ -1,16 +1,12 @@
 //! One update's losses and gradients against Stable-Baselines3's, on the same batch and weights.
 
 use approx::assert_abs_diff_eq;
-use quantkiln_core::Device;
-use quantkiln_runtime::{Precision, Weights};
+use quantkiln_kernels::policy::EntropyRule;
 use rand::SeedableRng;
 use safetensors::SafeTensors;
 
 use super::*;
-use crate::{
-    ActionSpace, Generator, PpoConfig,
-    nn::{Maker, Shape},
-};
+use crate::{ActionSpace, Generator, nn::Turn};
 
 /// Written by `scripts/make_ppo_fixtures.py`.
 const RECORDED: &[u8] = include_bytes!("../../../tests/cases/stable_baselines3.safetensors");
@@ -55,10 +51,20 @@ fn check(case: &str, device: Device, micro_batch: usize) {
 
     let (opened, shape) =
         (quantkiln_runtime::open(device).unwrap(), Shape::new(3, action_space).unwrap());
-    let mut learner = config
-        .network
-        .learner(&opened, &shape, crate::runner::optimizer(&config), Precision::F32, 0)
-        .unwrap();
+    let (envs, rng) = (rollout.len() / 8, &mut Generator::seed_from_u64(0));
+    let start = Start { config: &config, shape: &shape, envs, seed: 0 };
+    let mut learner = learner(&opened, start, &Progress::default()).unwrap();
+    // A GPU has the observations from acting on them.
+    let mut player = learner.player(&config).unwrap();
+    if case == "sde" {
+        player.redraw_noise(envs, rng).unwrap();
+    }
+    for (step, observations) in rollout.observations.chunks(3 * envs).enumerate() {
+        let (sample, observations, memory) = (step * envs, observations.into(), &mut Vec::new());
+        let turn = Turn { envs: 0..envs, sample, observations, masks: None, memory };
+        player.begin(turn, rng, &mut Rollout::default()).unwrap();
+    }
+    drop(player);
     let mut snapshot = learner.snapshot().unwrap();
     snapshot.tensors = snapshot.tensors.with_part("model", weights.clone());
     learner.restore(snapshot).unwrap();
@@ -66,7 +72,7 @@ fn check(case: &str, device: Device, micro_batch: usize) {
         learning_rate: 0.01,
         clip_range: 0.2,
         value_clip_range: (case == "continuous").then_some(0.3),
-        target_kl: None,
+        most_kl: None,
         entropy_weight: 0.05,
         entropy_rule: EntropyRule::Free,
         value_weight: 0.5,
@@ -81,10 +87,8 @@ fn check(case: &str, device: Device, micro_batch: usize) {
     );
 
     // After one step, Adam's first moment is a tenth of the clipped gradient.
-    let (means, moved) = (
-        learner.snapshot().unwrap().tensors.take_part("adam.mean"),
-        learner.network().weights().unwrap(),
-    );
+    let (means, moved) =
+        (learner.snapshot().unwrap().tensors.take_part("adam.mean"), learner.weights().unwrap());
     assert!(means.paths().eq(gradients.paths()));
     for path in gradients.paths() {
         let gradient: Vec<f32> =

@@ -4,16 +4,24 @@ use super::{
     BETA_1, BETA_2, NORM_FLOOR,
     loss_scale::{LARGEST, STEPS_BEFORE_GROWTH},
     steps::word::{
-        FACTOR, GOOD_STEPS, LOSSES, PENDING, SCALE, SKIPPED, SPREAD_CORRECTION, STEP_SIZE, STEPS,
-        TAKEN,
+        DECAY, FACTOR, GOOD_STEPS, HALTED, LOSSES, PENDING, RATE, SCALE, SKIPPED, SLOT,
+        SPREAD_CORRECTION, STEP_SIZE, STEPS, TAKEN,
     },
 };
 use crate::{
-    ops::cube::{cube_sum, flat_index},
+    ops::cube::{cube_sum, flat_index, is_finite},
     program::THREADS,
 };
 
-const EXPONENT: u32 = 0x7f80_0000;
+#[cube]
+pub fn set_rate(state: &mut Array<u32>, rate: u32, decay: u32, slot: u32) {
+    if UNIT_POS_X == 0 {
+        state[RATE] = rate;
+        state[DECAY] = decay;
+        state[HALTED] = 0;
+        state[SLOT] = slot;
+    }
+}
 
 /// Of the gradient without its loss scale, one sum a cube.
 #[cube]
@@ -48,10 +56,8 @@ pub fn decide(
     partials: &Array<f32>,
     state: &mut Array<u32>,
     count: usize,
-    learning_rate: u32,
     max_norm: u32,
     scales: u32,
-    slot: usize,
 ) {
     let mut sum = 0.0f32;
     for at in range_stepped(UNIT_POS_X as usize, count, THREADS) {
@@ -59,11 +65,13 @@ pub fn decide(
     }
     let squares = cube_sum(sum, THREADS);
     if UNIT_POS_X == 0 {
+        let slot = state[SLOT] as usize;
         state[LOSSES + slot] = state[PENDING];
         state[PENDING] = 0;
         let scale = f32::reinterpret(state[SCALE]);
-        // By its bits, as a shader compiler may assume that there is no NaN.
-        if scales != 0 && u32::reinterpret(squares) & EXPONENT == EXPONENT {
+        if state[HALTED] != 0 {
+            state[TAKEN] = 0;
+        } else if scales != 0 && !is_finite(squares) {
             state[TAKEN] = 0;
             state[SKIPPED] += 1;
             state[GOOD_STEPS] = 0;
@@ -77,7 +85,7 @@ pub fn decide(
             let steps = f32::cast_from(state[STEPS]);
             let of_mean = rise(steps * comptime!(-BETA_1.ln() as f32));
             let of_square = rise(steps * comptime!(-BETA_2.ln() as f32));
-            state[STEP_SIZE] = u32::reinterpret(f32::reinterpret(learning_rate) / of_mean);
+            state[STEP_SIZE] = u32::reinterpret(f32::reinterpret(state[RATE]) / of_mean);
             state[SPREAD_CORRECTION] = u32::reinterpret(1.0 / f32::sqrt(of_square));
             state[GOOD_STEPS] += scales;
             if state[GOOD_STEPS] == STEPS_BEFORE_GROWTH {
@@ -97,7 +105,6 @@ pub fn apply(
     squares: &mut Array<f32>,
     first: usize,
     end: usize,
-    decay: u32,
     epsilon: u32,
 ) {
     let at = first + flat_index();
@@ -112,7 +119,7 @@ pub fn apply(
                 + f32::reinterpret(epsilon);
             means[at] = mean;
             squares[at] = square;
-            weights[at] = weights[at] * f32::reinterpret(decay)
+            weights[at] = weights[at] * f32::reinterpret(state[DECAY])
                 - mean / spread * f32::reinterpret(state[STEP_SIZE]);
         }
         gradient[at] = 0.0;

@@ -12,6 +12,8 @@ use burn::prelude::*;
 pub use loss_scale::LossScale;
 pub(crate) use steps::FlatAdamW;
 pub use steps::Moments;
+#[cfg(feature = "gpu")]
+pub(crate) use steps::word as state;
 
 use crate::{
     backend::{downcast, upcast},

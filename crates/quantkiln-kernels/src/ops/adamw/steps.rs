@@ -3,14 +3,14 @@
 
 #[cfg(feature = "gpu")]
 use super::gpu;
-use super::{LossScale, Rule, Settings};
+use super::{LossScale, Settings};
 use crate::{
     Result,
     program::{Allocate, Buffer, Executor, Spec, Step, THREADS, flat, launch, zero},
 };
 
 /// The words of the state: what is saved, what the step in hand has decided, and the losses.
-pub(super) mod word {
+pub(crate) mod word {
     pub const SCALE: usize = 0;
     pub const STEPS: usize = 1;
     pub const SKIPPED: usize = 2;
@@ -21,8 +21,14 @@ pub(super) mod word {
     pub const FACTOR: usize = 6;
     pub const STEP_SIZE: usize = 7;
     pub const SPREAD_CORRECTION: usize = 8;
-    /// That sum for each update since they were last read.
-    pub const LOSSES: usize = 9;
+    pub const RATE: usize = 9;
+    pub const DECAY: usize = 10;
+    /// Once a kernel sets it, steps only clear the gradient, until a rate is set again.
+    pub const HALTED: usize = 11;
+    /// The place among the losses of the step in hand.
+    pub const SLOT: usize = 12;
+    /// The pending sum of each update since they were last read.
+    pub const LOSSES: usize = 13;
 }
 
 /// The updates whose losses can wait on the device.
@@ -95,23 +101,36 @@ impl FlatAdamW {
         executor.upload(&self.state, &words)
     }
 
-    pub fn update(&mut self, executor: &dyn Executor, weights: &Buffer, rate: f64) -> Result<()> {
+    /// Sets the rate of the steps that follow, whose losses are not read.
+    pub fn set_rate(&self, executor: &dyn Executor, rate: f64) -> Result<()> {
+        let decay = (1.0 - rate * self.settings.weight_decay) as f32;
+        let (state, rate) = (&self.state, rate as f32);
+        executor.run(&[launch!(
+            gpu::set_rate,
+            Spec::F32,
+            [1; 3],
+            [],
+            [state],
+            [rate, decay, self.unread]
+        )])
+    }
+
+    /// Sets the rate of one step, and makes room for its loss.
+    pub fn prepare(&mut self, executor: &dyn Executor, rate: f64) -> Result<()> {
         if self.unread == MOST_LOSSES {
             self.losses = self.take_losses(executor)?;
         }
-        executor.run(&self.steps(weights, rate))?;
+        self.set_rate(executor, rate)?;
         self.unread += 1;
         Ok(())
     }
 
-    fn steps(&self, weights: &Buffer, learning_rate: f64) -> [Step; 3] {
+    pub fn steps(&self, weights: &Buffer) -> [Step; 3] {
         let Self { settings, first, gradient, state, moments: [means, squares], partials, .. } =
             self;
-        let (end, Rule { decay, epsilon, .. }) =
-            (gradient.bytes / 4, Rule::new(settings, learning_rate, 1));
+        let (end, epsilon) = (gradient.bytes / 4, settings.epsilon as f32);
         let cubes = (end - first).div_ceil(4 * THREADS).min(PARTIALS);
         let max_norm = settings.max_norm.map_or(f32::MAX, |most| (most as f32).min(f32::MAX));
-        let (rate, scales) = (learning_rate as f32, settings.loss_scale.is_some());
         [
             launch!(
                 gpu::sum_squares,
@@ -127,7 +146,7 @@ impl FlatAdamW {
                 [1; 3],
                 [partials],
                 [state],
-                [cubes, rate, max_norm, scales, self.unread]
+                [cubes, max_norm, settings.loss_scale.is_some()]
             ),
             launch!(
                 gpu::apply,
@@ -135,7 +154,7 @@ impl FlatAdamW {
                 flat(end - first),
                 [state],
                 [weights, gradient, means, squares],
-                [*first, end, decay, epsilon]
+                [*first, end, epsilon]
             ),
         ]
     }

@@ -13,7 +13,7 @@ const FROZEN: usize = 7;
 #[test]
 fn steps_on_a_gpu_clip_decay_skip_and_rescale_as_defined() {
     let Some(handle) = handle() else { return };
-    let trial = Trial { spec: Spec { threads: 1, ..Spec::F32 }, run: &|_| Ok(()) };
+    let trial = Trial { name: "none", spec: Spec::F32, run: &|_| Ok(Default::default()) };
     let executor = &*choose(&handle, None, &trial).unwrap().0;
     let upload = |to, values: &[f32]| executor.upload(to, bytemuck::cast_slice(values)).unwrap();
     let settings =
@@ -42,7 +42,8 @@ fn steps_on_a_gpu_clip_decay_skip_and_rescale_as_defined() {
                 &gradient,
                 &values.iter().map(|value| value * scaler.scale as f32).collect::<Vec<_>>(),
             );
-            optimizer.update(executor, &weights, 0.01).unwrap();
+            optimizer.prepare(executor, 0.01).unwrap();
+            executor.run(&optimizer.steps(&weights)).unwrap();
             let norm =
                 values[FROZEN..].iter().map(|&value| f64::from(value).powi(2)).sum::<f64>().sqrt();
             scaler.record(!norm.is_finite());

@@ -84,13 +84,8 @@ impl Operation for Layer {
                 [of_weight, of_bias]
             },
         );
-        let total = parts.into_iter().reduce(|mut total, part| {
-            for (sums, values) in total.iter_mut().zip(part) {
-                sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += value);
-            }
-            total
-        });
-        let [mut of_weight, of_bias] = total.unwrap_or_default();
+        let (of_weights, of_biases): (Vec<_>, Vec<_>) = parts.into_iter().map(Into::into).unzip();
+        let [mut of_weight, of_bias] = [of_weights, of_biases].map(sum_in_order);
         if !tiled {
             let incoming = Matrix::row_major(incoming, outputs);
             of_weight = vec![0.0; size];
@@ -106,6 +101,20 @@ impl Operation for Layer {
             Some(from_values(of_bias, [outputs])),
         ]
     }
+}
+
+/// On many cores one thread would take longer over this than all take over the tiles.
+fn sum_in_order(mut parts: Vec<Vec<f32>>) -> Vec<f32> {
+    const STRETCH: usize = 1024;
+    let (mut total, count) = (std::mem::take(&mut parts[0]), parts.len());
+    let additions = total.len() * count;
+    // An addition from memory takes as long as several multiplications in a product.
+    share_out(total.chunks_mut(STRETCH).enumerate().collect(), 4 * additions, |(index, sums)| {
+        for part in &parts[1..] {
+            sums.iter_mut().zip(&part[index * STRETCH..]).for_each(|(sum, value)| *sum += value);
+        }
+    });
+    total
 }
 
 fn share_out<T: Send, R: Send>(

@@ -1,6 +1,10 @@
 //! A dense layer with its bias and activation.
 
+pub(crate) mod check;
 mod cpu;
+#[cfg(feature = "gpu")]
+mod gpu;
+pub(crate) mod steps;
 
 use burn::{
     prelude::*,

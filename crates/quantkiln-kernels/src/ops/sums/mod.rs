@@ -39,7 +39,7 @@ pub(super) fn sum_by<B: Backend>(
 }
 
 /// Rows of f32 terms. Each holds `vectors` of `width` values, `pitch` apart, from its value `first` on.
-pub(super) struct Terms<'a> {
+pub(crate) struct Terms<'a> {
     pub buffer: &'a Buffer,
     pub rows: usize,
     pub first: usize,

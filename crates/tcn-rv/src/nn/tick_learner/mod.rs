@@ -78,7 +78,7 @@ pub(crate) fn tick_learner(
 ) -> Result<Box<dyn TickLearner>> {
     Ok(match opened.device() {
         Device::Cpu => Box::new(graph::learner(start)?),
-        _ => Box::new(program::Program::learner(opened, start, progress)?),
+        _ => Box::new(program::learner(opened, start, progress)?),
     })
 }
 
@@ -94,7 +94,7 @@ pub(crate) fn tick_network(
     let model = graph::model(config, 0, encoder, whole)?;
     Ok(match opened.device() {
         Device::Cpu => Box::new(model),
-        _ => Box::new(program::Program::network(opened, config, &model, progress)?),
+        _ => Box::new(program::network(opened, config, &model, progress)?),
     })
 }
 

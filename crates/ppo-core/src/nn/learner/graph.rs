@@ -1,0 +1,144 @@
+//! Any network's update, through Burn's graph.
+
+use burn::tensor::backend::AutodiffBackend;
+use quantkiln_core::Progress;
+use quantkiln_runtime::{
+    Weights,
+    internal::{Snapshot, is_cpu, share_weights},
+    nn::{AdamW, AdamWConfig, cast, download, read_weights},
+};
+
+use super::{Learner, UpdateSettings, impatience};
+use crate::{
+    PpoConfig, Result,
+    nn::{
+        Input, Order, Parts, Player, PolicyNetwork, Sampling, Statistics, frozen::Frozen,
+        loss::loss, minibatches::Uploaded, network::Past,
+    },
+    storage::Rollout,
+};
+
+pub(in crate::nn) struct Training<B: AutodiffBackend, M, Plain> {
+    model: M,
+    /// The same network without gradients, which shares its weights.
+    frozen: Frozen<B::InnerBackend, Plain>,
+    optimizer: AdamW<B>,
+}
+
+/// A learner with threads of its own. From inside a pool, sharing out a small layer costs far less
+/// than from outside. In rayon's global pool, a thread that waits within a backward pass could take
+/// up another run's backward pass, and the two would wait for each other.
+pub(in crate::nn) struct Pooled<T>(T, Option<rayon::ThreadPool>);
+
+impl<B: AutodiffBackend, M: PolicyNetwork<B>, Plain: PolicyNetwork<B::InnerBackend>>
+    Training<B, M, Plain>
+{
+    pub fn pooled(
+        model: M,
+        frozen: Frozen<B::InnerBackend, Plain>,
+        optimizer: AdamWConfig,
+        threads: usize,
+    ) -> Pooled<Self> {
+        let mut training = Self { model, frozen, optimizer: optimizer.init() };
+        training.refresh_frozen();
+        let threads = threads.min(rayon::current_num_threads());
+        let pool = || rayon::ThreadPoolBuilder::new().num_threads(threads).build().ok();
+        Pooled(training, is_cpu::<B>().then(pool).flatten())
+    }
+
+    fn refresh_frozen(&mut self) {
+        self.frozen.model = share_weights::<B, _>(&self.model, self.frozen.model.clone());
+    }
+
+    fn update(
+        &mut self,
+        rollout: &Rollout,
+        order: &Order,
+        settings: &UpdateSettings,
+        progress: &Progress,
+    ) -> Result<(Statistics, usize)> {
+        let Frozen { shape, precision, device, .. } = &self.frozen;
+        let (uploaded, stop) = (
+            Uploaded::new(rollout, order, settings.value_clip_range.is_some(), device),
+            impatience(progress),
+        );
+        let (mut sum, mut count, mut steps) = (None, 0.0f32, 0);
+        for parts in &order.minibatches {
+            let samples: usize = parts.iter().map(ExactSizeIterator::len).sum();
+            let of_part = |part: &std::ops::Range<usize>| {
+                let (batch, share) = (uploaded.part::<B>(part), part.len() as f64 / samples as f64);
+                let past = batch
+                    .memories
+                    .clone()
+                    .map(|memory| Past { memory, goes_on: batch.goes_on.clone() });
+                let output = self.model.forward(Input {
+                    observations: cast(batch.observations.clone(), *precision),
+                    past,
+                    parts: Parts::Both,
+                });
+                let (loss, figures) = loss(output, batch, &shape.action_space, settings);
+                self.optimizer.accumulate(&mut self.model, loss * share);
+                figures * share
+            };
+            let figures = parts
+                .iter()
+                .map(of_part)
+                .reduce(|sum, more| sum + more)
+                .expect("a minibatch has a part");
+            sum = Some(sum.map_or(figures.clone(), |sum| figures.clone() + sum));
+            count += 1.0;
+            if let Some(most) = settings.most_kl
+                && Statistics::from_values(&download(figures)?).kl > most
+            {
+                self.optimizer.discard();
+                break;
+            }
+            self.model = self.optimizer.update(self.model.clone(), settings.learning_rate);
+            steps += 1;
+            if stop() {
+                break;
+            }
+        }
+        self.refresh_frozen();
+        let sum = sum.expect("an update has a minibatch");
+        Ok((Statistics::from_values(&download(sum / count)?), steps))
+    }
+}
+
+impl<B: AutodiffBackend, M: PolicyNetwork<B>, Plain: PolicyNetwork<B::InnerBackend>> Learner
+    for Pooled<Training<B, M, Plain>>
+{
+    fn player<'a>(&'a mut self, config: &PpoConfig) -> Result<Box<dyn Player + 'a>> {
+        let frozen = &self.0.frozen;
+        Ok(Box::new(Sampling::new(frozen, &frozen.shape, &frozen.log_std()?, config)))
+    }
+
+    fn update(
+        &mut self,
+        rollout: &Rollout,
+        order: &Order,
+        settings: &UpdateSettings,
+        progress: &Progress,
+    ) -> Result<(Statistics, usize)> {
+        let mut update = || self.0.update(rollout, order, settings, progress);
+        match &self.1 {
+            Some(pool) => pool.install(update),
+            None => update(),
+        }
+    }
+
+    fn weights(&self) -> Result<Weights> {
+        Ok(read_weights(&self.0.frozen.model)?)
+    }
+
+    fn snapshot(&self) -> Result<Snapshot> {
+        Ok(Snapshot::take(&self.0.model, &self.0.optimizer)?)
+    }
+
+    fn restore(&mut self, snapshot: Snapshot) -> Result<()> {
+        let Training { model, frozen, optimizer } = &mut self.0;
+        snapshot.restore(model, optimizer, &frozen.device)?;
+        self.0.refresh_frozen();
+        Ok(())
+    }
+}

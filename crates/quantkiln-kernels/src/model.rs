@@ -1,0 +1,167 @@
+//! What every network on a GPU has: its parameters end to end in one buffer, and their optimiser.
+
+use std::{
+    ops::Range,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
+
+use crate::{
+    Result,
+    ops::adamw::{FlatAdamW, LossScale, Moments, Settings},
+    program::{Allocate, Buffer, Executor, Step},
+};
+
+/// One tensor of the flat parameters.
+#[derive(Clone, Debug)]
+pub struct Parameter {
+    /// Its name in a saved model.
+    pub path: String,
+    /// As in PyTorch.
+    pub shape: Vec<usize>,
+    /// Where its values lie.
+    pub range: Range<usize>,
+}
+
+/// Parameters in the order of their buffer, each laid out as it is saved.
+#[derive(Default)]
+pub(crate) struct Layout(pub Vec<Parameter>);
+
+impl Layout {
+    /// The values of all of them.
+    pub fn count(&self) -> usize {
+        self.0.last().map_or(0, |last| last.range.end)
+    }
+
+    /// Gives where it starts.
+    pub fn add(&mut self, path: String, shape: &[usize]) -> usize {
+        let start = self.count();
+        let range = start..start + shape.iter().product::<usize>();
+        self.0.push(Parameter { path, shape: shape.into(), range });
+        start
+    }
+
+    /// A weight of this shape, and then its bias.
+    pub fn add_layer(&mut self, path: &str, weight: &[usize]) -> usize {
+        let start = self.add(format!("{path}.weight"), weight);
+        self.add(format!("{path}.bias"), &weight[..1]);
+        start
+    }
+}
+
+/// How a network learns.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Learnt {
+    pub settings: Settings,
+    /// The parameters before this one are frozen.
+    pub first: usize,
+}
+
+/// A network's parameters and their optimiser.
+pub struct Model {
+    pub(crate) weights: Buffer,
+    optimizer: Option<FlatAdamW>,
+    /// Last, as the model is in its network, so that it hands back the buffers once they are dropped.
+    executor: Releasing,
+}
+
+struct Releasing(Arc<dyn Executor>);
+
+impl Drop for Releasing {
+    fn drop(&mut self) {
+        // CubeCL panics on a device that has failed, which has nothing to give back anyway.
+        let _ = catch_unwind(AssertUnwindSafe(|| self.0.release()));
+    }
+}
+
+const PLANNED_TO_LEARN: &str = "the network was planned to learn";
+
+impl Model {
+    /// It holds nothing until it is [restored](Network::restore).
+    pub(crate) fn new(
+        executor: Arc<dyn Executor>,
+        count: usize,
+        learnt: Option<Learnt>,
+    ) -> Result<Self> {
+        let (weights, optimizer) =
+            Self::buffers(count, learnt, &mut |bytes| executor.allocate(bytes))?;
+        Ok(Self { weights, optimizer, executor: Releasing(executor) })
+    }
+
+    pub(crate) fn buffers(
+        count: usize,
+        learnt: Option<Learnt>,
+        allocate: Allocate,
+    ) -> Result<(Buffer, Option<FlatAdamW>)> {
+        let optimizer = learnt.map(|how| FlatAdamW::new(how.settings, how.first, count, allocate));
+        Ok((allocate(4 * count)?, optimizer.transpose()?))
+    }
+
+    pub(crate) fn executor(&self) -> &Arc<dyn Executor> {
+        &self.executor.0
+    }
+
+    pub(crate) fn optimizer(&self) -> &FlatAdamW {
+        self.optimizer.as_ref().expect(PLANNED_TO_LEARN)
+    }
+
+    /// Sets the rate of the next step, and makes room for its loss.
+    pub(crate) fn prepare_step(&mut self, learning_rate: f64) -> Result<()> {
+        self.optimizer.as_mut().expect(PLANNED_TO_LEARN).prepare(&*self.executor.0, learning_rate)
+    }
+
+    /// A step with the accumulated gradient, unless it overflowed under loss scaling.
+    pub(crate) fn step(&self) -> Vec<Step> {
+        self.optimizer().steps(&self.weights).into()
+    }
+
+    /// The sum of the losses of each update since the last call.
+    pub fn take_losses(&mut self) -> Result<Vec<f32>> {
+        self.optimizer.as_mut().expect(PLANNED_TO_LEARN).take_losses(&*self.executor.0)
+    }
+
+    /// If loss scaling is on.
+    pub fn loss_scale(&self) -> Result<Option<LossScale>> {
+        self.optimizer().loss_scale(&*self.executor.0)
+    }
+
+    /// The optimiser's state, without the gradient that has been accumulated since the last update.
+    pub fn moments(&self) -> Result<Moments> {
+        self.optimizer().moments(&*self.executor.0)
+    }
+
+    /// The flat parameters.
+    pub fn weights(&self) -> Result<Vec<f32>> {
+        self.executor.0.download_floats(&self.weights)
+    }
+
+    /// Waits until the device has finished everything.
+    pub fn wait(&self) -> Result<()> {
+        self.executor.0.wait()
+    }
+}
+
+/// A model with the program that computes it.
+pub trait Network: Send {
+    /// Its parameters.
+    fn model(&self) -> &Model;
+    /// The same, to take their losses.
+    fn model_mut(&mut self) -> &mut Model;
+    /// Casts the parameters into the layouts that its products read.
+    fn lay_out(&mut self) -> Result<()>;
+
+    /// Replaces the weights, and the optimiser's state with a saved or a new one.
+    fn restore(&mut self, values: &[f32], moments: Option<&Moments>) -> Result<()> {
+        let Model { weights, optimizer, executor: Releasing(executor) } = self.model_mut();
+        assert_eq!(4 * values.len(), weights.bytes);
+        executor.upload(weights, bytemuck::cast_slice(values))?;
+        optimizer.iter_mut().try_for_each(|optimizer| optimizer.reset(&**executor, moments))?;
+        self.lay_out()
+    }
+}
+
+/// A network whose caller says when a step is due.
+pub trait Accumulating: Network {
+    /// Takes a step with the accumulated gradient, unless it overflowed under loss scaling.
+    fn update(&mut self, learning_rate: f64) -> Result<()>;
+}

@@ -1,0 +1,127 @@
+//! The network's shape, and its parameters end to end in one buffer.
+
+use crate::{
+    model::{Layout, Parameter},
+    ops::dense::{Activation, steps::Shape},
+};
+
+/// The shape of an actor and a critic.
+#[derive(Clone, Debug)]
+pub struct Size {
+    /// The values of an observation.
+    pub inputs: usize,
+    /// The widths of each one's hidden layers.
+    pub hidden: Vec<usize>,
+    /// What follows each of those.
+    pub activation: Activation,
+    /// Whether the two have them in common.
+    pub shared: bool,
+    /// What the actor gives.
+    pub actions: Actions,
+}
+
+/// The distribution of an action.
+#[derive(Clone, Debug)]
+pub enum Actions {
+    /// One choice from each group of these sizes.
+    Choices(Vec<usize>),
+    /// This many numbers, each with a spread of its own.
+    Gaussian(usize),
+    /// This many numbers, whose noise depends on the actor's features (gSDE).
+    StateDependent(usize),
+}
+
+impl Actions {
+    /// The values of an action.
+    pub(super) fn width(&self) -> usize {
+        match self {
+            Self::Choices(groups) => groups.len(),
+            Self::Gaussian(count) | Self::StateDependent(count) => *count,
+        }
+    }
+
+    pub(super) fn outputs(&self) -> usize {
+        match self {
+            Self::Choices(groups) => groups.iter().sum(),
+            _ => self.width(),
+        }
+    }
+
+    pub(super) fn group_bounds(&self) -> Vec<u32> {
+        let groups = if let Self::Choices(groups) = self { &groups[..] } else { &[] };
+        let ends = groups.iter().scan(0, |end, &choices| {
+            *end += choices as u32;
+            Some(*end)
+        });
+        [0].into_iter().chain(ends).collect()
+    }
+
+    /// A mask has a bit for each output.
+    pub(super) fn mask_words(&self) -> usize {
+        if matches!(self, Self::Choices(_)) { self.outputs().div_ceil(32) } else { 0 }
+    }
+
+    /// Appends one row of `masks`, which are empty if every choice is legal.
+    pub(super) fn push_mask(&self, masks: &[bool], row: usize, words: &mut Vec<u32>) {
+        if masks.is_empty() {
+            return words.resize(words.len() + self.mask_words(), u32::MAX);
+        }
+        let word =
+            |flags: &[bool]| flags.iter().rfold(0, |word, &flag| word << 1 | u32::from(flag));
+        words.extend(masks[row * self.outputs()..][..self.outputs()].chunks(32).map(word));
+    }
+}
+
+pub(super) struct Shapes {
+    layout: Layout,
+    /// Those of one tower, or of two.
+    pub hidden: Vec<Vec<Shape>>,
+    /// The actor's and the critic's.
+    pub heads: [Shape; 2],
+    /// Where the logs of the spreads start, if there are any.
+    pub log_std: usize,
+}
+
+impl Size {
+    /// In the order of the buffer.
+    pub fn parameters(&self) -> Vec<Parameter> {
+        self.shapes().layout.0
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.shapes().layout.count()
+    }
+
+    /// The width of what the heads read.
+    pub(super) fn features(&self) -> usize {
+        self.hidden.last().copied().unwrap_or(self.inputs)
+    }
+
+    /// The features that the noise depends on.
+    pub fn noise_features(&self) -> usize {
+        if matches!(self.actions, Actions::StateDependent(_)) { self.features() } else { 0 }
+    }
+
+    pub(super) fn shapes(&self) -> Shapes {
+        let (mut layout, widths) = (Layout::default(), [&[self.inputs], &self.hidden[..]].concat());
+        let tower = |name: &&str| {
+            let layer = |(index, pair): (usize, &[usize])| {
+                let path = format!("{name}.hidden.{index}");
+                Shape::new(&mut layout, &path, &[pair[1], pair[0]], self.activation)
+            };
+            widths.windows(2).enumerate().map(layer).collect()
+        };
+        let hidden =
+            ["actor", "critic"][..2 - usize::from(self.shared)].iter().map(tower).collect();
+        let heads = [("action", self.actions.outputs()), ("value", 1)].map(|(path, outputs)| {
+            Shape::new(&mut layout, path, &[outputs, self.features()], Activation::Identity)
+        });
+        let log_std = match self.actions {
+            Actions::Choices(_) => 0,
+            _ => {
+                layout.add("log_std".into(), &[self.noise_features().max(1), self.actions.width()])
+            }
+        };
+        Shapes { layout, hidden, heads, log_std }
+    }
+}

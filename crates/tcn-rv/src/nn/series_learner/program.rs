@@ -1,0 +1,76 @@
+//! The series network on a GPU, as a program over flat buffers.
+
+use burn::backend::Flex;
+use quantkiln_core::Progress;
+use quantkiln_kernels::series::{Network, NetworkPlan, Size};
+use quantkiln_runtime::{Opened, Precision, Weights, internal::OnGpu, nn::read_weights};
+
+use super::{Days, SeriesLearner, SeriesNetwork, SeriesStart, Window};
+use crate::{Result, nn::trainee::Program};
+
+fn build(
+    opened: &Opened,
+    plan: NetworkPlan,
+    weights: &Weights,
+    progress: &Progress,
+) -> Result<OnGpu<Network>> {
+    Ok(OnGpu::new(opened, plan.size.parameters(), weights, progress, |handle, weights| {
+        Network::new(handle, plan, weights)
+    })?)
+}
+
+pub(super) struct Frozen {
+    gpu: OnGpu<Network>,
+    window: Window,
+}
+
+impl Frozen {
+    pub fn new(opened: &Opened, size: Size, weights: &Weights, run: usize) -> Result<Self> {
+        let (precision, context) = (Precision::F32, size.context());
+        let plan =
+            NetworkPlan { size, precision, windows: 1, run, days: context + run, learning: None };
+        let window = Window { first: context, known: context, days: run };
+        Ok(Self { gpu: build(opened, plan, weights, &Progress::default())?, window })
+    }
+}
+
+impl SeriesNetwork for Frozen {
+    fn corrections(&mut self, window: Vec<f32>) -> Result<Vec<f32>> {
+        Ok(self.gpu.run(|network| {
+            network.load(|day, features| {
+                features.copy_from_slice(&window[day * features.len()..][..features.len()]);
+                None
+            })?;
+            network.predict(self.window)
+        })?)
+    }
+}
+
+pub(super) fn learner(
+    opened: &Opened,
+    start: SeriesStart<'_>,
+    days: &Days<'_>,
+    progress: &Progress,
+) -> Result<Program<Network, ()>> {
+    let weights =
+        read_weights(&start.config.init::<Flex>(start.settings.seed, &Default::default()))?;
+    let mut gpu = build(opened, start.plan(days.residuals.len()), &weights, progress)?;
+    gpu.run(|network| {
+        network.load(|day, features| {
+            (days.standardize)(&days.features[day * features.len()..][..features.len()], features);
+            days.residuals[day]
+        })
+    })?;
+    Ok(Program::new(gpu, ()))
+}
+
+impl SeriesLearner for Program<Network, ()> {
+    fn learn(&mut self, windows: &[Window], labelled: usize) -> Result<()> {
+        self.pending += labelled;
+        Ok(self.gpu.run(|network| network.learn(windows, labelled))?)
+    }
+
+    fn loss_sum(&mut self, windows: &[Window]) -> Result<f64> {
+        Ok(self.gpu.run(|network| network.loss(windows))?)
+    }
+}

@@ -1,0 +1,94 @@
+//! The program against Burn's graph on the CPU.
+
+use quantkiln_kernels::testing::{gap, noise};
+use quantkiln_runtime::{Precision, internal::test_gpu, open};
+
+use super::*;
+use crate::{SeriesConfig, nn::Loss};
+
+const DAYS: usize = 150;
+/// An asset's first days, a short history, a whole one, a lone day, and the very last days.
+const WINDOWS: [[usize; 3]; 5] =
+    [[0, 0, 32], [45, 5, 31], [80, 12, 32], [112, 12, 1], [140, 12, 10]];
+
+/// Far from zero, on either side, so that no rounding switches a ReLU.
+fn weights(config: &CausalTcnConfig) -> Weights {
+    let parameters = config.size().parameters().into_iter().zip(0..);
+    parameters.fold(Weights::default(), |weights, (parameter, seed)| {
+        let count = parameter.range.len();
+        let values = match parameter.path.ends_with("bias") && parameter.path.contains("blocks") {
+            true => (0..count).map(|index| if index % 4 == 1 { -1.5 } else { 1.5 }).collect(),
+            false => noise(seed, count, 0.2 / ((count / parameter.shape[0]) as f32).sqrt()),
+        };
+        weights.with(&parameter.path, &parameter.shape, values).unwrap()
+    })
+}
+
+/// The loss before a step, the step's own, and the gradient of each parameter.
+fn step(device: Device, precision: Precision, quantity: Quantity, windows: usize) -> Vec<Vec<f32>> {
+    let config = &CausalTcnConfig::new(3, 13, 2).unwrap();
+    let residual = |(day, noise): (usize, f32)| (day % 7 != 3).then_some(1.5 + noise);
+    let days = Days {
+        features: &noise(1, 3 * DAYS, 1.0),
+        standardize: &|from, to| to.iter_mut().zip(from).for_each(|(to, from)| *to = from + 1.0),
+        residuals: noise(2, DAYS, 0.5).into_iter().enumerate().map(residual).collect(),
+    };
+    let settings = &SeriesConfig::default().training.at(precision);
+    let start = SeriesStart { config, settings, quantity, windows, run: 32 };
+    let mut learner =
+        series_learner(&open(device).unwrap(), start, &days, &Progress::default()).unwrap();
+    let mut snapshot = learner.snapshot().unwrap();
+    snapshot.tensors = snapshot.tensors.with_part("model", weights(config));
+    learner.restore(snapshot).unwrap();
+
+    let batch = WINDOWS.map(|[first, known, days]| Window { first, known, days });
+    let labels = batch.iter().flat_map(|window| &days.residuals[window.first..][..window.days]);
+    let (labelled, mut own) = (labels.flatten().count(), Loss::default());
+    let before = learner.loss_sum(&batch).unwrap() / labelled as f64;
+    // In f16 the first steps overflow, until the loss scale has fallen.
+    while learner.snapshot().unwrap().tensors.take_part("adam.mean").count() == 0 {
+        learner.learn(&batch, labelled).unwrap();
+        learner.update(0.0).unwrap();
+    }
+    learner.collect_loss(&mut own).unwrap();
+    let means = learner.snapshot().unwrap().tensors.take_part("adam.mean");
+    let gradients = means.paths().map(|path| means.get(path).unwrap().1.to_vec());
+    [vec![before as f32], vec![own.mean() as f32]].into_iter().chain(gradients).collect()
+}
+
+#[test]
+fn losses_and_gradients_on_a_gpu_are_the_cpus_in_each_precision() {
+    let Some(gpu) = test_gpu() else { return };
+    for (precision, rounding, quantity, windows) in [
+        (Precision::F32, 2f64.powi(-19), Quantity::Variance, 5),
+        (Precision::F32, 2f64.powi(-19), Quantity::Signed, 2),
+        (Precision::Bf16, 2f64.powi(-8), Quantity::Variance, 3),
+        (Precision::F16, 2f64.powi(-11), Quantity::Signed, 6),
+    ] {
+        if open(gpu).unwrap().supports(precision) {
+            let expected = step(Device::Cpu, Precision::F32, quantity, 5);
+            let found = step(gpu, precision, quantity, windows);
+            assert_eq!(found.len(), expected.len());
+            for (index, (found, expected)) in found.iter().zip(&expected).enumerate() {
+                let roundings = gap(found, expected) / rounding;
+                assert!(roundings <= 4.0, "{index} in {precision}: {roundings}");
+            }
+        }
+    }
+}
+
+#[test]
+fn corrections_on_a_gpu_are_the_cpus_for_one_day_or_many() {
+    let Some(gpu) = test_gpu() else { return };
+    let config = &CausalTcnConfig::new(3, 13, 2).unwrap();
+    for run in [1, 300] {
+        let [found, expected] = [gpu, Device::Cpu].map(|device| {
+            let mut network =
+                series_network(&open(device).unwrap(), config, &weights(config), run).unwrap();
+            [1, 2]
+                .map(|seed| network.corrections(noise(seed, 3 * (12 + run), 2.0)).unwrap())
+                .concat()
+        });
+        approx::assert_abs_diff_eq!(found[..], expected[..], epsilon = 1e-6);
+    }
+}
