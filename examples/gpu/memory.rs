@@ -2,6 +2,7 @@
 
 use std::{
     env,
+    ops::ControlFlow,
     process::{Command, Stdio},
 };
 
@@ -91,13 +92,13 @@ pub fn run(flags: Flags, progress: &Progress) -> Result {
 fn measure(flags: &Flags, batch: usize, opened: &Opened, profile: &Selection) -> Result<Peak> {
     let unknown = "this system does not tell the memory in use";
     let before = opened.memory_bytes().ok_or(unknown)?;
-    let plan = match flags.workload {
+    let (plan, peak) = match flags.workload {
         Kind::Ticks => train_on_ticks(flags, batch, opened, profile)?,
         Kind::Ppo => train_ppo(flags, batch, opened, profile)?,
     };
     // A GPU's pages from before are used again, and the process's own memory is not.
     let own = if profile.is_cpu() { before } else { 0 };
-    let measured_bytes = opened.peak_memory_bytes().ok_or(unknown)?.saturating_sub(own);
+    let measured_bytes = peak.max(opened.peak_memory_bytes()).ok_or(unknown)?.saturating_sub(own);
     Ok(Peak {
         batch: plan.batch(),
         micro_batch: plan.micro_batch(),
@@ -107,21 +108,26 @@ fn measure(flags: &Flags, batch: usize, opened: &Opened, profile: &Selection) ->
     })
 }
 
+/// Its plan, and its peak while it ran. A GPU's program hands its memory back at the end.
+type Trained = (Plan, Option<u64>);
+
 fn train_on_ticks(
     flags: &Flags,
     batch: usize,
     opened: &Opened,
     profile: &Selection,
-) -> Result<Plan> {
+) -> Result<Trained> {
     let one_sample = Encoding::new(flags.model.stream).with_sample_chunks(batch);
     let config = flags.model.ticks(profile).with_encoding(one_sample).with_batch_chunks(batch);
     let plan = config.plan(profile)?;
     let config = config.with_seed(flags.common.seed);
-    ticks::benchmark(None, &config, 1, opened.device(), &Progress::default())?;
-    Ok(plan)
+    Ok((
+        plan,
+        ticks::benchmark(None, &config, 1, opened.device(), &Progress::default())?.peak_bytes,
+    ))
 }
 
-fn train_ppo(flags: &Flags, batch: usize, opened: &Opened, profile: &Selection) -> Result<Plan> {
+fn train_ppo(flags: &Flags, batch: usize, opened: &Opened, profile: &Selection) -> Result<Trained> {
     let ((config, mut envs), folder) = (flags.model.ppo(profile)?, tempfile::tempdir()?);
     let steps = batch.div_ceil(envs.envs());
     let config = config.with_minibatch(batch).with_rollout_steps(steps).with_epochs(1);
@@ -129,6 +135,14 @@ fn train_ppo(flags: &Flags, batch: usize, opened: &Opened, profile: &Selection) 
     // The slow orthogonal start is worked out in main memory, which is not measured for a GPU.
     let config = if profile.is_cpu() { config } else { config.with_orthogonal_start(false) };
     let config = config.with_seed(flags.common.seed);
-    let trainer = Trainer::new(&mut envs, &config).with_device(opened.device());
-    Ok(trainer.with_folder(RunFolder::new(folder.path())).run()?.plan().clone())
+    let mut peak = None;
+    let trained = Trainer::new(&mut envs, &config)
+        .with_device(opened.device())
+        .with_folder(RunFolder::new(folder.path()))
+        .with_callback(|_| {
+            peak = opened.peak_memory_bytes();
+            ControlFlow::Continue(())
+        })
+        .run()?;
+    Ok((trained.plan().clone(), peak))
 }

@@ -65,8 +65,8 @@ impl Opened {
         memory::in_use(self.handle())
     }
 
-    /// The most that [`memory_bytes`](Self::memory_bytes) has been. A GPU keeps what it has reserved,
-    /// so there the two are the same, as they are on the CPU outside Linux.
+    /// The most that [`memory_bytes`](Self::memory_bytes) has been. On a GPU the two are the same, as
+    /// they are on the CPU outside Linux. A GPU's trainer keeps its memory until it ends, so ask before that.
     pub fn peak_memory_bytes(&self) -> Option<u64> {
         let peak = (self.device == Device::Cpu).then(memory::resident_peak).flatten();
         peak.or_else(|| self.memory_bytes())

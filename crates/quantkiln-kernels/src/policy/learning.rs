@@ -333,7 +333,8 @@ impl Network {
         }
         let control = executor.download(&self.buffers.workspace().control)?;
         let mean = |figure: usize| {
-            f32::from_bits(control[word::TOTALS + figure]) / control[word::MINIBATCHES] as f32
+            f32::from_bits(control[word::TOTALS + figure])
+                / control[word::MINIBATCHES].max(1) as f32
         };
         Ok((std::array::from_fn(mean), control[word::STEPS] as usize))
     }

@@ -1,8 +1,12 @@
 //! Initial weights, drawn on the host from the caller's generator. Burn's own generator is shared
 //! by the whole process and differs between backends, so a seeded run could not repeat with it.
 
+use burn::{backend::Flex, prelude::*, tensor::DType};
 use rand::{Rng, RngExt};
 use rand_distr::StandardNormal;
+
+/// So many vectors at a time are cleared of all the earlier ones by two matrix products.
+const BLOCK: usize = 64;
 
 /// `count` values, uniform within `1 / sqrt(fan_in)` of zero: PyTorch's default for its layers.
 pub fn uniform(count: usize, fan_in: usize, rng: &mut dyn Rng) -> Vec<f32> {
@@ -12,24 +16,41 @@ pub fn uniform(count: usize, fan_in: usize, rng: &mut dyn Rng) -> Vec<f32> {
 
 /// A row-major matrix whose rows or columns, whichever are fewer, are orthogonal and `gain` long.
 pub fn orthogonal(rows: usize, columns: usize, gain: f64, rng: &mut dyn Rng) -> Vec<f32> {
-    // Modified Gram-Schmidt on Gaussian vectors, which is uniform over orthogonal matrices.
-    let mut basis: Vec<Vec<f64>> = Vec::new();
-    for _ in 0..rows.min(columns) {
-        let mut vector: Vec<f64> =
-            (0..rows.max(columns)).map(|_| rng.sample(StandardNormal)).collect();
-        for unit in &basis {
-            let overlap = dot(&vector, unit);
-            vector.iter_mut().zip(unit).for_each(|(value, unit)| *value -= overlap * unit);
+    // Gram-Schmidt on Gaussian vectors, which is uniform over orthogonal matrices.
+    let (count, len, mut basis) = (rows.min(columns), rows.max(columns), Vec::<f64>::new());
+    for first in (0..count).step_by(BLOCK) {
+        let drawn = (0..BLOCK.min(count - first) * len).map(|_| rng.sample(StandardNormal));
+        for vector in without_overlap(drawn.collect(), &basis, len).chunks_mut(len) {
+            for unit in basis[first * len..].chunks(len) {
+                let overlap = dot(vector, unit);
+                vector.iter_mut().zip(unit).for_each(|(value, unit)| *value -= overlap * unit);
+            }
+            let length = dot(vector, vector).sqrt();
+            basis.extend(vector.iter().map(|value| value / length));
         }
-        let length = dot(&vector, &vector).sqrt();
-        basis.push(vector.into_iter().map(|value| value / length).collect());
     }
     let entry = |row: usize, column: usize| {
-        if rows <= columns { basis[row][column] } else { basis[column][row] }
+        basis[if rows <= columns { row * len + column } else { column * len + row }]
     };
     (0..rows * columns)
         .map(|index| (gain * entry(index / columns, index % columns)) as f32)
         .collect()
+}
+
+/// The vectors less their parts along an orthonormal basis. All are `len` long.
+fn without_overlap(vectors: Vec<f64>, basis: &[f64], len: usize) -> Vec<f64> {
+    if basis.is_empty() {
+        return vectors;
+    }
+    let [vectors, basis] = [vectors, basis.into()].map(|values| {
+        let shape = [values.len() / len, len];
+        Tensor::<Flex, 2>::from_data(
+            TensorData::new(values, shape),
+            (&Default::default(), DType::F64),
+        )
+    });
+    let overlap = vectors.clone().matmul(basis.clone().transpose()).matmul(basis);
+    (vectors - overlap).into_data().into_vec().expect("they are f64")
 }
 
 /// In eight running sums, which vectorises.
@@ -48,7 +69,7 @@ mod tests {
 
     #[test]
     fn the_shorter_side_is_orthogonal_with_the_gain_as_length() {
-        for (rows, columns) in [(3, 7), (7, 3), (5, 5)] {
+        for (rows, columns) in [(3, 7), (7, 3), (5, 5), (140, 140)] {
             let matrix =
                 super::orthogonal(rows, columns, 2.0, &mut Xoshiro256PlusPlus::seed_from_u64(1));
             let at = |vector: usize, k: usize| {

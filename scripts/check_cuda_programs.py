@@ -1,0 +1,87 @@
+"""Counts what PPO and the series model ask of the driver, on the stand-in.
+
+Build first with `cargo build --features cuda --examples`. See docs/architecture.md.
+"""
+
+import argparse
+import json
+import tempfile
+from pathlib import Path
+
+from check_cuda import Programs, Ran, expect, synthetic_ticks
+
+CALLS = "launches", "products", "replays", "uploads"
+MOST_CALLS, MOST_KERNELS, MOST_MEMORY_ERROR = 200, 40, 0.15
+
+
+def more(few: Ran, many: Ran, *names: str) -> int:
+    return sum(many.counts[name] - few.counts[name] for name in names)
+
+
+def check_ppo(programs: Programs) -> None:
+    """`large` with rollouts of 32 steps, each of which is one minibatch for 10 epochs."""
+    line = "ppo train --env cartpole --preset large --rollout-steps 32 --episodes 1"
+    few, many = (
+        programs.must_run(f"{line} --backend cuda --steps {steps}", execute=False)
+        for steps in (1024, 3072)
+    )
+    calls, reads = more(few, many, *CALLS) / 2, more(few, many, "downloads") / 2
+    kernels = many.counts["modules"]
+    # A read for each step, two for the critic, and one for the update.
+    expect(
+        0 < calls <= MOST_CALLS and reads == 32 + 3 and kernels <= MOST_KERNELS,
+        f"PPO: {calls:.0f} calls and {reads:.0f} reads a rollout, {kernels} kernels",
+        many,
+    )
+
+
+def check_memory(programs: Programs) -> None:
+    line = "gpu memory --backend cuda --workload ppo --batches 1024,16384"
+    ran = programs.must_run(line, execute=False)
+    ratios = [round(peak["ratio"], 2) for peak in ran.output["peaks"]]
+    expect(
+        all(abs(ratio - 1) <= MOST_MEMORY_ERROR for ratio in ratios),
+        f"PPO: planned over reserved memory is {ratios}",
+        ran,
+    )
+
+
+def check_series(programs: Programs) -> None:
+    ticks = synthetic_ticks(programs.work / "ticks.csv", 390)
+    line = "volatility train --data {} --resample 1m --per-bar --out series --overwrite"
+    line += " --batch 64 --no-validation --backend cuda --epochs "
+    few, many = (
+        programs.must_run(line + epochs, ticks, execute=False) for epochs in ("1", "3")
+    )
+    metrics = (programs.work / "series/metrics.jsonl").read_text().splitlines()
+    calls = more(few, many, *CALLS) / (json.loads(metrics[-1])["updates"] * 2 / 3)
+    # An upload and its copy, a replay, the rate, and the optimiser's replay.
+    expect(calls == 5, f"series model: {calls:.0f} calls a batch", many)
+
+
+def check_auto(programs: Programs) -> None:
+    line = "quickstart --simulate 600x2 --epochs 1 --steps 1 --out quick"
+    ran = programs.must_run(line, execute=False)
+    expect(
+        ran.output["backend"] == "cpu" and not ran.counts.get("modules"),
+        "the quickstart opens no GPU for a small job",
+        ran,
+    )
+    line = "gpu doctor"
+    ran = programs.must_run(line, execute=True)
+    expect(ran.output["backend"] == "cuda", "though the card is usable", ran)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("examples", type=Path, help="the folder of the built examples")
+    with tempfile.TemporaryDirectory() as work:
+        programs = Programs(parser.parse_args().examples.resolve(), Path(work))
+        check_ppo(programs)
+        check_memory(programs)
+        check_series(programs)
+        check_auto(programs)
+
+
+if __name__ == "__main__":
+    main()
