@@ -27,4 +27,6 @@ pub mod tick;
 pub use cpu::keep_freed_pages;
 pub use error::{Error, Result, without_source};
 pub use gpu_profiles::Precision;
+#[cfg(feature = "cuda")]
+pub use program::native::lanes;
 pub use tensor::{cast, cast_like, dtype, upload};

@@ -65,6 +65,18 @@ pub(super) fn functions(context: Context, steps: &[Step]) -> Result<Functions> {
     Ok(Functions(functions))
 }
 
+/// One kernel of any origin, which `key` and its body identify in the cache.
+pub(super) fn function(context: Context, key: &str, kernel: KernelDefinition) -> Result<Function> {
+    let name = kernel.options.kernel_name.clone();
+    let origin = format!("{key} {}", cache::short(&kernel.body));
+    let code = cache::entry::get_or_build(&toolchain(context.card)?, &origin, || {
+        let (source, shared_bytes) = source(kernel)?;
+        Ok([&shared_bytes.to_le_bytes()[..], &ptx(&source, capability(context.card)?)?].concat())
+    })?;
+    let (shared_bytes, ptx) = code.split_first_chunk().expect("it was built so");
+    context.load(ptx, &name, u32::from_le_bytes(*shared_bytes))
+}
+
 /// With the bytes of shared memory that it takes.
 fn source(kernel: KernelDefinition) -> Result<(String, u32)> {
     type Cuda = <CudaRuntime as Runtime>::Compiler;

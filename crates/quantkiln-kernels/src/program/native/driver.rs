@@ -101,18 +101,24 @@ impl Stream {
     }
 
     /// `addresses` are those of the launch's buffers.
-    pub fn launch(
+    pub fn launch(&self, function: Function, launch: &Launch, addresses: Vec<u64>) -> Result<()> {
+        self.enqueue(function, launch.cubes, launch.kernel.spec.threads, addresses, &launch.scalars)
+    }
+
+    pub fn enqueue(
         &self,
         function: Function,
-        launch: &Launch,
+        cubes: [usize; 3],
+        threads: usize,
         mut addresses: Vec<u64>,
+        scalars: &[u32],
     ) -> Result<()> {
         let mut info = [0u32; INFO_WORDS];
-        info[..launch.scalars.len()].copy_from_slice(&launch.scalars);
+        info[..scalars.len()].copy_from_slice(scalars);
         let buffers = addresses.iter_mut().map(|address| std::ptr::from_mut(address).cast());
         let mut arguments: Vec<*mut c_void> = buffers.chain([info.as_mut_ptr().cast()]).collect();
-        let grid = launch.cubes.map(|count| count as u32).into();
-        let (block, shared) = ((launch.kernel.spec.threads as u32, 1, 1), function.shared_bytes);
+        let grid = cubes.map(|count| count as u32).into();
+        let (block, shared) = ((threads as u32, 1, 1), function.shared_bytes);
         // SAFETY: the function was compiled from this launch's kernel, whose arguments are these, and
         // whoever made the step sized its buffers for its scalars and tables.
         Ok(unsafe {
@@ -208,8 +214,8 @@ impl Drop for Event {
 
 /// Main memory that the card can read while the host goes on.
 pub(super) struct Pinned {
-    raw: Raw<u32>,
-    words: usize,
+    pub raw: Raw<u32>,
+    pub words: usize,
 }
 
 impl Pinned {

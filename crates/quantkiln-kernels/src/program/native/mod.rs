@@ -5,6 +5,7 @@
 mod blas;
 mod compile;
 mod driver;
+pub mod lanes;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
