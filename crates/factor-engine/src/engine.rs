@@ -32,9 +32,11 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// An engine on `device`. A named device is used for every run, or refused now. With `Auto`,
-    /// each run goes where it is measured to finish sooner, transfers included, and to the CPU if
-    /// the GPU fails.
+    /// An engine on `device`. A named device is used for every run, or refused now.
+    ///
+    /// `Auto` never changes the precision, so it stays on the CPU unless [asked for
+    /// f32](Self::with_dtype). Each run then goes where it is expected to finish sooner, with the
+    /// time to open a GPU, to compile and to transfer, and to the CPU if the GPU fails.
     pub fn new(device: Device) -> Result<Self> {
         Ok(Self {
             gpus: Arc::new(Gpus::new(device)?),
@@ -47,7 +49,7 @@ impl Engine {
         })
     }
 
-    /// Fixes the precision. Otherwise the CPU computes in f64 and a GPU in f32.
+    /// Fixes the precision. Otherwise it is f32 on a named GPU, and f64 with `Cpu` or `Auto`.
     ///
     /// GPUs have no f64: with it, `Auto` stays on the CPU and a named GPU refuses to run.
     pub fn with_dtype(mut self, dtype: Dtype) -> Self {
@@ -81,8 +83,8 @@ impl Engine {
         self
     }
 
-    /// Whether a GPU runs independent branches on separate streams, as it does by default.
-    /// Each stream keeps its own buffers, so one stream takes less memory.
+    /// Whether CUDA runs independent branches on separate streams, as it does by default if they
+    /// fit. Each stream keeps its own buffers, so one stream takes less memory.
     pub fn with_streams(mut self, streams: bool) -> Self {
         self.limits.streams = streams;
         self
@@ -137,8 +139,7 @@ impl Engine {
     ) -> Result<Factors> {
         let limits = self.limits_on(gpu)?;
         let placement = gpu.placement(set.plan(), panel, limits, reason)?;
-        let results = gpu.run(set.plan(), panel, limits)?;
-        let results = Results::F32(results.into_iter().map(Into::into).collect());
+        let results = Results::F32(gpu.run(set.plan(), panel, limits)?);
         Ok(Factors::new(set, panel, results, gpu.device(), placement))
     }
 
@@ -184,10 +185,10 @@ impl Engine {
 
     /// What the job needs that a GPU lacks.
     pub(crate) fn cpu_only(&self, set: &FactorSet) -> Option<&'static str> {
-        if self.dtype == Some(Dtype::F64) {
-            Some("f64")
-        } else {
-            set.plan().has_custom_function().then_some("a custom window function")
+        match self.dtype {
+            Some(Dtype::F64) => Some("f64"),
+            None if self.gpus.requested() == Device::Auto => Some("f64, the default precision"),
+            _ => set.plan().has_custom_function().then_some("a custom window function"),
         }
     }
 

@@ -6,12 +6,14 @@ use once_cell::sync::OnceCell;
 use quantkiln_core::Device;
 use quantkiln_data::Panel;
 
-use speed::{Runner, Side, Speed};
+use speed::{Runner, Side, Speed, start_up_seconds};
 
-use crate::{Error, FactorSet, Result, plan::Plan};
+use crate::{Error, FactorSet, Result, cpu::Buffer, plan::Plan};
 
-/// Below this much work, in the units of [`Plan::cost`], any CPU finishes before a GPU has opened.
-const WORK_FOR_A_GPU: f64 = 5e8;
+/// Below this much work, in the units of [`Plan::cost`], any CPU finishes before a GPU has opened,
+/// and timing it would take a fair share of the job's own time.
+const WORK_FOR_A_GPU: f64 = 5e9;
+const NO_BACKEND: &str = "no GPU backend is compiled in";
 
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(not(feature = "gpu"), allow(dead_code))]
@@ -30,7 +32,7 @@ pub(crate) trait Gpu: Send + Sync {
     fn placement(&self, plan: &Plan, panel: &Panel, limits: Limits, reason: &str)
     -> Result<String>;
     /// The plan's results, row by row.
-    fn run(&self, plan: &Plan, panel: &Panel, limits: Limits) -> Result<Vec<Vec<f32>>>;
+    fn run(&self, plan: &Plan, panel: &Panel, limits: Limits) -> Result<Vec<Buffer<f32>>>;
     #[cfg(feature = "gpu")]
     fn as_any(&self) -> &dyn std::any::Any;
 }
@@ -44,7 +46,7 @@ use crate::gpu::open;
 #[cfg(not(feature = "gpu"))]
 fn open(device: Device) -> Result<Opening> {
     match device {
-        Device::Auto => Ok(Err("no GPU backend is compiled in".into())),
+        Device::Auto => Ok(Err(NO_BACKEND.into())),
         _ => Err(Error::Device(format!(
             "the {0} backend is not compiled in; build with `--features {0}`",
             device.backend()
@@ -61,14 +63,15 @@ pub(crate) enum Choice<'a> {
 /// The device that an engine was asked for, and what it has learnt about it.
 pub(crate) struct Gpus {
     requested: Device,
+    open: fn(Device) -> Result<Opening>,
     opened: OnceCell<Opening>,
     /// Of the CPU and of the GPU.
-    speeds: OnceCell<[Speed; 2]>,
+    speeds: [OnceCell<Speed>; 2],
 }
 
 impl Gpus {
     pub(crate) fn new(requested: Device) -> Result<Self> {
-        let gpus = Self { requested, opened: OnceCell::new(), speeds: OnceCell::new() };
+        let gpus = Self { requested, open, opened: OnceCell::new(), speeds: Default::default() };
         if !matches!(requested, Device::Auto | Device::Cpu) {
             gpus.opened()?;
         }
@@ -80,7 +83,14 @@ impl Gpus {
     }
 
     pub(crate) fn opened(&self) -> Result<&Opening> {
-        self.opened.get_or_try_init(|| open(self.requested))
+        self.opened.get_or_try_init(|| (self.open)(self.requested))
+    }
+
+    fn speed(&self, side: Side, run: Runner<'_>) -> Result<Speed> {
+        let known = &self.speeds[side as usize];
+        // Measured outside the cell: a rayon thread that waits in one may be handed another run.
+        let speed = known.get().map_or_else(|| Speed::measure(side, run), |&speed| Ok(speed))?;
+        Ok(*known.get_or_init(|| speed))
     }
 
     /// `cpu_only` names what the job needs that a GPU lacks.
@@ -91,45 +101,48 @@ impl Gpus {
         cpu_only: Option<&str>,
         run_on_cpu: Runner<'_>,
     ) -> Result<Choice<'_>> {
-        let auto = self.requested == Device::Auto;
-        let work = plan.cost() * (panel.rows() * panel.assets()) as f64;
-        match cpu_only {
-            _ if self.requested == Device::Cpu => {
-                return Ok(Choice::Cpu("it was asked for".into()));
+        let asked = || "it was asked for".into();
+        match (self.requested, cpu_only) {
+            (Device::Cpu, _) => Ok(Choice::Cpu(asked())),
+            (Device::Auto, _) if !cfg!(any(feature = "gpu", test)) => {
+                Ok(Choice::Cpu(NO_BACKEND.into()))
             }
-            Some(need) if auto => return Ok(Choice::Cpu(format!("only the CPU has {need}"))),
-            Some(need) => {
-                let device = self.requested;
-                return Err(Error::Device(format!(
-                    "{device} cannot run this: only the CPU has {need}"
-                )));
+            (Device::Auto, Some(need)) => Ok(Choice::Cpu(format!("only the CPU has {need}"))),
+            (Device::Auto, None) => self.sooner(plan, panel, run_on_cpu),
+            (device, Some(need)) => {
+                Err(Error::Device(format!("{device} cannot run this: only the CPU has {need}")))
             }
-            None if auto && cfg!(feature = "gpu") && work < WORK_FOR_A_GPU => {
-                return Ok(Choice::Cpu("the job is too small to repay opening a GPU".into()));
-            }
-            None => {}
+            (_, None) => match self.opened()? {
+                Ok(gpu) => Ok(Choice::Gpu(&**gpu, asked())),
+                Err(reason) => Ok(Choice::Cpu(reason.clone())),
+            },
+        }
+    }
+
+    /// The side on which a first run of a job in f32 would end sooner.
+    fn sooner(&self, plan: &Plan, panel: &Panel, run_on_cpu: Runner<'_>) -> Result<Choice<'_>> {
+        if speed::work(plan, panel) < WORK_FOR_A_GPU {
+            return Ok(Choice::Cpu("the job is too small to repay opening a GPU".into()));
+        }
+        let cpu = self.speed(Side::Cpu, run_on_cpu)?;
+        let on_cpu = cpu.seconds(plan, panel);
+        let at_best = start_up_seconds(plan) + cpu.moving_seconds(plan, panel);
+        if self.opened.get().is_none() && on_cpu < at_best {
+            return Ok(Choice::Cpu(format!(
+                "its measured speed puts the job at {on_cpu:.1} s, which does not repay opening a GPU"
+            )));
         }
         let gpu = match self.opened()? {
-            Ok(gpu) if !auto => return Ok(Choice::Gpu(&**gpu, "it was asked for".into())),
             Ok(gpu) => &**gpu,
             Err(reason) => return Ok(Choice::Cpu(reason.clone())),
         };
         let run_on_gpu = |set: &FactorSet, panel: &Panel| {
             gpu.run(set.plan(), panel, Limits { memory: None, streams: false }).map(drop)
         };
-        // Measured outside the cell: a rayon thread that waits in one may be handed another run.
-        let speeds = match self.speeds.get() {
-            Some(speeds) => speeds,
-            None => match Speed::measure(Side::Cpu, run_on_cpu)
-                .and_then(|cpu| Ok([cpu, Speed::measure(Side::Gpu, &run_on_gpu)?]))
-            {
-                Ok(speeds) => self.speeds.get_or_init(|| speeds),
-                Err(error) => {
-                    return Ok(Choice::Cpu(format!("the GPU could not be timed ({error})")));
-                }
-            },
+        let on_gpu = match self.speed(Side::Gpu, &run_on_gpu) {
+            Ok(speed) => speed.seconds(plan, panel),
+            Err(error) => return Ok(Choice::Cpu(format!("the GPU could not be timed ({error})"))),
         };
-        let [on_cpu, on_gpu] = speeds.map(|speed| speed.seconds(plan, panel));
         let reason = format!(
             "measured speeds put it at {:.0} ms on the CPU and {:.0} ms on the GPU, \
              with transfers and compiling",
@@ -142,18 +155,13 @@ impl Gpus {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
-    use crate::Engine;
+    use crate::{Dtype, Engine};
 
-    /// Takes this long for any run, and then fails on all but the probes if told to.
-    struct StandIn {
-        delay: Duration,
-        fails: bool,
-    }
+    /// A card that fails on any run.
+    struct Broken;
 
-    impl Gpu for StandIn {
+    impl Gpu for Broken {
         fn device(&self) -> Device {
             Device::Cuda(0)
         }
@@ -163,15 +171,11 @@ mod tests {
         }
 
         fn placement(&self, _: &Plan, _: &Panel, _: Limits, reason: &str) -> Result<String> {
-            Ok(reason.to_owned())
+            Ok(format!("On the card, because {reason}."))
         }
 
-        fn run(&self, _: &Plan, panel: &Panel, _: Limits) -> Result<Vec<Vec<f32>>> {
-            std::thread::sleep(self.delay);
-            if self.fails && panel.assets() == ASSETS {
-                return Err(Error::Device("the card fell out".into()));
-            }
-            Ok(vec![vec![0.0; panel.rows() * panel.assets()]])
+        fn run(&self, _: &Plan, _: &Panel, _: Limits) -> Result<Vec<Buffer<f32>>> {
+            Err(Error::Device("the card fell out".into()))
         }
 
         #[cfg(feature = "gpu")]
@@ -180,45 +184,63 @@ mod tests {
         }
     }
 
-    const ASSETS: usize = 100;
-
-    fn auto(delay: Duration, fails: bool) -> Engine {
-        let mut engine = Engine::new(Device::Auto).unwrap();
-        let opened = OnceCell::with_value(Ok(Box::new(StandIn { delay, fails }) as Box<dyn Gpu>));
-        engine.gpus = Gpus { requested: Device::Auto, opened, speeds: OnceCell::new() }.into();
-        engine
+    /// Much work by the plan's count, and little in fact, as the window is never full.
+    fn large() -> (FactorSet, Panel) {
+        let set = FactorSet::new().with("a", "ts_rank(x, 1000000)").unwrap();
+        (set, speed::probe_panel(80_000, 1).unwrap())
     }
 
-    fn run(engine: &Engine, formula: &str, rows: usize) -> (Device, String) {
-        let set = FactorSet::new().with("a", formula).unwrap();
-        let factors = engine.run(&set, &speed::probe_panel(rows, ASSETS).unwrap()).unwrap();
-        (factors.device(), factors.placement().to_owned())
+    /// An engine that puts the work of [`large`] at so many seconds on the CPU and on the GPU.
+    fn auto(seconds: [f64; 2]) -> Engine {
+        let (mut engine, (set, panel)) = (Engine::new(Device::Auto).unwrap(), large());
+        let speed = |side: Side| {
+            let rate = seconds[side as usize] / speed::work(set.plan(), &panel);
+            OnceCell::with_value(Speed::of_work(side, rate))
+        };
+        let (speeds, opened) = ([Side::Cpu, Side::Gpu].map(speed), OnceCell::new());
+        let open = |_| Ok(Ok(Box::new(Broken) as Box<dyn Gpu>));
+        engine.gpus = Gpus { requested: Device::Auto, open, opened, speeds }.into();
+        engine.with_memory_budget(u64::MAX)
     }
 
-    /// Much work by the plan's count, and none in fact, as the window is never full.
-    const LARGE: &str = "ts_rank(x, 1000000)";
+    /// Asserts where a job would go and why, and says whether a GPU was opened for that.
+    fn opens(engine: &Engine, (set, panel): &(FactorSet, Panel), place: &str, why: &str) -> bool {
+        let text = engine.explain(set, panel).unwrap();
+        assert!(text.contains(place) && text.contains(why), "{text}");
+        engine.gpus.opened.get().is_some()
+    }
 
     #[test]
-    fn auto_takes_a_quick_gpu_unless_the_job_needs_f64() {
-        let engine = auto(Duration::ZERO, false);
-        let (device, why) = run(&engine, LARGE, 1000);
-        assert!(device == Device::Cuda(0) && why.contains("measured speeds"), "{why}");
-        let (device, why) = run(&engine.with_dtype(crate::Dtype::F64), LARGE, 1000);
-        assert!(device == Device::Cpu && why.contains("only the CPU has f64"), "{why}");
+    fn auto_never_changes_the_precision() {
+        let engine = auto([1000.0, 0.0]);
+        assert!(!opens(&engine, &large(), "On the CPU in f64", "the default precision"));
+        let engine = engine.with_dtype(Dtype::F64);
+        assert!(!opens(&engine, &large(), "On the CPU in f64", "only the CPU has f64"));
+        assert!(opens(&engine.with_dtype(Dtype::F32), &large(), "On the card", "measured speeds"));
     }
 
     #[test]
-    fn auto_keeps_a_small_job_from_a_gpu_that_is_slow_to_answer() {
-        let (device, why) = run(&auto(Duration::from_millis(60), false), "x + 1", 10);
-        assert!(
-            device == Device::Cpu && (why.contains("measured") || why.contains("small")),
-            "{why}"
-        );
+    fn auto_opens_no_gpu_for_a_job_that_the_cpu_would_finish_first() {
+        let engine = auto([5.0, 0.0]).with_dtype(Dtype::F32);
+        let small = (large().0, speed::probe_panel(1000, 100).unwrap());
+        assert!(!opens(&engine, &small, "On the CPU in f32", "too small"));
+        assert!(!opens(&engine, &large(), "On the CPU in f32", "5.0 s, which does not repay"));
+        // Once it is open, that cost is past.
+        engine.gpus.opened().unwrap();
+        assert!(opens(&engine, &large(), "On the card", "measured speeds"));
+    }
+
+    #[test]
+    fn auto_leaves_a_job_to_the_cpu_if_the_gpu_is_slower() {
+        let engine = auto([100.0, 200.0]).with_dtype(Dtype::F32);
+        assert!(opens(&engine, &large(), "On the CPU in f32", "measured speeds"));
     }
 
     #[test]
     fn auto_says_so_when_the_gpu_fails_and_the_cpu_takes_over() {
-        let (device, why) = run(&auto(Duration::ZERO, true), LARGE, 1000);
-        assert!(device == Device::Cpu && why.contains("the card fell out"), "{why}");
+        let (set, panel) = large();
+        let factors = auto([100.0, 0.0]).with_dtype(Dtype::F32).run(&set, &panel).unwrap();
+        assert_eq!((factors.device(), factors.dtype()), (Device::Cpu, Dtype::F32));
+        assert!(factors.placement().contains("the card fell out"), "{}", factors.placement());
     }
 }

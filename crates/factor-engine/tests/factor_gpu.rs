@@ -93,10 +93,75 @@ fn indicators_match_the_cpu() {
     assert_matches_cpu(&set_of(formulas), &market(1, 80, 5));
 }
 
+/// Every recurrence, with seeds that end within a stretch of rows and far beyond one.
+fn running() -> FactorSet {
+    set_of([
+        "ema(x, 3)",
+        "ema(x, 500)",
+        "ema(x, 9, method=mean)",
+        "ema(x, 1500, method=mean)",
+        "ema(x, 700, method=normalized)",
+        "plus_di(x + 9, x - 9, y, 200)",
+        "cumsum(x)",
+        "ffill(filter(x, y > 45))",
+        "ts_max(x, 3000, own_rows=true)",
+        "ts_cov(x, y, 5, own_rows=true) / 1e4",
+    ])
+}
+
 #[test]
-fn long_histories_carry_their_state_between_launches() {
-    let set = set_of(["ema(x, 500)", "ffill(x)", "ts_max(x, 3000, own_rows=true)"]);
-    assert_matches_cpu(&set, &hostile(2, 70_000, 2));
+fn long_histories_are_joined_from_their_stretches() {
+    let (set, panel) = (running(), hostile(2, 35_000, 3));
+    let (gpu, exact) = (on_gpu(&set, &panel), Engine::new(Device::Cpu).unwrap().run(&set, &panel));
+    for name in set.names() {
+        let exact = exact.as_ref().unwrap().values(name).unwrap();
+        assert_close(name, &gpu.values(name).unwrap(), &exact, 2e-4, |_| 10.0);
+    }
+    for kept in [64, 65, 1025, 16_500] {
+        assert_same_bits(&on_gpu(&set, &slice(&panel, 0..kept)), &gpu, 0);
+    }
+}
+
+#[test]
+fn joining_stretches_loses_no_precision() {
+    let series = |value: fn(usize) -> f64| (0..3000).map(value).collect::<Vec<_>>();
+    let flat = series(|_| 1234.5);
+    let spike = series(|row| if row == 70 { 1e12 } else { 1.0 });
+    let crumbs = series(|row| if row == 0 { 16_777_216.0 } else { 1.0 / 256.0 });
+    let ramp = series(|row| row as f64);
+    let panel =
+        panel(1, &[("flat", &flat), ("spike", &spike), ("crumbs", &crumbs), ("ramp", &ramp)]);
+    // From 0, the mean of a ramp lags it by (1 - a) / a x (1 - (1 - a)^t).
+    let kept: f64 = 1.0 - 2.0 / 1_000_001.0;
+    let slow = 2999.0 - kept / (1.0 - kept) * (1.0 - kept.powi(2999));
+    let cases = [
+        ("ema(flat, 50)", 1234.5, 0.0),
+        ("ema(flat, 300, method=mean)", 1234.5, 0.0),
+        ("ema(flat, 50, method=normalized)", 1234.5, 0.0),
+        ("ema(spike, 50)", 1.0, 1e-5),
+        ("cumsum(crumbs)", 16_777_216.0 + 2999.0 / 256.0, 1e-6),
+        ("ema(ramp, 1000000)", slow, 1e-4),
+    ];
+    let factors = on_gpu(&set_of(cases.map(|case| case.0)), &panel);
+    for (formula, last, tolerance) in cases {
+        assert_close(formula, &values_of(&factors, formula)[2999..], &[last], tolerance, |_| 0.0);
+    }
+}
+
+#[test]
+fn rows_of_any_width_are_sorted_and_summed() {
+    let ranks = ["average", "min", "max", "ordinal", "dense"]
+        .map(|ties| format!("cs_rank(X, pct=false, method={ties}"));
+    let others = ["cs_quantile(X, 0.3", "cs_median(X", "cs_zscore(X", "cs_max(X"].map(String::from);
+    // The product has zeros of both signs, which are ties.
+    let calls = ranks.iter().chain(&others).map(|call| call.replace('X', "x * sign(y)"));
+    let formulas = calls.flat_map(|call| [format!("{call})"), format!("{call}, group=sector)")]);
+    let set = set_of(formulas);
+    for (seed, (rows, assets)) in (0..).zip([(9, 256), (3, 1024), (2, 1025), (2, 4500)]) {
+        assert_matches_cpu(&set, &hostile(seed, rows, assets));
+    }
+    let uneven = (0..2100).map(|asset| Some(if asset % 3 > 0 { 0 } else { asset / 9 }.to_string()));
+    assert_matches_cpu(&set, &hostile(4, 2, 2100).with_group("sector", uneven.collect()).unwrap());
 }
 
 #[test]
@@ -115,7 +180,9 @@ fn later_rows_never_change_earlier_values() {
 fn streams_and_splitting_do_not_change_the_results() {
     let (set, panel) = (nested(), market(4, 120, 30));
     let whole = on_gpu(&set, &panel);
-    assert!(whole.placement().contains("on 4 streams"), "{}", whole.placement());
+    let is_native = matches!(device(), Device::Cuda(_))
+        && !std::env::var("QUANTKILN_EXECUTOR").is_ok_and(|name| name == "portable");
+    assert_eq!(whole.placement().contains("on 4 streams"), is_native, "{}", whole.placement());
     let profile = factor_engine::profiles::select(None, device(), None).unwrap();
     for (engine, how) in [
         (gpu().with_profile(&profile.with_memory_gb(1e-4)), "split into"),
@@ -149,10 +216,15 @@ fn results_can_stay_on_the_device_as_tensors() {
         let panel = market(5, 10, 3);
         let tensors = gpu().run_to_tensors::<B>(&set, &panel).unwrap();
         assert_eq!(tensors[0].dims(), [10, 3]);
-        let sums = (tensors[0].clone() + tensors[1].clone()).into_data();
+        let sum = || (tensors[0].clone() + tensors[1].clone()).into_data();
+        let sums = sum();
         let formula = "close * 2 + ts_max(close, 3, min_periods=1)";
         let expected = values_of(&on_cpu(&set_of([formula]), &panel), formula);
         assert_close(formula, &sums.iter().collect::<Vec<f64>>(), &expected, 1e-6, |_| 0.0);
+        // A later run must not take the buffers of tensors that are still held.
+        gpu().run_to_tensors::<B>(&set_of(["open", "-open"]), &panel).unwrap();
+        gpu().run(&set, &panel).unwrap();
+        assert_eq!(sum(), sums);
         assert!(Engine::new(Device::Cpu).unwrap().run_to_tensors::<B>(&set, &panel).is_err());
     }
     match device() {
@@ -182,13 +254,16 @@ fn a_named_gpu_refuses_what_it_cannot_do() {
 }
 
 #[test]
-fn a_panel_may_have_more_cells_than_one_axis_has_threads() {
-    let x: Vec<f64> = (0..2100 * 1024).map(f64::from).collect();
-    assert_matches_cpu(&set_of(["delta(x) + x / 4096"]), &panel(1024, &[("x", &x)]));
+fn a_panel_may_have_more_cells_than_an_axis_has_threads_or_a_transfer_words() {
+    let x: Vec<f64> = (0..16_500 * 1024).map(|cell| f64::from(cell % 100_003)).collect();
+    let factors = on_gpu(&set_of(["-x"]), &panel(1024, &[("x", &x)]));
+    let found = factors.as_f32("[-x]").unwrap();
+    assert_eq!(found.len(), x.len());
+    assert!((0..x.len()).step_by(61).all(|cell| f64::from(found[cell]) == -x[cell]));
 }
 
 #[test]
-fn auto_times_both_sides_and_leaves_a_wide_rank_to_the_cpu() {
+fn auto_times_both_sides_of_a_long_job_in_f32() {
     // Only the environment can offer `auto` a software adapter, so this runs in a process of its own.
     if std::env::var_os("QUANTKILN_BACKEND").is_none() {
         let mut again = std::process::Command::new(std::env::current_exe().unwrap());
@@ -200,7 +275,12 @@ fn auto_times_both_sides_and_leaves_a_wide_rank_to_the_cpu() {
         let said = String::from_utf8_lossy(&output.stdout);
         return assert!(said.contains("1 passed"), "{said}");
     }
-    let panel = panel(200_000, &[("x", &vec![1.0; 200_000 * 50])]);
-    let text = Engine::new(Device::Auto).unwrap().explain(&set_of(["cs_rank(x)"]), &panel).unwrap();
-    assert!(text.contains("On the CPU") && text.contains("measured speeds"), "{text}");
+    // Long work on a CPU, and half a million times as much in a GPU's way of ranking.
+    let set = set_of(["ts_rank(x, 1000000, method=dense)"]);
+    let (auto, panel) =
+        (Engine::new(Device::Auto).unwrap(), panel(8, &[("x", &vec![1.0; 8_000_000])]));
+    let text = auto.explain(&set, &panel).unwrap();
+    assert!(text.contains("On the CPU in f64") && text.contains("default precision"), "{text}");
+    let text = auto.with_dtype(Dtype::F32).explain(&set, &panel).unwrap();
+    assert!(text.contains("On the CPU in f32") && text.contains("measured speeds"), "{text}");
 }

@@ -88,6 +88,20 @@ impl<T: Element> Buffer<T> {
         &mut self[..len]
     }
 
+    /// Appends on all threads, which then share the faults of fresh pages.
+    #[cfg(feature = "gpu")]
+    pub(crate) fn extend_in_parallel(&mut self, values: &[T]) {
+        use rayon::prelude::*;
+        const BYTES_A_TASK: usize = 1 << 19;
+        let each = BYTES_A_TASK / size_of::<T>();
+        let room = self.store.spare_capacity_mut()[..values.len()].par_chunks_mut(each);
+        room.zip(values.par_chunks(each)).for_each(|(room, values)| {
+            room.write_copy_of_slice(values);
+        });
+        // SAFETY: so many more values have just been written.
+        unsafe { self.store.set_len(self.store.len() + values.len()) }
+    }
+
     pub(crate) fn truncate(&mut self, len: usize) {
         self.store.truncate(self.start + len);
     }

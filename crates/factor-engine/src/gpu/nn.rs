@@ -15,7 +15,8 @@ impl<B: Adopt> GpuBackend for B {}
 
 impl Engine {
     /// Computes `set` on the engine's GPU and leaves it there: a `[rows, assets]` tensor for each
-    /// factor, in the set's order, with NaN for missing. `B` must be that GPU's backend.
+    /// factor, in the set's order, with NaN for missing. `B` must be that GPU's backend, and an
+    /// engine on `Auto` must have been [asked for f32](Self::with_dtype).
     pub fn run_to_tensors<B: GpuBackend>(
         &self,
         set: &FactorSet,
@@ -36,7 +37,7 @@ impl Engine {
             refuse(&format!("the engine is on {}, which is another backend", gpu.device()))
         })?;
         let shape = Shape::new([panel.rows(), panel.assets()]);
-        let buffers = card.run_resident(set.plan(), panel, self.limits_on(card)?)?;
+        let (_, buffers) = card.compute(set.plan(), panel, self.limits_on(card)?, true)?;
         let tensors: Vec<_> =
             buffers.into_iter().map(|buffer| B::adopt(buffer, shape.clone(), device)).collect();
         Ok(set.plan().factors.iter().map(|&result| tensors[result].clone()).collect())

@@ -1,277 +1,287 @@
-//! Runs steps on a rectangle of the panel that fits on the device.
+//! From a plan's steps to the program that runs them on a rectangle of the panel.
 
-use std::{
-    collections::{HashMap, HashSet},
-    ops::Range,
-};
-
-use cubecl::server::Handle;
+use std::collections::{HashMap, HashSet};
 
 use super::{
-    kernels::Kind,
-    queue::{Launch, Queue},
+    kernels::{Fold, Kernel, Kind, series, sort, without_parameters},
+    program::{BufferId, Buffers, Launch, Op, Program, Source},
+    table::Table,
 };
 use crate::{
-    Error, Result,
     ops::{Across, AcrossKind, Recurrence, Summary, Ties, Window, WindowKind, with_summary},
-    plan::{Grouping, Groups, Plan, Step, StepId, Task},
+    plan::{Plan, Step, StepId, Task},
 };
 
-/// A thread walks at most this many rows in one launch, which keeps it clear of watchdogs.
-const ROWS_PER_LAUNCH: usize = 16_384;
+/// The table of each grouping that a plan uses.
+pub(super) type Tables = HashMap<Option<String>, Table>;
 
-/// CubeCL makes a stream wait for the values that it reads, but lets the stream that made them reuse
-/// their buffer before that read has run. So this many spent buffers that other streams have read
-/// are held, and then all streams are waited for.
-pub(super) const MOST_HELD: usize = 8;
-
-/// Values on the device, with the stream that makes them.
-#[derive(Clone)]
-pub(super) struct Resident {
-    pub handle: Handle,
-    pub stream: usize,
+/// Steps that run together.
+pub(super) struct Work<'a> {
+    pub plan: &'a Plan,
+    pub tables: &'a Tables,
+    pub steps: Vec<StepId>,
+    pub streams: usize,
+    /// Whether results stay on the device, in place of being downloaded.
+    pub resident: bool,
 }
 
-pub(super) struct Piece<'a> {
-    queue: &'a dyn Queue,
-    groups: &'a Groups,
-    rows: usize,
-    assets: usize,
-    /// For each stream, the counter that its kernels raise, and its launches.
-    counters: Vec<(Handle, u32)>,
-    /// The stream of the step being launched.
-    stream: usize,
-    tables: HashMap<Option<String>, Handle>,
-}
-
-impl<'a> Piece<'a> {
-    pub(super) fn new(
-        queue: &'a dyn Queue,
-        groups: &'a Groups,
-        rows: usize,
-        assets: usize,
-        streams: usize,
-    ) -> Self {
-        let counters = (0..streams).map(|stream| (queue.upload(stream, &[0; 4]), 0)).collect();
-        Self { queue, groups, rows, assets, counters, stream: 0, tables: HashMap::new() }
-    }
-
-    /// Launches `steps`, uploading through `fetch` each input that they do not make, once.
-    /// Gives the values of the steps that `keep` picks.
-    pub(super) fn run(
-        mut self,
-        plan: &Plan,
-        steps: &[StepId],
-        fetch: impl Fn(StepId) -> Vec<f32>,
-        keep: impl Fn(StepId) -> bool,
-    ) -> Result<HashMap<StepId, Resident>> {
-        let last_reader: HashMap<StepId, StepId> = steps
-            .iter()
-            .flat_map(|&id| plan.steps[id].inputs.iter().map(move |&input| (input, id)))
-            .collect();
-        let mut values: HashMap<StepId, Resident> = HashMap::new();
-        let (mut branches, mut lent, mut held) = (0, HashSet::<StepId>::new(), Vec::new());
-        for &id in steps {
+impl Work<'_> {
+    /// Each input that the steps do not make is uploaded once. What is needed afterwards is
+    /// downloaded as soon as it is made.
+    pub fn program(&self, rows: usize, assets: usize) -> Program {
+        let (plan, inside) = (self.plan, self.steps.iter().collect::<HashSet<_>>());
+        let last_reader = |id: StepId| plan.steps[id].readers.iter().rfind(|r| inside.contains(r));
+        let is_kept = |id: StepId| {
+            let step = &plan.steps[id];
+            inside.contains(&id)
+                && (step.result.is_some() || !step.readers.iter().all(|r| inside.contains(r)))
+        };
+        let mut builder = Builder {
+            tables: self.tables,
+            rows,
+            assets,
+            buffers: Buffers::new(rows * assets, self.streams),
+            program: Program::default(),
+            uploaded: HashMap::new(),
+            stream: 0,
+        };
+        // Each value's buffer, and the stream that makes it.
+        let mut made: HashMap<StepId, (BufferId, usize)> = HashMap::new();
+        let mut branches = (0..self.streams).cycle();
+        for &id in &self.steps {
             let step = &plan.steps[id];
             // A chain stays on its stream; a second reader of a value starts a branch.
-            let continues = |input: &&StepId| plan.steps[**input].readers[0] == id;
-            self.stream =
-                match step.inputs.iter().filter(continues).find_map(|input| values.get(input)) {
-                    Some(input) => input.stream,
-                    None => {
-                        branches += 1;
-                        (branches - 1) % self.counters.len()
-                    }
-                };
-            for &input in &step.inputs {
-                values.entry(input).or_insert_with(|| Resident {
-                    handle: self.queue.upload(self.stream, bytemuck::cast_slice(&fetch(input))),
-                    stream: self.stream,
-                });
+            let continued = step.inputs.iter().filter(|&&input| plan.steps[input].readers[0] == id);
+            let chain = continued.filter_map(|input| made.get(input)).map(|&(_, stream)| stream);
+            builder.stream = chain.chain(&mut branches).next().unwrap_or(0);
+            let buffer_of = |&input: &StepId| match made.get(&input) {
+                Some(&(buffer, _)) => buffer,
+                None => builder.upload(Source::Step(input), rows * assets),
+            };
+            let inputs: Vec<_> = step.inputs.iter().map(buffer_of).collect();
+            let stays = |id: StepId| self.resident && is_kept(id);
+            let out =
+                if stays(id) { builder.buffers.fresh(rows * assets) } else { builder.plane() };
+            builder.step(step, &inputs, out);
+            made.insert(id, (out, builder.stream));
+            if is_kept(id) && !self.resident {
+                builder.program.ops.push(Op::Download(id, out));
             }
-            lent.extend(step.inputs.iter().filter(|input| values[input].stream != self.stream));
-            let inputs: Vec<&Handle> =
-                step.inputs.iter().map(|input| &values[input].handle).collect();
-            let handle = self.step(step, &inputs);
-            values.insert(id, Resident { handle, stream: self.stream });
-            for input in
-                step.inputs.iter().filter(|&&input| last_reader[&input] == id && !keep(input))
-            {
-                held.extend(values.remove(input).filter(|_| lent.contains(input)));
-            }
-            if held.len() >= MOST_HELD {
-                self.verify()?;
-                held.clear();
+            let mut used: Vec<_> =
+                step.inputs.iter().copied().zip(inputs).chain([(id, out)]).collect();
+            used.sort_unstable();
+            used.dedup();
+            for (value, buffer) in used {
+                if last_reader(value).is_none_or(|&last| last == id) && !stays(value) {
+                    builder.buffers.release(buffer, (!is_kept(value)).then_some(builder.stream));
+                }
             }
         }
-        self.verify()?;
-        Ok(values)
+        let left = plan.results.iter().filter(|_| self.resident).map(|id| made[id].0).collect();
+        Program { buffers: builder.buffers.words, left, ..builder.program }
+    }
+}
+
+struct Builder<'a> {
+    tables: &'a Tables,
+    rows: usize,
+    assets: usize,
+    buffers: Buffers,
+    program: Program,
+    uploaded: HashMap<Source, BufferId>,
+    /// The stream of the step in hand.
+    stream: usize,
+}
+
+impl Builder<'_> {
+    fn upload(&mut self, source: Source, words: usize) -> BufferId {
+        *self.uploaded.entry(source).or_insert_with_key(|source| {
+            let buffer = self.buffers.fresh(words);
+            self.program.ops.push(Op::Upload(source.clone(), buffer));
+            buffer
+        })
     }
 
-    /// A copy of `values` that is complete on return, so that the original may be dropped.
-    pub(super) fn copy(&mut self, values: &Handle) -> Result<Handle> {
-        let copy = self.map(Kind::Delay, &[values], &[1]);
-        self.verify().map(|()| copy)
+    fn plane(&mut self) -> BufferId {
+        self.buffers.plane(self.stream)
     }
 
-    /// Waits for every stream. CubeCL only logs some failures, such as a refused allocation, and
-    /// leaves stale values behind.
-    fn verify(&self) -> Result<()> {
-        for (stream, (counter, launched)) in self.counters.iter().enumerate() {
-            let ran =
-                self.queue.download(stream, counter, 1)?.first().map_or(0, |word| word.to_bits());
-            if ran != *launched {
-                return Err(Error::Device(format!(
-                    "the GPU ran {ran} of {launched} kernels, most likely for lack of memory; \
-                     give the engine a smaller memory budget in a new process"
-                )));
-            }
-        }
-        Ok(())
+    fn release(&mut self, planes: &[BufferId]) {
+        planes.iter().for_each(|&plane| self.buffers.release(plane, Some(self.stream)));
     }
 
-    fn cells(&self) -> usize {
-        self.rows * self.assets
-    }
-
-    fn allocate(&self, words: usize) -> Handle {
-        self.queue.allocate(self.stream, words)
+    fn loops(&mut self, iterations: usize) {
+        self.program.longest_loop = self.program.longest_loop.max(iterations);
     }
 
     fn launch(
         &mut self,
         kind: Kind,
         threads: usize,
-        inputs: &[&Handle],
-        outputs: &[&Handle],
+        [inputs, outputs]: [&[BufferId]; 2],
         settings: &[u32],
     ) {
-        let (counter, launched) = &mut self.counters[self.stream];
-        let launch = Launch {
+        let kernel = Kernel {
             kind,
-            threads,
-            rows: self.rows,
-            assets: self.assets,
-            inputs,
-            outputs,
-            settings,
+            inputs: inputs.len(),
+            outputs: outputs.len(),
+            settings: settings.len(),
+            counted: false,
         };
-        self.queue.launch(self.stream, launch, counter);
-        *launched += 1;
+        let scalars =
+            [&[threads, self.rows, self.assets].map(|size| size as u32), settings].concat();
+        let (stream, buffers) = (self.stream, [inputs, outputs].concat());
+        self.program.ops.push(Op::Launch(Launch { kernel, stream, buffers, scalars }));
     }
 
-    /// A kernel with a thread for each cell, and one output.
-    fn map(&mut self, kind: Kind, inputs: &[&Handle], settings: &[u32]) -> Handle {
-        let out = self.allocate(self.cells());
-        self.launch(kind, self.cells(), inputs, &[&out], settings);
-        out
+    /// A kernel with a thread for each cell.
+    fn map(&mut self, kind: Kind, buffers: [&[BufferId]; 2], settings: &[u32]) {
+        self.launch(kind, self.rows * self.assets, buffers, settings);
     }
 
-    fn stretches(&self) -> impl Iterator<Item = Range<u32>> + use<> {
-        let rows = self.rows;
-        (0..rows)
-            .step_by(ROWS_PER_LAUNCH)
-            .map(move |start| start as u32..rows.min(start + ROWS_PER_LAUNCH) as u32)
-    }
-
-    fn step(&mut self, step: &Step, inputs: &[&Handle]) -> Handle {
+    fn step(&mut self, step: &Step, inputs: &[BufferId], out: BufferId) {
         let pair = || [inputs[0], inputs[inputs.len() - 1]];
         match &step.task {
             Task::Fused(program) => {
                 let constants: Vec<u32> = program.constants.iter().copied().map(bits).collect();
-                self.map(Kind::Fused(program.instructions.clone()), inputs, &constants)
+                self.map(Kind::Fused(program.instructions.clone()), [inputs, &[out]], &constants);
             }
-            Task::Window(window) if window.own_rows => self.window_over_own_rows(*window, pair()),
-            Task::Window(window) => self.window(*window, pair()),
-            Task::Recurrence(op) => self.recurrence(*op, inputs[0]),
-            Task::Across(across) => self.across(across, pair()),
+            Task::Window(window) if window.own_rows => self.over_own_rows(*window, pair(), out),
+            Task::Window(window) => self.window(*window, pair(), out),
+            Task::Recurrence(op) => self.recurrence(*op, inputs[0], out),
+            Task::Across(across) => self.across(across, pair(), out),
             Task::Column(_) => unreachable!("columns are uploaded, not run"),
         }
     }
 
-    fn window(&mut self, window: Window, inputs: [&Handle; 2]) -> Handle {
+    fn window(&mut self, window: Window, inputs: [BufferId; 2], out: BufferId) {
         let (rows, least) = (window.rows as u32, window.min_values as u32);
+        // A window longer than the piece is one block, however long.
+        let block = window.rows.min(self.rows);
         match window.kind {
-            WindowKind::Delay => self.map(Kind::Delay, &inputs[..1], &[rows]),
-            WindowKind::Rank(style) => self.map(Kind::Scan(Some(style)), &inputs, &[rows, least]),
-            WindowKind::MeanDistance => self.map(Kind::Scan(None), &inputs, &[rows, least]),
+            WindowKind::Delay => self.map(Kind::Delay, [&inputs[..1], &[out]], &[rows]),
+            WindowKind::Rank(style) => {
+                self.loops(if style.ties == Ties::Dense { block * (block + 7) / 2 } else { block });
+                self.map(Kind::Scan(Some(style)), [&inputs, &[out]], &[rows, least]);
+            }
+            WindowKind::MeanDistance => {
+                self.loops(block);
+                self.map(Kind::Scan(None), [&inputs, &[out]], &[rows, least]);
+            }
             WindowKind::Quantile(q) => {
-                self.map(Kind::Quantile, &inputs, &[rows, least, bits(q.get())])
+                self.loops(35 * (block + 2));
+                self.map(Kind::Quantile, [&inputs, &[out]], &[rows, least, bits(q.get())]);
             }
             WindowKind::Summary(statistic) | WindowKind::Timed(statistic) => {
                 let kind =
                     Kind::Merged { statistic, timed: matches!(window.kind, WindowKind::Timed(_)) };
-                let planes = with_summary!(statistic, S => S::WORDS + 1);
-                let (out, suffixes) =
-                    (self.allocate(self.cells()), self.allocate(planes * self.cells()));
-                // A window longer than the piece is one block, however long.
-                let block = window.rows.min(self.rows);
+                let words = with_summary!(statistic, S => S::WORDS + 1) * self.rows * self.assets;
+                let suffixes = self.buffers.scratch(self.stream, 0, words);
                 let threads = self.rows.div_ceil(block) * self.assets;
-                self.launch(kind, threads, &inputs, &[&out, &suffixes], &[block as u32, least]);
-                out
+                self.loops(2 * block);
+                self.launch(kind, threads, [&inputs, &[out, suffixes]], &[block as u32, least]);
             }
             WindowKind::Custom(_) => unreachable!("the engine keeps custom functions on the CPU"),
         }
     }
 
-    fn window_over_own_rows(&mut self, window: Window, inputs: [&Handle; 2]) -> Handle {
-        let [x, y, places] = std::array::from_fn(|_| self.allocate(self.cells()));
-        let (state, both) = (self.allocate(self.assets), window.needs_both_inputs());
-        for rows in self.stretches() {
-            self.launch(
-                Kind::Pack { both },
-                self.assets,
-                &inputs,
-                &[&x, &y, &places, &state],
-                &[rows.start, rows.end],
-            );
+    /// The [tree](series) whose leaves `kind` makes.
+    fn tree(&mut self, fold: Fold, kind: Kind, inputs: &[BufferId], settings: &[u32]) -> BufferId {
+        let levels: Vec<_> = series::levels(self.rows).collect();
+        let words = levels.last().map_or(0, |top| top.end) * fold.words() * self.assets;
+        let tree = self.buffers.scratch(self.stream, usize::from(fold == Fold::Count), words);
+        if let Some(leaves) = levels.first() {
+            self.launch(kind, leaves.len() * self.assets, [inputs, &[tree]], settings);
         }
-        let packed = self.window(window, [&x, &y]);
-        self.map(Kind::Unpack, &[&packed, &places], &[])
+        for [below, level] in levels.array_windows() {
+            let starts = [below.start as u32, level.start as u32];
+            self.launch(Kind::Branches(fold), level.len() * self.assets, [&[], &[tree]], &starts);
+        }
+        tree
     }
 
-    fn recurrence(&mut self, op: Recurrence, x: &Handle) -> Handle {
-        let (out, state) = (self.allocate(self.cells()), self.allocate(2 * self.assets));
-        let [alpha, seed] = op.parameters().map(bits);
-        for rows in self.stretches() {
-            self.launch(
-                Kind::recurrence(op),
-                self.assets,
-                &[x],
-                &[&out, &state],
-                &[rows.start, rows.end, alpha, seed],
-            );
-        }
-        out
+    fn stretches(&self) -> usize {
+        self.rows.div_ceil(series::STRETCH as usize) * self.assets
     }
 
-    fn across(&mut self, across: &Across, [x, y]: [&Handle; 2]) -> Handle {
-        let grouping = self.groups.get(&across.group);
-        let upload = || {
-            self.queue
-                .upload(self.stream, bytemuck::cast_slice(&group_table(grouping, self.assets)))
+    fn over_own_rows(&mut self, window: Window, [x, y]: [BufferId; 2], out: BufferId) {
+        let both = window.needs_both_inputs();
+        let counts = self.tree(Fold::Count, Kind::CountLeaves, &[x, if both { y } else { x }], &[]);
+        let [packed_x, packed_y, places, packed] = std::array::from_fn(|_| self.plane());
+        let buffers: [&[_]; 2] = [&[x, y, counts], &[packed_x, packed_y, places]];
+        self.launch(Kind::Pack { both }, self.stretches(), buffers, &[]);
+        self.window(window, [packed_x, packed_y], packed);
+        self.map(Kind::Unpack, [&[packed, places], &[out]], &[]);
+        self.release(&[packed_x, packed_y, places, packed]);
+    }
+
+    fn recurrence(&mut self, op: Recurrence, x: BufferId, out: BufferId) {
+        let (parameters, op) = (op.parameters().map(bits), without_parameters(op));
+        let counts = match Fold::needs_counts(op) {
+            true => self.tree(Fold::Count, Kind::CountLeaves, &[x, x], &[]),
+            false => x,
         };
-        let table = &self.tables.entry(across.group.clone()).or_insert_with(upload).clone();
+        let tree = self.tree(Fold::of(op), Kind::Leaves(op), &[x, counts], &parameters);
+        self.launch(
+            Kind::Recurrence(op),
+            self.stretches(),
+            [&[x, counts, tree], &[out]],
+            &parameters,
+        );
+    }
+
+    /// A row has at most `1 << bits` assets.
+    fn row_bits(&self) -> u32 {
+        self.assets.next_power_of_two().ilog2()
+    }
+
+    /// The sorted keys, and the place among them of each position's value.
+    fn sort(&mut self, x: BufferId, table: BufferId, grouped: u32) -> [BufferId; 2] {
+        let (mut sorted, places, bits) = (self.plane(), self.plane(), self.row_bits());
+        let threads = sort::tile_threads(self.rows, bits);
+        self.launch(Kind::SortTiles, threads, [&[x, table], &[sorted, places]], &[bits, grouped]);
+        for run_bits in sort::TILE_BITS..bits {
+            let merged = self.plane();
+            self.map(Kind::MergeRuns, [&[table, sorted], &[merged, places]], &[run_bits]);
+            self.release(&[std::mem::replace(&mut sorted, merged)]);
+        }
+        [sorted, places]
+    }
+
+    fn across(&mut self, across: &Across, [x, y]: [BufferId; 2], out: BufferId) {
+        let groups = &self.tables[&across.group];
+        let table = self.upload(Source::Table(across.group.clone()), groups.words.len());
+        let (grouped, row_bits) = (groups.grouped as u32, self.row_bits());
         match across.kind {
             AcrossKind::Summary(statistic) => {
-                let (out, groups) = (self.allocate(self.cells()), grouping.members.len() + 1);
-                self.launch(
-                    Kind::AcrossSummary(statistic),
-                    self.rows * groups,
-                    &[x, y, table],
-                    &[&out],
-                    &[groups as u32],
-                );
-                out
+                let team_bits = groups.team_bits();
+                let (kind, teams) = (Kind::AcrossSummary(statistic), self.rows * groups.groups);
+                let settings = [groups.groups as u32, grouped, team_bits];
+                self.loops(2 * (groups.largest >> team_bits));
+                self.launch(kind, teams << team_bits, [&[x, y, table], &[out]], &settings);
             }
             AcrossKind::Rank(style) => {
-                let distinct =
-                    (style.ties == Ties::Dense).then(|| self.map(Kind::Distinct, &[x, table], &[]));
-                self.map(Kind::AcrossRank(style), &[x, distinct.as_ref().unwrap_or(x), table], &[])
+                let [mut sorted, mut places] = self.sort(x, table, grouped);
+                if style.ties == Ties::Dense {
+                    self.map(Kind::Distinct, [&[table, sorted], &[out]], &[]);
+                    self.release(&[sorted, places]);
+                    [sorted, places] = self.sort(out, table, grouped);
+                }
+                self.map(
+                    Kind::AcrossRank(style),
+                    [&[x, table, sorted, places], &[out]],
+                    &[row_bits],
+                );
+                self.release(&[sorted, places]);
             }
             AcrossKind::Quantile(q) => {
-                let sorted = self.map(Kind::Sort, &[x, table], &[]);
-                self.map(Kind::AcrossQuantile, &[x, &sorted, table], &[bits(q.get())])
+                let [sorted, places] = self.sort(x, table, grouped);
+                self.map(
+                    Kind::AcrossQuantile,
+                    [&[table, sorted], &[out]],
+                    &[row_bits, bits(q.get())],
+                );
+                self.release(&[sorted, places]);
             }
         }
     }
@@ -279,60 +289,4 @@ impl<'a> Piece<'a> {
 
 fn bits(value: f64) -> u32 {
     (value as f32).to_bits()
-}
-
-/// Four columns of a word for each asset: the assets group by group, and for each asset where in
-/// that list its group starts, where it is, and where its group ends. Then the groups' bounds, with
-/// the assets in no group as a last one. Those assets' own entries are an empty range.
-fn group_table(grouping: &Grouping, assets: usize) -> Vec<u32> {
-    let mut table = vec![0; 4 * assets + 1];
-    let mut start = 0;
-    for (index, members) in grouping.members.iter().chain([&grouping.ungrouped]).enumerate() {
-        let end = start + members.len();
-        for (place, &asset) in (start..).zip(members) {
-            table[place] = asset as u32;
-            if index < grouping.members.len() {
-                for (column, value) in [(1, start), (2, place), (3, end)] {
-                    table[column * assets + asset] = value as u32;
-                }
-            }
-        }
-        table.push(end as u32);
-        start = end;
-    }
-    table
-}
-
-/// The buffers of a piece's size that a step takes beside its inputs, and the largest of them.
-pub(super) fn planes(step: &Step) -> (usize, usize) {
-    match &step.task {
-        Task::Window(window) => {
-            let suffixes = match window.kind {
-                WindowKind::Summary(s) | WindowKind::Timed(s) => {
-                    with_summary!(s, S => S::WORDS + 1)
-                }
-                _ => 0,
-            };
-            (1 + suffixes + if window.own_rows { 4 } else { 0 }, suffixes.max(1))
-        }
-        Task::Across(_) => (2, 1),
-        _ => (1, 1),
-    }
-}
-
-/// The most loop iterations that one thread of a step makes.
-pub(super) fn longest_loop(step: &Step, rows: usize, assets: usize) -> usize {
-    match &step.task {
-        Task::Window(window) => {
-            let len = window.rows.min(rows);
-            match window.kind {
-                WindowKind::Delay => 0,
-                WindowKind::Quantile(_) => 35 * (len + 2),
-                WindowKind::Rank(style) if style.ties == Ties::Dense => len * (len + 7) / 2,
-                _ => 2 * len,
-            }
-        }
-        Task::Across(_) => 2 * assets,
-        _ => 0,
-    }
 }

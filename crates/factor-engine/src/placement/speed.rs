@@ -6,12 +6,16 @@ use quantkiln_data::Panel;
 
 use crate::{
     Error, FactorSet, Result,
-    ops::{AcrossKind, Ties, WindowKind},
+    ops::{Ties, Window, WindowKind},
     plan::{Plan, Step, Task},
 };
 
 const PROBE_ASSETS: usize = 512;
 const LONG_PROBE_SECONDS: f64 = 0.3;
+/// Opening an H200 took 7 s, and then the probes must be compiled and run.
+const OPENING_SECONDS: f64 = 10.0;
+/// What NVRTC and the driver took for each of Alpha101's kernels there.
+const COMPILING_SECONDS: f64 = 0.1;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Side {
@@ -44,15 +48,40 @@ impl Costs {
             ..Self::default()
         };
         if side == Side::Cpu {
-            return Self { work: plan.cost() * rows * assets, ..costs };
+            return Self { work: work(plan, panel), ..costs };
         }
         for step in &plan.steps {
-            costs.serial += serial_on_gpu(step, rows, assets);
-            costs.work += work_on_gpu(step, assets) * rows * assets;
+            costs.serial += serial_on_gpu(step, rows);
+            costs.work += work_on_gpu(step, panel.rows()) * rows * assets;
         }
-        let kernels: HashSet<String> = plan.steps.iter().filter_map(kernel).collect();
-        Self { kernels: kernels.len() as f64, ..costs }
+        Self { kernels: kernels(plan), ..costs }
     }
+}
+
+/// In the units of [`Plan::cost`].
+pub(super) fn work(plan: &Plan, panel: &Panel) -> f64 {
+    let each: f64 = plan.steps.iter().map(|step| cost(step, panel.rows())).sum();
+    each * (panel.rows() * panel.assets()) as f64
+}
+
+/// A window holds no more rows than there are.
+fn cost(step: &Step, rows: usize) -> f64 {
+    match step.task {
+        Task::Window(window) if window.rows > rows => {
+            Step { task: Task::Window(Window { rows, ..window }), ..step.clone() }.cost()
+        }
+        _ => step.cost(),
+    }
+}
+
+/// What a GPU that is not yet open takes before its first result. It cannot be measured without
+/// being spent.
+pub(super) fn start_up_seconds(plan: &Plan) -> f64 {
+    OPENING_SECONDS + COMPILING_SECONDS * kernels(plan)
+}
+
+fn kernels(plan: &Plan) -> f64 {
+    plan.steps.iter().filter_map(kernel).collect::<HashSet<_>>().len() as f64
 }
 
 /// The same text for steps that share a kernel.
@@ -66,28 +95,26 @@ fn kernel(step: &Step) -> Option<String> {
     })
 }
 
-fn serial_on_gpu(step: &Step, rows: f64, assets: f64) -> f64 {
+fn serial_on_gpu(step: &Step, rows: f64) -> f64 {
     match &step.task {
-        Task::Recurrence(_) => rows,
-        Task::Window(window) if window.own_rows => rows,
         Task::Window(window) if window.kind != WindowKind::Delay => rows.min(window.rows as f64),
-        Task::Across(_) => assets,
         _ => 0.0,
     }
 }
 
-/// A GPU finds an order by comparing every pair, or by a pass for each bit.
-fn work_on_gpu(step: &Step, assets: f64) -> f64 {
+/// Within a window, a GPU finds an order by comparing every pair, or by a pass for each bit.
+fn work_on_gpu(step: &Step, rows: usize) -> f64 {
     let passes = match &step.task {
-        Task::Across(across) if !matches!(across.kind, AcrossKind::Summary(_)) => return assets,
         Task::Window(window) => match window.kind {
             WindowKind::Quantile(_) => 34.0,
-            WindowKind::Rank(style) if style.ties == Ties::Dense => window.rows as f64 / 2.0,
+            WindowKind::Rank(style) if style.ties == Ties::Dense => {
+                window.rows.min(rows) as f64 / 2.0
+            }
             _ => 1.0,
         },
         _ => 1.0,
     };
-    passes * step.cost()
+    passes * cost(step, rows)
 }
 
 /// Seconds for each unit of [`Costs`].
@@ -123,7 +150,7 @@ impl Speed {
         speed.rates.steps = rate(again, costs.steps);
         let ([_, seconds], costs) = time("-x", &large, true)?;
         speed.rates.moved = rate(seconds - speed.running(costs), costs.moved);
-        let ([_, seconds], costs) = time("ema(x, 10)", &probe_panel(16_384, 1)?, true)?;
+        let ([_, seconds], costs) = time("ts_mean(x, 8192)", &probe_panel(16_384, 1)?, true)?;
         speed.rates.serial = rate(seconds - speed.running(costs), costs.serial);
         let ([_, seconds], costs) = time(HEAVY, &large, false)?;
         speed.rates.work = rate(seconds - speed.running(costs), costs.work);
@@ -133,6 +160,16 @@ impl Speed {
     fn running(self, costs: Costs) -> f64 {
         let Costs { steps, moved, serial, work, .. } = self.rates;
         steps * costs.steps + moved * costs.moved + serial * costs.serial + work * costs.work
+    }
+
+    #[cfg(test)]
+    pub(super) fn of_work(side: Side, work: f64) -> Self {
+        Self { side, rates: Costs { work, ..Costs::default() } }
+    }
+
+    /// The time to read the columns and write the results, which the host takes on either side.
+    pub(super) fn moving_seconds(self, plan: &Plan, panel: &Panel) -> f64 {
+        self.rates.moved * Costs::of(plan, panel, self.side).moved
     }
 
     /// The time of a first run, with compiling its kernels.

@@ -1,157 +1,159 @@
-//! The few things that the executor asks of a CubeCL client, without its runtime's type, so that
-//! the executor is compiled once for all backends.
-#![allow(unsafe_code)]
+//! Runs programs through a CubeCL client. That takes one stream: CubeCL orders its streams by when
+//! a buffer was allocated, which says nothing about a buffer that is used again.
+#![allow(unsafe_code, reason = "a kernel's arguments are raw buffers")]
 
-use cubecl::{Runtime, prelude::*, server::Handle, stream_id::StreamId};
-use quantkiln_kernels::without_source;
+use std::collections::{HashSet, VecDeque};
 
-use super::{
-    kernels::{Kind, Thread},
-    trace::{self, Tracer, word_type},
+use cubecl::{
+    bytes::Bytes,
+    future::block_on,
+    prelude::*,
+    server::{Handle, ServerError},
+    stream_id::StreamId,
 };
-use crate::{Error, Result};
 
-const THREADS_PER_CUBE: u32 = 64;
-/// WGPU allows 65,535 cubes along an axis.
-const CUBES_PER_AXIS: u32 = 32_768;
-/// Clear of the numbers that CubeCL gives to the first threads. Each stream has its own pools, so
-/// these few are all that the engine ever uses.
-const FIRST_STREAM: u64 = 96;
+use super::{Executor, failed, transfers, transfers_ahead};
+use crate::{
+    Error, Result,
+    gpu::{
+        host::Host,
+        kernels::{Kernel, word_type},
+        passes::Piece,
+        program::{Launch, Op},
+    },
+    plan::StepId,
+};
 
-pub(super) struct Launch<'a> {
-    pub kind: Kind,
-    pub threads: usize,
-    pub rows: usize,
-    pub assets: usize,
-    pub inputs: &'a [&'a Handle],
-    pub outputs: &'a [&'a Handle],
-    pub settings: &'a [u32],
-}
+/// Clear of the numbers that CubeCL gives to the first threads. Each stream has its own pools.
+const STREAM: StreamId = StreamId { value: 96 };
 
-pub(super) trait Queue: Send + Sync {
-    /// A queue whose first stream is the one that Burn uses on this thread.
-    fn of_this_thread(&self) -> Box<dyn Queue>;
-    fn upload(&self, stream: usize, words: &[u8]) -> Handle;
-    fn allocate(&self, stream: usize, words: usize) -> Handle;
-    /// The kernel adds one to `counter`, which shows later that it really ran.
-    fn launch(&self, stream: usize, launch: Launch, counter: &Handle);
-    /// Waits for the stream's work.
-    fn download(&self, stream: usize, buffer: &Handle, words: usize) -> Result<Vec<f32>>;
-    /// The largest buffer, in bytes.
-    fn largest_buffer(&self) -> u64;
-}
-
-pub(super) fn of<R: Runtime>(device: &R::Device) -> Box<dyn Queue> {
-    Box::new(Streams { client: R::client(device), first: FIRST_STREAM })
-}
-
-struct Streams<R: Runtime> {
+struct Portable<R: Runtime> {
     client: ComputeClient<R>,
-    first: u64,
 }
 
-impl<R: Runtime> Streams<R> {
-    fn on<T>(&self, stream: usize, work: impl FnOnce() -> T) -> T {
-        StreamId { value: self.first + stream as u64 }.executes(work)
-    }
+pub(super) fn on<R: Runtime>(device: &R::Device) -> Box<dyn Executor> {
+    Box::new(Portable { client: R::client(device) })
 }
 
-impl<R: Runtime> Queue for Streams<R> {
-    fn of_this_thread(&self) -> Box<dyn Queue> {
-        Box::new(Self { client: self.client.clone(), first: StreamId::current().value })
-    }
+/// Allocates outside CubeCL's pools, whose pages can be many times as large as what is in them.
+pub(super) fn exact<R: Runtime>(
+    client: &ComputeClient<R>,
+    allocate: impl FnOnce() -> Handle + Send,
+) -> Result<Handle> {
+    client.memory_persistent_allocation((), |()| allocate()).map_err(failed)
+}
 
-    fn upload(&self, stream: usize, words: &[u8]) -> Handle {
-        self.on(stream, || self.client.create_from_slice(words))
-    }
+/// Hands a stream's dropped buffers back to the driver. A failed device has nothing to give.
+pub(super) fn release<R: Runtime>(client: &ComputeClient<R>, stream: StreamId) {
+    stream.executes(|| {
+        if block_on(client.sync()).is_ok() {
+            client.memory_cleanup();
+            // The driver frees them in the stream's order, and another may need the room.
+            let _ = block_on(client.sync());
+        }
+    });
+}
 
-    fn allocate(&self, stream: usize, words: usize) -> Handle {
-        self.on(stream, || self.client.empty(words * size_of::<u32>()))
-    }
+/// Waits for a read of a step's values from some word on, and hands them to the host.
+fn deliver(
+    piece: &Piece,
+    host: &mut Host,
+    (id, first, read): (StepId, usize, impl Future<Output = Result<Vec<Bytes>, ServerError>>),
+) -> Result<()> {
+    let bytes = block_on(read).map_err(failed)?;
+    host.take(piece, id, first, bytemuck::try_cast_slice(&bytes[0]).map_err(failed)?)
+}
 
-    fn launch(&self, stream: usize, launch: Launch, counter: &Handle) {
-        let Launch { kind, threads, rows, assets, inputs, outputs, settings } = launch;
-        let kernel =
-            Traced { kind, inputs: inputs.len(), outputs: outputs.len(), settings: settings.len() };
-        let mut launcher = KernelLauncher::<R>::new(kernel_settings());
-        for &handle in inputs.iter().chain(outputs).chain([&counter]) {
+impl<R: Runtime> Portable<R> {
+    fn launch(&self, launch: &Launch, buffers: Vec<Handle>) {
+        let mut launcher = KernelLauncher::<R>::new(Kernel::options());
+        for handle in buffers {
             let words = handle.size_in_used() as usize / size_of::<u32>();
             // SAFETY: the length is the buffer's own, and the launch below checks indices against it.
-            launcher.register_array(
-                unsafe { ArrayArg::from_raw_parts(handle.clone(), words) },
-                word_type(),
-            );
+            launcher
+                .register_array(unsafe { ArrayArg::from_raw_parts(handle, words) }, word_type());
         }
-        for &setting in [threads as u32, rows as u32, assets as u32].iter().chain(settings) {
-            launcher.register_scalar(setting);
-        }
-        let cubes = (threads as u32).div_ceil(THREADS_PER_CUBE);
-        let count = CubeCount::Static(cubes.min(CUBES_PER_AXIS), cubes.div_ceil(CUBES_PER_AXIS), 1);
-        self.on(stream, || launcher.launch(count, kernel, &self.client));
+        launch.scalars.iter().for_each(|&scalar| launcher.register_scalar(scalar));
+        let [x, y, z] = launch.cubes().map(|count| count as u32);
+        let kernel = Kernel { counted: true, ..launch.kernel.clone() };
+        launcher.launch(CubeCount::Static(x, y, z), kernel, &self.client);
     }
 
-    fn download(&self, stream: usize, buffer: &Handle, words: usize) -> Result<Vec<f32>> {
-        let bytes = self
-            .on(stream, || self.client.read_one(buffer.clone()))
-            .map_err(|cause| without_source(&cause.to_string()))
-            .map_err(|cause| Error::Device(format!("the GPU failed: {cause}")))?;
-        quantkiln_kernels::cache::save();
-        let values = bytes.as_chunks().0.iter().take(words);
-        Ok(values.map(|&word| f32::from_ne_bytes(word)).collect())
+    fn perform(&self, piece: &Piece, host: &mut Host) -> Result<Vec<Handle>> {
+        let (client, program) = (&self.client, &piece.program);
+        let create =
+            |words: &[u32]| exact(client, || client.create_from_slice(bytemuck::cast_slice(words)));
+        let uploaded: HashSet<_> = (program.ops.iter())
+            .filter_map(|op| if let Op::Upload(_, buffer) = op { Some(*buffer) } else { None })
+            .collect();
+        let (counter, mut launched) = (create(&[0])?, 0);
+        // CubeCL uploads only into a new buffer, so until then the counter holds its place.
+        let allocate = |(buffer, &words): (usize, &usize)| match uploaded.contains(&buffer) {
+            true => Ok(counter.clone()),
+            false => exact(client, || client.empty(4 * words)),
+        };
+        let mut buffers: Vec<_> =
+            program.buffers.iter().enumerate().map(allocate).collect::<Result<_>>()?;
+
+        let mut reads = VecDeque::new();
+        for op in &program.ops {
+            match op {
+                Op::Upload(source, buffer) => {
+                    let mut words = vec![0; program.buffers[*buffer]];
+                    host.fill(piece, source, 0, &mut words);
+                    buffers[*buffer] = create(&words)?;
+                }
+                Op::Launch(launch) => {
+                    let handles = launch.buffers.iter().map(|&buffer| &buffers[buffer]);
+                    self.launch(launch, handles.chain([&counter]).cloned().collect());
+                    launched += 1;
+                }
+                Op::Download(id, buffer) => {
+                    let words = program.buffers[*buffer];
+                    for part in transfers(words) {
+                        if reads.len() == transfers_ahead(words) {
+                            reads.drain(..1).try_for_each(|read| deliver(piece, host, read))?;
+                        }
+                        let handle = buffers[*buffer].clone().offset_start(4 * part.start as u64);
+                        let handle = handle.offset_end(4 * (words - part.end) as u64);
+                        // The copy is queued now, before anything can overwrite the buffer.
+                        reads.push_back((*id, part.start, client.read_async(vec![handle])));
+                    }
+                }
+            }
+        }
+        reads.into_iter().try_for_each(|read| deliver(piece, host, read))?;
+
+        // CubeCL only logs some failures, such as a refused allocation, and leaves stale values behind.
+        let counted = client.read_one(counter).map_err(failed)?;
+        let ran = counted.first_chunk().map_or(0, |&word| u32::from_ne_bytes(word));
+        if ran != launched {
+            return Err(Error::Device(format!(
+                "the GPU ran {ran} of {launched} kernels, most likely for lack of memory; \
+                 give the engine a smaller memory budget in a new process"
+            )));
+        }
+        Ok(program.left.iter().map(|&buffer| buffers[buffer].clone()).collect())
+    }
+}
+
+impl<R: Runtime> Executor for Portable<R> {
+    fn streams(&self) -> usize {
+        1
     }
 
     fn largest_buffer(&self) -> u64 {
         self.client.properties().memory.max_page_size
     }
-}
 
-fn kernel_settings() -> KernelSettings {
-    KernelSettings::default().cube_dim(CubeDim::new_1d(THREADS_PER_CUBE)).kernel_name("factor")
-}
-
-/// Everything that a kernel's code depends on.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Traced {
-    kind: Kind,
-    inputs: usize,
-    outputs: usize,
-    settings: usize,
-}
-
-impl KernelMetadata for Traced {
-    fn id(&self) -> KernelId {
-        KernelId::new::<Self>().cube_dim(CubeDim::new_1d(THREADS_PER_CUBE)).info(self.clone())
+    fn run(&self, piece: &Piece, host: &mut Host, owner: StreamId) -> Result<Vec<Handle>> {
+        let stream = if piece.program.left.is_empty() { STREAM } else { owner };
+        let left = stream.executes(|| self.perform(piece, host));
+        release(&self.client, stream);
+        left
     }
 
-    fn address_type(&self) -> StorageType {
-        AddressType::U32.unsigned_type()
-    }
-}
-
-impl CubeKernel for Traced {
-    fn define(&self) -> KernelDefinition {
-        let mut builder = KernelBuilder::new();
-        AddressType::U32.register(&mut builder.scope);
-        let mut arrays: Vec<_> =
-            (0..self.inputs).map(|_| *builder.input_array(word_type())).collect();
-        arrays.extend((0..=self.outputs).map(|_| *builder.output_array(word_type())));
-        let scalars: Vec<_> =
-            (0..3 + self.settings).map(|_| *builder.scalar(word_type().storage_type())).collect();
-
-        let tracer = Tracer::new(std::mem::replace(&mut builder.scope, Scope::root(false)));
-        let mut buffers: Vec<_> =
-            arrays.into_iter().map(|array| trace::Array(array, &tracer)).collect();
-        let scalars: Vec<_> = scalars.into_iter().map(|scalar| tracer.scalar(scalar)).collect();
-        let (index, first) = (tracer.thread(), tracer.word(0));
-        if let Some(counter) = buffers.pop() {
-            tracer.when(index.equals(first), || {
-                counter.set_word(first, counter.word(first) + tracer.word(1))
-            });
-        }
-        let (rows, assets, settings) = (scalars[1], scalars[2], &scalars[3..]);
-        let thread = Thread { tracer: &tracer, index, rows, assets, buffers: &buffers, settings };
-        tracer.when(index.below(scalars[0]), || thread.trace(&self.kind));
-        builder.scope = tracer.finish();
-        builder.build(kernel_settings())
+    fn release(&self, owner: StreamId) {
+        release(&self.client, owner);
     }
 }

@@ -5,13 +5,13 @@
 
 use std::{
     cell::RefCell,
-    ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Rem, Sub},
+    ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Rem, Shl, Shr, Sub},
 };
 
 use cubecl::ir::{
     Arithmetic, BinaryOperator, Bitwise, Branch, Builtin, Comparison, ConstantValue, ElemType,
     FloatKind, If, IndexAssignOperator, IndexOperator, Instruction, ManagedVariable, Operation,
-    Operator, RangeLoop, Scope, Select, Type, UIntKind, UnaryOperator, Variable,
+    Operator, RangeLoop, Scope, Select, Synchronization, Type, UIntKind, UnaryOperator, Variable,
 };
 
 use crate::ops::Real;
@@ -19,7 +19,7 @@ use crate::ops::Real;
 const EXPONENT: u32 = 0x7f80_0000;
 const SIGN: u32 = 0x8000_0000;
 
-pub(super) fn word_type() -> Type {
+pub(crate) fn word_type() -> Type {
     Type::scalar(ElemType::UInt(UIntKind::U32))
 }
 
@@ -130,6 +130,16 @@ impl Tracer {
         Word(Variable::builtin(Builtin::AbsolutePos, word_type().storage_type()), self)
     }
 
+    /// Words that the threads of a cube share. Ask for them outside any branch or loop.
+    pub(super) fn shared(&self, words: u32) -> Array<'_> {
+        Array(*self.scope.borrow_mut().create_shared_array(word_type(), words as usize, None), self)
+    }
+
+    /// Every thread of the cube must come here, and then sees what the others have shared.
+    pub(super) fn barrier(&self) {
+        self.scope.borrow_mut().register(Synchronization::SyncCube);
+    }
+
     pub(super) fn when(&self, flag: Flag, body: impl FnOnce()) {
         let scope = self.nested(body);
         self.scope.borrow_mut().register(Branch::If(Box::new(If { cond: flag.0, scope })));
@@ -213,8 +223,7 @@ impl<'a> Array<'a> {
     }
 
     pub(super) fn set(self, index: Word, value: Value) {
-        let nan = self.1.word(f32::NAN.to_bits());
-        self.set_word(index, value.present.choose(value.bits(), nan));
+        self.set_word(index, value.stored());
     }
 }
 
@@ -233,7 +242,8 @@ macro_rules! word_operators {
 word_operators! {
     Add add Arithmetic::Add, Sub sub Arithmetic::Sub, Mul mul Arithmetic::Mul,
     Div div Arithmetic::Div, Rem rem Arithmetic::Modulo,
-    BitAnd bitand Bitwise::BitwiseAnd, BitOr bitor Bitwise::BitwiseOr
+    BitAnd bitand Bitwise::BitwiseAnd, BitOr bitor Bitwise::BitwiseOr,
+    BitXor bitxor Bitwise::BitwiseXor, Shl shl Bitwise::ShiftLeft, Shr shr Bitwise::ShiftRight
 }
 
 impl<'a> Word<'a> {
@@ -247,6 +257,10 @@ impl<'a> Word<'a> {
 
     pub(super) fn min(self, other: Self) -> Self {
         self.below(other).choose(self, other)
+    }
+
+    pub(super) fn max(self, other: Self) -> Self {
+        self.below(other).choose(other, self)
     }
 
     /// The number with this value.
@@ -352,6 +366,11 @@ impl<'a> Value<'a> {
         )
     }
 
+    /// The reverse of [`Word::as_value`].
+    pub(super) fn stored(self) -> Word<'a> {
+        self.present.choose(self.bits(), self.tracer().word(f32::NAN.to_bits()))
+    }
+
     /// The whole part of a number that is present and not negative.
     pub(super) fn to_word(self) -> Word<'a> {
         let input = self.or(0.0).number;
@@ -368,7 +387,7 @@ impl<'a> Value<'a> {
         self.present.choose(bits.below(sign).choose(bits + sign, last - bits), last)
     }
 
-    fn or(self, fallback: f64) -> Self {
+    pub(super) fn or(self, fallback: f64) -> Self {
         let number =
             self.tracer().select(self.present, self.number, self.constant(fallback).number);
         Self { number, present: self.tracer().flag(true) }

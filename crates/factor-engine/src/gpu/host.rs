@@ -1,0 +1,88 @@
+//! The host's side of the transfers, on all cores: one alone is slower than the bus.
+
+use std::collections::HashMap;
+
+use quantkiln_data::Panel;
+use rayon::prelude::*;
+
+use super::{passes::Piece, program::Source, steps::Tables};
+use crate::{
+    Result,
+    cpu::Buffer,
+    plan::{Plan, StepId, Task},
+};
+
+/// The words that one thread converts at a time.
+const WORDS_A_TASK: usize = 1 << 16;
+
+pub(super) struct Host<'a> {
+    pub plan: &'a Plan,
+    pub panel: &'a Panel,
+    pub tables: &'a Tables,
+    /// The downloaded values of steps, for the whole panel.
+    pub values: HashMap<StepId, Buffer<f32>>,
+}
+
+impl Host<'_> {
+    /// Writes the words of a piece's `source`, from its word `first` on.
+    pub fn fill(&self, piece: &Piece, source: &Source, first: usize, words: &mut [u32]) {
+        match source {
+            Source::Table(name) => {
+                words.copy_from_slice(&self.tables[name].words[first..][..words.len()]);
+            }
+            Source::Step(id) => match &self.plan.steps[*id].task {
+                Task::Column(name) => {
+                    let column = self.panel.column(name).unwrap_or_default();
+                    self.gather(piece, column, first, words, |value| value as f32);
+                }
+                _ => self.gather(piece, &self.values[id], first, words, |value| value),
+            },
+        }
+    }
+
+    fn gather<T: Copy + Sync>(
+        &self,
+        Piece { rows, assets, .. }: &Piece,
+        whole: &[T],
+        first: usize,
+        words: &mut [u32],
+        single: impl Fn(T) -> f32 + Sync,
+    ) {
+        let width = self.panel.assets();
+        let whole = &whole[rows.start * width + assets.start..];
+        // Whole rows follow each other without a break.
+        let run = if assets.len() == width { usize::MAX } else { assets.len() };
+        words.par_chunks_mut(WORDS_A_TASK).enumerate().for_each(|(task, mut words)| {
+            let mut at = first + task * WORDS_A_TASK;
+            while !words.is_empty() {
+                let (now, later) = words.split_at_mut(words.len().min(run - at % run));
+                for (word, &value) in now.iter_mut().zip(&whole[at / run * width + at % run..]) {
+                    *word = single(value).to_bits();
+                }
+                (at, words) = (at + now.len(), later);
+            }
+        });
+    }
+
+    /// Takes the values of a piece's step, from its word `first` on. They come in their order.
+    pub fn take(&mut self, piece: &Piece, id: StepId, first: usize, words: &[u32]) -> Result<()> {
+        let (width, run) = (self.panel.assets(), piece.assets.len());
+        let (cells, values) = (self.panel.rows() * width, bytemuck::cast_slice::<_, f32>(words));
+        if (piece.rows.start, piece.assets.start, first) == (0, 0, 0) {
+            self.values.insert(id, Buffer::with_room(cells)?);
+        }
+        let whole = self.values.entry(id).or_default();
+        if run == width {
+            whole.extend_in_parallel(values);
+            return Ok(());
+        }
+        let (rows, end) = (whole.first(cells).par_chunks_mut(width), first + values.len());
+        let rows = rows.enumerate().take(end.div_ceil(run)).skip(first / run);
+        rows.with_min_len(WORDS_A_TASK.div_ceil(run)).for_each(|(row, cells)| {
+            let (start, end) = (first.max(row * run), end.min((row + 1) * run));
+            cells[piece.assets.start + start % run..][..end - start]
+                .copy_from_slice(&values[start - first..end - first]);
+        });
+        Ok(())
+    }
+}
