@@ -57,7 +57,7 @@ struct Flags {
     /// Count windows over each asset's own rows, for mixed calendars
     #[arg(long)]
     own_rows: bool,
-    /// f32 or f64 [default: f64 on the CPU, f32 on a GPU]
+    /// f32 or f64 [default: f32 on a GPU that --backend names, else f64]; auto takes a GPU only for f32
     #[arg(long)]
     dtype: Option<Dtype>,
     /// Compute one bar at a time, as a live system would
@@ -66,7 +66,7 @@ struct Flags {
     /// Threads on the CPU [default: one for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
-    /// Use one GPU stream, which takes less memory
+    /// Use one CUDA stream, which takes less memory
     #[arg(long)]
     one_stream: bool,
     /// Print the plan on standard error first

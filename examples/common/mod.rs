@@ -75,7 +75,9 @@ impl CommonFlags {
             // It then asks for the device's own profile, and only for a job large enough to need it.
             return Ok(engine);
         }
-        let opened = quantkiln::runtime::open(self.backend)?;
+        // With `auto` the engine decides whether to open a GPU, and carries the selection over to it.
+        let device = if self.backend == Device::Auto { Device::Cpu } else { self.backend };
+        let opened = quantkiln::runtime::open(device)?;
         Ok(engine.with_profile(&self.select(&opened, &Progress::default())?))
     }
 }

@@ -26,14 +26,21 @@ const FORMULAS: &str = "
     cs_sum(x); cs_mean(x, group=sector); cs_std(x); cs_min(x); cs_max(x); cs_count(x, mask=y > 0)
     cs_zscore(x); cs_scale(x); cs_neutralize(y, x); cs_median(x); cs_quantile(x, 0.3, group=sector)
     cs_rank(x); cs_rank(x, method=dense, group=sector); cs_rank(x, method=ordinal); cs_bucket(x, 5)";
+/// On rows that take several cubes, and on a series that takes several levels of stretches.
+const WIDE: &str = "
+    cs_rank(x); cs_rank(x, method=ordinal); cs_rank(x, method=dense, group=sector)
+    cs_quantile(x, 0.3); cs_zscore(x); cs_mean(x, group=sector); cs_neutralize(y, x)";
+const LONG: &str = "
+    ema(x, 9); ema(x, 900, method=mean); ema(x, 90, method=normalized); cumsum(x)
+    ffill(filter(x, y > 4.9)); ts_corr(x, y, 9, own_rows=true)";
 /// Of a value's size plus one.
 const TOLERANCE: f64 = 1e-3;
-/// In bytes, too few for the whole panel.
-const TIGHT_BUDGET: u64 = 4 << 20;
+/// In bytes for each cell, too few for the whole panel.
+const TIGHT_BUDGET: usize = 32;
 
 /// Bars with columns `x` and `y` that have ties and gaps, and are exact in f32.
-fn panel() -> Result<Panel> {
-    let mut panel = Simulator::new(200, 70).generate()?;
+fn panel(rows: usize, assets: usize) -> Result<Panel> {
+    let mut panel = Simulator::new(rows, assets).generate()?;
     for (name, source, gap_every) in [("x", "volume", 97), ("y", "close", 131)] {
         let value = |(cell, seed): (usize, &f64)| match cell % gap_every {
             0 => f64::NAN,
@@ -46,31 +53,33 @@ fn panel() -> Result<Panel> {
 }
 
 pub fn compare(device: Device) -> Result<Finding> {
-    let formulas: Vec<_> = FORMULAS.trim().split([';', '\n']).map(str::trim).collect();
-    let (mut set, panel) = (FactorSet::new(), panel()?);
-    for (number, formula) in formulas.iter().enumerate() {
-        set = set.with(&format!("f{number}"), formula)?;
-    }
-    let expected = Engine::new(Device::Cpu)?.with_dtype(Dtype::F32).run(&set, &panel)?.to_panel();
-    let gpu = Engine::new(device)?;
-    let (mut wrong, mut placements, mut worst) = (Vec::new(), Vec::new(), 0.0_f64);
-    for engine in
-        [gpu.clone(), gpu.clone().with_streams(false), gpu.with_memory_budget(TIGHT_BUDGET)]
-    {
-        let factors = engine.run(&set, &panel)?;
-        let (placement, found) = (factors.placement(), factors.to_panel());
-        for (name, formula) in set.names().zip(&formulas) {
-            let error = largest_error(found.require(name)?, expected.require(name)?);
-            worst = worst.max(error);
-            if error > TOLERANCE {
-                wrong.push(format!("{formula} is off by {error:.1e}. {placement}"));
-            }
+    let (cpu, gpu) = (Engine::new(Device::Cpu)?.with_dtype(Dtype::F32), Engine::new(device)?);
+    let (mut wrong, mut placements, mut worst, mut count) = (Vec::new(), Vec::new(), 0.0_f64, 0);
+    for (formulas, rows, assets) in [(FORMULAS, 200, 70), (WIDE, 40, 2500), (LONG, 20_000, 8)] {
+        let formulas: Vec<_> = formulas.trim().split([';', '\n']).map(str::trim).collect();
+        let (mut set, panel) = (FactorSet::new(), panel(rows, assets)?);
+        for (number, formula) in formulas.iter().enumerate() {
+            set = set.with(&format!("f{number}"), formula)?;
         }
-        placements.push(placement.to_owned());
+        count += formulas.len();
+        let expected = cpu.run(&set, &panel)?.to_panel();
+        let tight = gpu.clone().with_memory_budget((TIGHT_BUDGET * rows * assets) as u64);
+        for engine in [gpu.clone(), gpu.clone().with_streams(false), tight] {
+            let factors = engine.run(&set, &panel)?;
+            let (placement, found) = (factors.placement(), factors.to_panel());
+            for (name, formula) in set.names().zip(&formulas) {
+                let error = largest_error(found.require(name)?, expected.require(name)?);
+                worst = worst.max(error);
+                if error > TOLERANCE {
+                    wrong.push(format!("{formula} is off by {error:.1e}. {placement}"));
+                }
+            }
+            placements.push(placement.to_owned());
+        }
     }
     Ok(Finding {
         passed: wrong.is_empty(),
-        summary: format!("{} formulas, three ways: largest error {worst:.1e}", formulas.len()),
+        summary: format!("{count} formulas, three ways: largest error {worst:.1e}"),
         figures: json!({ "tolerance": TOLERANCE, "placements": placements, "wrong": wrong }),
     })
 }

@@ -360,6 +360,10 @@ impl<'a> Value<'a> {
 
     fn bits(self) -> Word<'a> {
         let tracer = self.tracer();
+        // CUDA's source would take a reference to a literal.
+        if let Some(constant) = self.number.as_const() {
+            return tracer.word((constant.as_f64() as f32).to_bits());
+        }
         Word(
             tracer.emit(word_type(), Operator::Reinterpret(UnaryOperator { input: self.number })),
             tracer,
