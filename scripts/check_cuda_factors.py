@@ -47,6 +47,21 @@ def check_reads(programs: Programs) -> None:
     expect(again.counts["compiled"] == 0, "a second run compiles nothing", again)
 
 
+def check_compiling(programs: Programs) -> None:
+    """The kinds of kernel that Alpha101 lacks, on enough rows and assets to need all of each."""
+    terms = [f"ema(close,9,method={way})" for way in ("first", "mean", "normalized")]
+    terms += ["plus_di()", "cumsum(close)", "ffill(close)", "cs_median(close)"]
+    terms += ["cs_rank(close,method=dense)", "cs_rank(close,method=ordinal)"]
+    terms += ["ts_median(close,9,own_rows=true)", "cs_neutralize(close,open)"]
+    flags = f"--backend cuda --expr all={'+'.join(terms)} --simulate 1100x1030"
+    ran = factors(programs, flags, 81559)
+    expect(
+        ran.output["backend"] == "cuda" and ran.counts["downloads"] == 2,
+        f"{ran.counts['modules']} kernels for scans and sorts compile, and only their result is read",
+        ran,
+    )
+
+
 def check_cap(programs: Programs, card: int, executor: str) -> None:
     """Whole, the job would take 0.2 GB."""
     flags = f"--backend cuda {CORRELATIONS} --expr rank=cs_rank(close_high)"
@@ -92,6 +107,7 @@ def main() -> None:
         # Alone, as the stand-in's first use builds it.
         check_auto(programs)
         checks: list[Callable[[Programs], None]] = [check_default_budget, check_reads]
+        checks += [check_compiling]
         checks += [partial(check_cap, card=card, executor="native") for card in CARDS]
         checks += [partial(check_cap, card=81559, executor="portable")]
         with ThreadPoolExecutor(2) as pool:

@@ -180,15 +180,17 @@ impl Engine {
             Self { limits: Limits { memory: None, ..self.limits }, profile: None, ..self.clone() };
         let run_on_cpu =
             |set: &FactorSet, panel: &Panel| free.run_on_cpu(&free.cpu_job(set, panel)).map(drop);
-        self.gpus.choose(set.plan(), panel, self.cpu_only(set), &run_on_cpu)
+        let is_default = self.dtype.is_none() && self.gpus.requested() == Device::Auto;
+        let cpu_only = self.cpu_only(set).or(is_default.then_some("f64, the default precision"));
+        self.gpus.choose(set.plan(), panel, cpu_only, &run_on_cpu)
     }
 
     /// What the job needs that a GPU lacks.
     pub(crate) fn cpu_only(&self, set: &FactorSet) -> Option<&'static str> {
-        match self.dtype {
-            Some(Dtype::F64) => Some("f64"),
-            None if self.gpus.requested() == Device::Auto => Some("f64, the default precision"),
-            _ => set.plan().has_custom_function().then_some("a custom window function"),
+        if self.dtype == Some(Dtype::F64) {
+            Some("f64")
+        } else {
+            set.plan().has_custom_function().then_some("a custom window function")
         }
     }
 

@@ -86,3 +86,37 @@ impl Host<'_> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{FactorSet, gpu::program::Program};
+
+    /// Only a piece of many millions of cells takes several transfers in a run.
+    #[test]
+    fn transfers_may_end_within_a_row() {
+        let cells: Vec<f64> = (0..35).map(f64::from).collect();
+        let symbols = (0..5).map(|asset| asset.to_string()).collect();
+        let panel = Panel::new((0..7).collect(), symbols).unwrap();
+        let panel = &panel.with_column("x", &cells[..]).unwrap();
+        let set = FactorSet::new().with("a", "-x").unwrap();
+        let (plan, tables) = (&**set.plan(), &Tables::new());
+        let (column, result) = (Source::Step(0), plan.results[0]);
+        for parts in [[(0..7, 0..3), (0..7, 3..5)], [(0..4, 0..5), (4..7, 0..5)]] {
+            let mut host = Host { plan, panel, tables, values: HashMap::new() };
+            for (rows, assets) in parts {
+                let row =
+                    |row| assets.clone().map(move |asset| ((5 * row + asset) as f32).to_bits());
+                let expected: Vec<u32> = rows.clone().flat_map(row).collect();
+                let piece = Piece { rows, assets, program: Program::default() };
+                for (transfer, expected) in expected.chunks(7).enumerate() {
+                    let mut words = vec![0; expected.len()];
+                    host.fill(&piece, &column, 7 * transfer, &mut words);
+                    assert_eq!(words, expected);
+                    host.take(&piece, result, 7 * transfer, &words).unwrap();
+                }
+            }
+            assert!(host.values[&result].iter().map(|&value| f64::from(value)).eq(cells.clone()));
+        }
+    }
+}

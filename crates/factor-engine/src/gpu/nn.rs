@@ -15,8 +15,8 @@ impl<B: Adopt> GpuBackend for B {}
 
 impl Engine {
     /// Computes `set` on the engine's GPU and leaves it there: a `[rows, assets]` tensor for each
-    /// factor, in the set's order, with NaN for missing. `B` must be that GPU's backend, and an
-    /// engine on `Auto` must have been [asked for f32](Self::with_dtype).
+    /// factor, in the set's order, with NaN for missing. `B` must be that GPU's backend.
+    /// The tensors are in f32 and complete on return, and `Auto` opens its GPU for any such job.
     pub fn run_to_tensors<B: GpuBackend>(
         &self,
         set: &FactorSet,

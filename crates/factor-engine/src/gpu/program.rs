@@ -23,6 +23,7 @@ pub(super) enum Source {
 
 pub(super) struct Launch {
     pub kernel: Kernel,
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
     pub stream: usize,
     /// The inputs, then the outputs, which it may also read.
     pub buffers: Vec<BufferId>,

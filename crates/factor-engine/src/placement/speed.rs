@@ -12,9 +12,11 @@ use crate::{
 
 const PROBE_ASSETS: usize = 512;
 const LONG_PROBE_SECONDS: f64 = 0.3;
+/// A probe's work can be lost in the noise of its transfers, and must not then count as free.
+const LEAST_WORK_SECONDS: f64 = 1e-13;
 /// Opening an H200 took 7 s, and then the probes must be compiled and run.
 const OPENING_SECONDS: f64 = 10.0;
-/// What NVRTC and the driver took for each of Alpha101's kernels there.
+/// A cold run of Alpha101 took 11 s longer there than one with its hundred kernels cached.
 const COMPILING_SECONDS: f64 = 0.1;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -153,7 +155,7 @@ impl Speed {
         let ([_, seconds], costs) = time("ts_mean(x, 8192)", &probe_panel(16_384, 1)?, true)?;
         speed.rates.serial = rate(seconds - speed.running(costs), costs.serial);
         let ([_, seconds], costs) = time(HEAVY, &large, false)?;
-        speed.rates.work = rate(seconds - speed.running(costs), costs.work);
+        speed.rates.work = rate(seconds - speed.running(costs), costs.work).max(LEAST_WORK_SECONDS);
         Ok(speed)
     }
 

@@ -43,7 +43,7 @@ pub(super) fn is_wanted() -> Result<bool> {
     Ok(kind != Some(ExecutorKind::Portable))
 }
 
-/// The kernels of a card.
+/// The kernels of each card.
 type Kernels = HashMap<usize, HashMap<Kernel, Loaded>>;
 
 fn loaded() -> MutexGuard<'static, Kernels> {
@@ -105,16 +105,15 @@ impl Native {
 }
 
 impl State {
-    /// Makes the last of the slots free for a new transfer.
-    fn turn_slots(&mut self, piece: &Piece, host: &mut Host) -> Result<()> {
+    /// A slot for a new transfer: a new one, or else the oldest once its download is taken in.
+    fn next_slot(&mut self, piece: &Piece, host: &mut Host) -> Result<(&Lanes, &mut Slot)> {
         if self.slots.len() < transfers_ahead(self.slot_words) {
             let staging = self.lanes.staging(self.slot_words).map_err(failed)?;
-            self.slots.push_back(Slot { staging, awaited: None });
-            return Ok(());
+            self.slots.push_front(Slot { staging, awaited: None });
         }
         self.slots[0].deliver(piece, host)?;
         self.slots.rotate_left(1);
-        Ok(())
+        Ok((&self.lanes, self.slots.back_mut().expect("there is at least one")))
     }
 
     /// Queues every operation, and takes in every download.
@@ -139,24 +138,24 @@ impl State {
                     unsafe { self.lanes.launch(lane, kernel, cubes, buffers, &launch.scalars) }
                         .map_err(failed)?;
                 }
-                Op::Upload(_, buffer) | Op::Download(_, buffer) => {
+                Op::Upload(source, buffer) => {
                     for part in transfers(program.buffers[*buffer]) {
-                        self.turn_slots(piece, host)?;
-                        let slot = self.slots.back_mut().expect("one was just turned there");
-                        let (address, words) =
-                            (addresses[*buffer] + 4 * part.start as u64, part.len());
-                        if let Op::Download(id, _) = op {
-                            slot.awaited = Some((*id, part));
-                            // SAFETY: the part lies in the buffer, which is kept as above.
-                            unsafe { self.lanes.download(lane, address, &mut slot.staging, words) }
-                                .map_err(failed)?;
-                        } else if let Op::Upload(source, _) = op {
-                            let staged = &mut slot.staging.words().map_err(failed)?[..words];
-                            host.fill(piece, source, part.start, staged);
-                            // SAFETY: as for a download.
-                            unsafe { self.lanes.upload(lane, &mut slot.staging, address, words) }
-                                .map_err(failed)?;
-                        }
+                        let (lanes, Slot { staging, .. }) = self.next_slot(piece, host)?;
+                        let staged = &mut staging.words().map_err(failed)?[..part.len()];
+                        host.fill(piece, source, part.start, staged);
+                        let to = addresses[*buffer] + 4 * part.start as u64;
+                        // SAFETY: the part lies in the buffer, which is kept as above.
+                        unsafe { lanes.upload(lane, staging, to, part.len()) }.map_err(failed)?;
+                    }
+                }
+                Op::Download(id, buffer) => {
+                    for part in transfers(program.buffers[*buffer]) {
+                        let (lanes, Slot { staging, awaited }) = self.next_slot(piece, host)?;
+                        let from = addresses[*buffer] + 4 * part.start as u64;
+                        // SAFETY: as for an upload.
+                        unsafe { lanes.download(lane, from, staging, part.len()) }
+                            .map_err(failed)?;
+                        *awaited = Some((*id, part));
                     }
                 }
             }
