@@ -20,6 +20,7 @@ impl Error {
     }
 }
 
+pub(crate) const NOT_COMPILED: &str = "a kernel did not compile";
 /// How CubeCL and WGPU begin to quote a kernel.
 const QUOTES: [&str; 3] = ["[Compilation Error]", "[Source]", "┌─"];
 
@@ -33,7 +34,7 @@ pub fn without_source(text: &str) -> String {
     let log = text.split("[Source]").next().unwrap_or_default().replace("\\n", "\n");
     let complaints = log.lines().filter(|line| line.contains("error:") && !line.contains('│'));
     let complaints: Vec<_> = complaints.map(str::trim).take(3).collect();
-    format!("a kernel did not compile ({})", complaints.join("; "))
+    format!("{NOT_COMPILED} ({})", complaints.join("; "))
 }
 
 #[cfg(test)]

@@ -8,6 +8,7 @@
 //! - [`program`] runs fixed lists of kernels on a GPU, through CubeCL or natively on CUDA.
 //! - [`tick`] is the tick model's training step as such a program.
 //! - [`backend`] has the Burn backends, in which no kernel is chosen by timing.
+//! - [`toolkit`] finds the CUDA or ROCm toolkit that compiles the kernels.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 // Without a GPU backend, programs are only built to count their memory.
@@ -23,6 +24,7 @@ mod tensor;
 #[doc(hidden)]
 pub mod testing;
 pub mod tick;
+pub mod toolkit;
 
 pub use cpu::keep_freed_pages;
 pub use error::{Error, Result, without_source};

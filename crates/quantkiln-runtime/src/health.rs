@@ -44,7 +44,10 @@ pub(crate) fn first_use<T, E>(probe: impl FnOnce() -> Result<T, E>) -> Result<T,
                 if failures.iter().any(|(known, _)| known == device) {
                     return;
                 }
-                failures.push((device.into(), text.into()));
+                let is_memory =
+                    panic.location().is_some_and(|at| is_hip_allocation(at.file(), text));
+                failures
+                    .push((device.into(), if is_memory { "out of memory" } else { text }.into()));
             }
             match without_source(text) {
                 same if same == text => earlier(panic),
@@ -54,6 +57,14 @@ pub(crate) fn first_use<T, E>(probe: impl FnOnce() -> Result<T, E>) -> Result<T,
     });
     let before = failures().len();
     probe().inspect_err(|_| failures().truncate(before))
+}
+
+/// CubeCL drops HIP's reason for a failed allocation, and its server for HIP panics with this text
+/// only when it reserves memory.
+fn is_hip_allocation(file: &str, text: &str) -> bool {
+    file.contains("cubecl-hip")
+        && file.ends_with("server.rs")
+        && text.contains("Unknown error happened during execution")
 }
 
 /// An error if nothing that this device gives back can be trusted any more. It follows every read,

@@ -7,6 +7,7 @@ use burn::tensor::backend::{AutodiffBackend, Backend};
 use gpu_profiles::Selection;
 use once_cell::sync::Lazy;
 use quantkiln_core::{Device, Progress};
+use quantkiln_kernels::toolkit;
 
 use crate::{
     Error, Precision, Result, health, memory,
@@ -48,7 +49,8 @@ impl Opened {
     /// Whether the device can compute in this format. A kernel in one that it lacks would leave
     /// the device unusable, so ask first.
     pub fn supports(&self, precision: Precision) -> bool {
-        precision == Precision::F32 || self.run(Supports(precision))
+        precision == Precision::F32
+            || (toolkit::has_arithmetic(self.handle(), precision) && self.run(Supports(precision)))
     }
 
     /// As [`supports`](Self::supports), with an error that names the remedy.
@@ -92,6 +94,9 @@ impl Opened {
         if self.is_software() {
             progress.warn("This adapter emulates a GPU on the processor; its timings say nothing about a card's.");
         }
+        if let Some(cause) = toolkit::without_matrix_cores(self.handle()) {
+            progress.warn(&format!("Matrix products are slower, as {cause}."));
+        }
         Ok(selection)
     }
 
@@ -129,7 +134,8 @@ impl Job for Supports {
 /// means, and when it is `cpu` every GPU is refused. Each device is checked once in a process.
 ///
 /// The first use of a GPU adds a panic hook in front of the program's own, as a failed allocation
-/// shows in no other way. Set your hook before, or have it call the one that it replaces.
+/// shows in no other way. Set your hook before, or have it call the one that it replaces. Opening
+/// a CUDA card sets `CUDA_PATH` if CubeCL would otherwise miss the headers of the toolkit in use.
 pub fn open(device: Device) -> Result<Opened> {
     choose(device, setting()?, &find_once)
 }

@@ -1,17 +1,25 @@
 //! AMD cards, from the files of Linux's amdgpu driver.
 
 use std::{
-    fs,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use quantkiln_core::Device;
 
-use super::{Card, Detection, Machine, Reading, card::Sensor, visible};
+use super::{
+    Card, Detection, Machine, Reading, SystemMemory,
+    card::Sensor,
+    kfd::{self, Node},
+    sysfs::{number, numbered, text},
+    visible,
+};
+use crate::Precision;
 
 const VENDOR: &str = "0x1002";
 const MI300X: [&str; 4] = ["0x74a1", "0x74b5", "0x74a9", "0x74bd"];
+/// Its processor and its GPU have one memory.
+const MI300A: &str = "0x74a0";
 
 pub(super) fn add_cards(machine: &Machine, found: &mut Detection) {
     let folders: Vec<_> = numbered(&machine.root.join("sys/class/drm"), "card", "")
@@ -22,13 +30,27 @@ pub(super) fn add_cards(machine: &Machine, found: &mut Detection) {
     if folders.is_empty() {
         return;
     }
-    let cards: Vec<_> = folders.iter().map(|folder| card(folder)).collect();
-    let mut shown: Vec<_> =
-        (0..cards.len()).filter(|&i| is_reachable(machine, &folders[i])).collect();
+    let nodes = kfd::nodes(&machine.root);
+    let homes: Vec<_> = nodes.iter().map(|node| home(node, &folders)).collect();
+    let (mut cards, mut shown) = (Vec::new(), Vec::new());
+    for (node, home) in nodes.iter().zip(&homes) {
+        // A container may see all of the host's cards in sysfs, but has files only for its own.
+        let files = ["kfd".into(), Path::new("dri").join(&node.render_node)];
+        if files.iter().all(|file| machine.root.join("dev").join(file).exists()) {
+            shown.push(cards.len());
+        }
+        let has_siblings =
+            nodes.iter().zip(&homes).filter(|of| of.0.slot == node.slot && of.1 == home).count()
+                > 1;
+        cards.push(of_node(node, *home, has_siblings, machine));
+    }
+    // Vulkan can still use a card that has no node.
+    let others = folders.iter().filter(|folder| !homes.contains(&Some(folder.as_path())));
+    cards.extend(others.map(|folder| whole(folder)));
     if shown.len() < cards.len() {
-        found
-            .notes
-            .push("an AMD card has no node under /dev/dri, so it cannot be used here".into());
+        found.notes.push(
+            "ROCm cannot reach an AMD card here; it needs /dev/kfd and the card's file under /dev/dri".into(),
+        );
     }
     // HIP counts among the cards that the layer below it shows, and also honours CUDA's variable.
     let hip = ["HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"]
@@ -42,20 +64,81 @@ pub(super) fn add_cards(machine: &Machine, found: &mut Detection) {
     found.add(cards, &shown, Device::Rocm);
 }
 
-/// A container sees all of the host's cards in sysfs, but has nodes only for its own.
-fn is_reachable(machine: &Machine, folder: &Path) -> bool {
-    let nodes = numbered(&folder.join("drm"), "renderD", "");
-    let mut names = nodes.iter().filter_map(|node| node.file_name());
-    names.all(|name| machine.root.join("dev/dri").join(name).exists())
+/// The folder of a node's card. Only a card's first partition has that card's own render node.
+fn home<'a>(node: &Node, folders: &'a [PathBuf]) -> Option<&'a Path> {
+    let slot = format!("PCI_SLOT_NAME={}", node.slot);
+    let in_slot =
+        |folder: &&PathBuf| text(&folder.join("uevent")).is_some_and(|all| all.contains(&slot));
+    let own = folders.iter().find(|folder| folder.join("drm").join(&node.render_node).exists());
+    own.or_else(|| folders.iter().find(in_slot)).map(PathBuf::as_path)
 }
 
-fn card(folder: &Path) -> Card {
+/// What HIP can allocate is the node's memory, which for a partition or an APU is not the card's.
+fn of_node(node: &Node, folder: Option<&Path>, has_siblings: bool, machine: &Machine) -> Card {
+    let file = |name| text(&folder?.join(name));
+    // A node with no card has no files to read, and still counts in the numbering.
+    let mut card = whole(folder.unwrap_or(&machine.root.join("sys/class/kfd")));
+    let total_bytes = node.total_bytes.or(card.total_bytes.filter(|_| !has_siblings));
+    // The driver gives an APU the larger of its carve-out and its share of the system's memory.
+    let exceeds = node.total_bytes.zip(card.total_bytes).is_some_and(|(node, own)| node > own);
+    card.unified_memory = exceeds || file("device").as_deref() == Some(MI300A);
+    let is_partition = has_siblings
+        || file("current_compute_partition")
+            .is_some_and(|mode| mode.ends_with("PX") && mode != "SPX");
+    if is_partition {
+        card.name += " partition";
+    }
+    if card.unified_memory || is_partition {
+        let system = card.unified_memory.then_some(machine.memory);
+        let gtt_used = folder.filter(|_| exceeds).map(|folder| folder.join("mem_info_gtt_used"));
+        card.sensor =
+            Arc::new(Share { card: card.sensor, is_partition, total_bytes, gtt_used, system });
+    }
+    Card {
+        uuid: node.unique_id.map(|id| format!("GPU-{id:016x}")).or(card.uuid),
+        total_bytes,
+        precision: node.architecture.map(|architecture| match architecture {
+            // gfx908, gfx90a, gfx94x, gfx95x, and from gfx11 on.
+            90008 | 90010 | 90400..100_000 | 110_000.. => Precision::Bf16,
+            _ => Precision::F16,
+        }),
+        ..card
+    }
+}
+
+/// The driver counts use for the whole card, and only in the card's own memory.
+#[derive(Debug)]
+struct Share {
+    card: Arc<dyn Sensor>,
+    is_partition: bool,
+    total_bytes: Option<u64>,
+    /// The file that counts what an APU has taken of the system's memory.
+    gtt_used: Option<PathBuf>,
+    system: Option<fn() -> Option<SystemMemory>>,
+}
+
+impl Sensor for Share {
+    fn read(&self) -> Reading {
+        let whole = self.card.read();
+        let used_bytes = self.gtt_used.as_deref().and_then(number).filter(|_| !self.is_partition);
+        let left = self.total_bytes.map(|all| all.saturating_sub(used_bytes.unwrap_or(0)));
+        let available = self.system.and_then(|memory| memory()).map(|memory| memory.available);
+        Reading {
+            utilisation: whole.utilisation.filter(|_| !self.is_partition),
+            used_bytes,
+            free_bytes: available.map(|available| available.min(left.unwrap_or(available))),
+            ..whole
+        }
+    }
+}
+
+fn whole(folder: &Path) -> Card {
     let id = text(&folder.join("device")).unwrap_or_default();
     let name = match text(&folder.join("product_name")) {
         _ if MI300X.contains(&id.as_str()) => "AMD Instinct MI300X".into(),
         Some(name) if name.starts_with("AMD") => name,
         Some(name) => format!("AMD {name}"),
-        None => format!("AMD GPU {id}"),
+        None => format!("AMD GPU {id}").trim_end().into(),
     };
     let total_bytes = number(&folder.join("mem_info_vram_total")).filter(|&total| total > 0);
     Card {
@@ -109,26 +192,4 @@ fn temperature(monitor: &Path) -> Option<f64> {
             .find_map(|input| number(input))
     })?;
     Some(millidegrees as f64 / 1e3)
-}
-
-/// The entries called `prefix`, a number and `suffix`, in order of that number.
-fn numbered(folder: &Path, prefix: &str, suffix: &str) -> Vec<PathBuf> {
-    let with_number = |entry: fs::DirEntry| {
-        let name = entry.file_name();
-        let number: u32 =
-            name.to_str()?.strip_prefix(prefix)?.strip_suffix(suffix)?.parse().ok()?;
-        Some((number, entry.path()))
-    };
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut entries: Vec<_> = entries.filter_map(with_number).collect();
-    entries.sort();
-    entries.into_iter().map(|(_, path)| path).collect()
-}
-
-fn text(file: &Path) -> Option<String> {
-    Some(fs::read_to_string(file).ok()?.trim().to_owned()).filter(|text| !text.is_empty())
-}
-
-fn number(file: &Path) -> Option<u64> {
-    text(file)?.parse().ok()
 }

@@ -41,7 +41,7 @@ pub(crate) trait Sensor: Debug + Send + Sync {
     fn read(&self) -> Reading;
 }
 
-/// A GPU, or a MIG slice of one.
+/// A GPU, or a MIG slice or partition of one.
 #[derive(Clone, Debug, Serialize)]
 pub struct Card {
     pub(crate) name: String,

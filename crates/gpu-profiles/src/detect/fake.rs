@@ -86,13 +86,45 @@ impl Machine {
     }
 }
 
-/// Writes the sysfs files of an AMD card, with `more` added or replaced.
+/// Writes the sysfs files of an AMD card, with `more` added or replaced. Its number is its bus too.
 pub fn write_amd_card(root: &Path, card: &str, id: &str, mib: u64, more: &[(&str, &str)]) {
+    let bus: u8 = card["card".len()..].parse().unwrap_or_default();
+    let slot = format!("DRIVER=amdgpu\nPCI_SLOT_NAME=0000:{bus:02x}:00.0");
     let total = (mib * MIB).to_string();
-    let basics = [("vendor", "0x1002"), ("device", id), ("mem_info_vram_total", &total)];
+    let basics =
+        [("vendor", "0x1002"), ("device", id), ("mem_info_vram_total", &total), ("uevent", &slot)];
     for (name, text) in basics.iter().chain(more) {
         let file = root.join("sys/class/drm").join(card).join("device").join(name);
         fs::create_dir_all(file.parent().unwrap()).unwrap();
         fs::write(file, format!("{text}\n")).unwrap();
+    }
+}
+
+/// Writes the KFD node `number` for the card on `bus`, and the files that let a process use it.
+/// Its render node is 128 further on, and its unique id repeats the number's last digit.
+pub fn write_kfd_node(root: &Path, number: u64, bus: u64, partition: u64, mib: u64) {
+    let node = format!("sys/class/kfd/kfd/topology/nodes/{number}");
+    let (minor, location) = (128 + number, bus << 8 | partition);
+    let unique = number % 10 * 0x1111_1111_1111_1111;
+    let properties = format!(
+        "cpu_cores_count 0\nsimd_count 152\ngfx_target_version 90402\nlocation_id {location}\n\
+         domain 0\ndrm_render_minor {minor}\nunique_id {unique}\n"
+    );
+    let files = [
+        (format!("{node}/properties"), properties),
+        (
+            format!("{node}/mem_banks/0/properties"),
+            format!("heap_type 1\nsize_in_bytes {}\n", mib * MIB),
+        ),
+        (
+            "sys/class/kfd/kfd/topology/nodes/0/properties".into(),
+            "cpu_cores_count 96\nsimd_count 0\n".into(),
+        ),
+        (format!("dev/dri/renderD{minor}"), String::new()),
+        ("dev/kfd".into(), String::new()),
+    ];
+    for (name, text) in files {
+        fs::create_dir_all(root.join(&name).parent().unwrap()).unwrap();
+        fs::write(root.join(name), text).unwrap();
     }
 }

@@ -4,9 +4,11 @@ mod amd;
 mod card;
 #[cfg(test)]
 pub(crate) mod fake;
+mod kfd;
 mod machine;
 mod nvidia;
 mod nvml;
+mod sysfs;
 #[cfg(test)]
 mod tests;
 mod visible;
@@ -62,7 +64,7 @@ impl Detection {
         &self.notes
     }
 
-    /// The card behind a device. The name that the opened device gives for itself wins over the
+    /// The card behind a device. The name that an opened device gives for itself wins over CUDA's
     /// numbering, and is all that there is to go by for WGPU.
     pub fn card(&self, device: Device, adapter_name: Option<&str>) -> Option<&Card> {
         let numbered = self.cards.iter().find(|card| card.device == Some(device));
@@ -70,9 +72,9 @@ impl Detection {
         let named: Vec<_> = self.cards.iter().filter(is_named).collect();
         match device {
             Device::Auto => self.cards.iter().find(|card| card.device.is_some()),
-            Device::Cuda(_) | Device::Rocm(_) => {
-                numbered.filter(is_named).or(named.first().copied()).or(numbered)
-            }
+            Device::Cuda(_) => numbered.filter(is_named).or(named.first().copied()).or(numbered),
+            // HIP's order is known, and it gives a partition the name of the whole card.
+            Device::Rocm(_) => numbered.or(named.first().copied()),
             Device::Wgpu(number) => named
                 .get(number)
                 .or(named.first())

@@ -1,7 +1,7 @@
 use std::fs;
 
 use super::{
-    fake::{gpu, write_amd_card},
+    fake::{gpu, write_amd_card, write_kfd_node},
     nvidia::{Driver, Gpu},
     *,
 };
@@ -133,11 +133,13 @@ fn amd_cards_are_read_from_sysfs() {
     write_amd_card(root.path(), "card2", "0x74a1", 196592, &instinct);
     write_amd_card(root.path(), "card10", "0x744c", 24560, &radeon);
     write_amd_card(root.path(), "card10-DP-1", "0x744c", 24560, &[]);
+    write_kfd_node(root.path(), 1, 2, 0, 196592);
 
     let found = Detection::of(&Machine::with_root(root.path()));
     let [first, second] = found.cards() else { panic!("{found:?}") };
     assert_eq!((first.name(), first.device()), ("AMD Instinct MI300X", Some(Device::Rocm(0))));
     assert_eq!((second.name(), second.total_bytes()), ("AMD GPU 0x744c", Some(24560 * MIB)));
+    assert!(second.device().is_none() && found.notes().concat().contains("/dev/kfd"));
     let busy = Reading {
         utilisation: Some(0.87),
         used_bytes: Some(MIB),
@@ -155,12 +157,10 @@ fn amd_cards_are_read_from_sysfs() {
 #[test]
 fn hip_counts_among_the_cards_that_rocr_and_the_container_show() {
     let root = tempfile::tempdir().unwrap();
-    fs::create_dir_all(root.path().join("dev/dri")).unwrap();
-    for (index, id) in ["0x74a1", "0x74b5", "0x74a9", "0x74bd"].into_iter().enumerate() {
-        let (unique, node) = (index.to_string().repeat(16), format!("renderD{}", 128 + index));
-        let files = [("unique_id", unique.as_str()), (&format!("drm/{node}/dev"), "226")];
-        write_amd_card(root.path(), &format!("card{index}"), id, 196288, &files);
-        fs::write(root.path().join("dev/dri").join(node), "").unwrap();
+    // The nodes go the other way from the cards, and 11 to 13 come after 9 only as numbers.
+    for (index, id) in (0..).zip(["0x74a1", "0x74b5", "0x74a9", "0x74bd"]) {
+        write_amd_card(root.path(), &format!("card{}", 9 - index), id, 196288, &[]);
+        write_kfd_node(root.path(), [9, 11, 12, 13][index as usize], 9 - index, 0, 196288);
     }
     let machine = || Machine::with_root(root.path());
     let order =
@@ -168,18 +168,22 @@ fn hip_counts_among_the_cards_that_rocr_and_the_container_show() {
     assert!(
         Detection::of(&machine()).cards().iter().all(|card| card.name() == "AMD Instinct MI300X")
     );
-    assert_eq!(order(machine()), "0123");
+    assert_eq!(order(machine()), "9123");
     assert_eq!(order(machine().set("HIP_VISIBLE_DEVICES", "3,1")), "31");
     assert_eq!(order(machine().set("CUDA_VISIBLE_DEVICES", "2")), "2");
     assert_eq!(
         order(machine().set("CUDA_VISIBLE_DEVICES", "2").set("HIP_VISIBLE_DEVICES", "1")),
         "1"
     );
-    assert_eq!(order(machine().set("ROCR_VISIBLE_DEVICES", "GPU-3333,0")), "30");
+    assert_eq!(order(machine().set("ROCR_VISIBLE_DEVICES", "GPU-3333,0")), "39");
     assert_eq!(
         order(machine().set("ROCR_VISIBLE_DEVICES", "1,2,3").set("HIP_VISIBLE_DEVICES", "1")),
         "2"
     );
-    fs::remove_file(root.path().join("dev/dri/renderD128")).unwrap();
+    fs::remove_file(root.path().join("dev/dri/renderD137")).unwrap();
     assert_eq!(order(machine().set("HIP_VISIBLE_DEVICES", "0")), "1");
+    fs::remove_file(root.path().join("sys/class/kfd/kfd/topology/nodes/12/properties")).unwrap();
+    assert_eq!(order(machine()), "13");
+    fs::remove_file(root.path().join("dev/kfd")).unwrap();
+    assert_eq!(order(machine()), "");
 }

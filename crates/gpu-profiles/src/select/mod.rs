@@ -342,7 +342,12 @@ impl Registry {
         };
         let selection = Selection {
             card,
-            memory: if unified { Memory::System } else { Memory::Dedicated(bytes) },
+            // An AMD APU is lent only a part of the system's memory, which is its total.
+            memory: if unified && total.is_none() {
+                Memory::System
+            } else {
+                Memory::Dedicated(bytes)
+            },
             precision_limit: precision.map(|best| (best, "the best that the card has")),
             ..Selection::alone(&profile, reason, machine)
         };

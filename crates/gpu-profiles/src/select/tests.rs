@@ -1,7 +1,7 @@
 use super::*;
 use crate::{
     Plan, Reading, Setting, Workload,
-    detect::fake::{gpu, write_amd_card},
+    detect::fake::{gpu, write_amd_card, write_kfd_node},
     units::MIB,
 };
 
@@ -157,10 +157,56 @@ fn amd_cards_are_selected_under_rocm_and_wgpu() {
     let root = tempfile::tempdir().unwrap();
     let machine = Machine::with_root(root.path());
     write_amd_card(root.path(), "card1", "0x74b5", 196288, &[]);
+    write_kfd_node(root.path(), 1, 1, 0, 196288);
     assert_eq!(choose(&machine, None, Device::Rocm(0), Some("gfx942")).profile.key(), "mi300x");
     write_amd_card(root.path(), "card1", "0x744c", 24560, &[]);
+    write_kfd_node(root.path(), 1, 1, 0, 24560);
     let radeon = Some("AMD Radeon RX 7900 XTX (RADV NAVI31)");
     assert_eq!(choose(&machine, None, WGPU, radeon).profile.vram_gb(), 24.0);
+}
+
+#[test]
+fn a_partition_is_planned_with_its_own_memory() {
+    let root = tempfile::tempdir().unwrap();
+    let machine = Machine::with_root(root.path());
+    let busy = [("mem_info_vram_used", "200000000000"), ("current_compute_partition", "CPX")];
+    write_amd_card(root.path(), "card1", "0x74a1", 196592, &busy);
+    write_amd_card(root.path(), "card9", "0x74a1", 196592, &[("current_compute_partition", "SPX")]);
+    let on =
+        |card| choose(&machine, None, Device::Rocm(card), Some("AMD Instinct MI300X (gfx942)"));
+    // A container may be given only one of them.
+    write_kfd_node(root.path(), 6, 1, 5, 24576);
+    let alone = on(0);
+    (0..8).for_each(|part| write_kfd_node(root.path(), 1 + part, 1, part, 24576));
+    write_kfd_node(root.path(), 9, 9, 0, 196592);
+    for part in [alone, on(0), on(7)] {
+        assert_eq!(part.profile.key(), "derived_mi300x_partition");
+        assert_eq!(plan(&part).precision(), Precision::Bf16);
+        assert_eq!(part.with_memory_fraction(0.5).planner().budget_bytes().unwrap(), 12 * GB);
+    }
+    assert_eq!(on(8).profile.key(), "mi300x");
+    let whole = Registry::builtin().select_on(&machine, Some("mi300x"), Device::Rocm(3), None);
+    assert!(matches!(whole, Err(Error::ProfileTooLarge { .. })));
+}
+
+#[test]
+fn an_apu_is_planned_with_its_share_of_the_system_as_far_as_that_is_free() {
+    let root = tempfile::tempdir().unwrap();
+    let machine = Machine::with_root(root.path());
+    let figures = |share_gb: u64, used_gb: u64| {
+        let used = (used_gb * GB).to_string();
+        let files = [("mem_info_vram_used", "500000000"), ("mem_info_gtt_used", &used)];
+        write_amd_card(root.path(), "card1", "0x1586", 512, &files);
+        write_kfd_node(root.path(), 1, 1, 0, share_gb * 1024);
+        let selection = choose(&machine, None, Device::Rocm(0), None);
+        let card = selection.card().unwrap();
+        assert!(card.has_unified_memory() && selection.profile.vram_gb() == share_gb as f64);
+        let free = card.read().free_bytes.unwrap();
+        assert!((free / 2..=free).contains(&selection.planner().budget_bytes().unwrap()));
+        free / GB
+    };
+    // The machine has 50 GB available.
+    assert_eq!([figures(32, 0), figures(32, 20), figures(96, 0)], [32, 12, 50]);
 }
 
 #[test]

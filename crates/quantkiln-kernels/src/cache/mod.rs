@@ -23,7 +23,7 @@ pub fn home() -> Option<PathBuf> {
 }
 
 /// Opens a device with CubeCL's own kernels cached. WGPU's drivers keep a cache themselves.
-pub fn open(handle: &Handle) {
+pub(crate) fn open(handle: &Handle) {
     match handle {
         #[cfg(feature = "cuda")]
         Handle::Cuda(device) => {
@@ -33,7 +33,9 @@ pub fn open(handle: &Handle) {
         }
         #[cfg(feature = "rocm")]
         Handle::Rocm(device) => {
-            sealed::open::<cubecl::hip::HipRuntime>(device, &rocm_toolchain(device.index));
+            if let Ok(toolchain) = rocm_toolchain(device.index) {
+                sealed::open::<cubecl::hip::HipRuntime>(device, &toolchain);
+            }
         }
         _ => {}
     }
@@ -45,20 +47,13 @@ pub fn save() {
     sealed::seal_all();
 }
 
-/// HIP may number the cards in any order, so all of them count. Its driver is part of Linux.
+/// Its kernels are machine code, so no driver has a part in them.
 #[cfg(feature = "rocm")]
-fn rocm_toolchain(card: usize) -> String {
-    let detection = gpu_profiles::detect();
-    let cards: Vec<_> = detection.cards().iter().map(gpu_profiles::Card::name).collect();
-    let settings = ["HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION"];
-    let toolkit = PathBuf::from(env::var_os("ROCM_PATH").unwrap_or("/opt/rocm".into()));
-    let versions = [
-        "/proc/sys/kernel/osrelease".into(),
-        "/sys/module/amdgpu/version".into(),
-        toolkit.join(".info/version"),
-    ];
-    let versions = versions.map(|path| std::fs::read_to_string(path).ok());
-    format!("card {card} of {cards:?} under {:?}, {versions:?}", settings.map(env::var_os))
+fn rocm_toolchain(card: usize) -> crate::Result<String> {
+    use crate::toolkit::{installed_rocm, rocm};
+    let (architecture, headers) = (rocm::card(card)?.architecture, rocm::headers()?);
+    let version = std::fs::read_to_string(headers.join("hip/hip_version.h")).ok();
+    Ok(format!("{architecture}, {:?}, {headers:?} of {version:?}", installed_rocm()))
 }
 
 /// All that compiled code depends on beside its kernel.

@@ -11,6 +11,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use burn::tensor::backend::AutodiffBackend;
 use quantkiln_core::Device;
+use quantkiln_kernels::toolkit;
 
 use crate::{
     health,
@@ -51,8 +52,10 @@ fn try_out(device: Device, allow_software: bool) -> Result<Found, String> {
                 found.name
             ));
         }
-        quantkiln_kernels::cache::open(&found.handle);
-        found.handle.run(KnownSum)?;
+        toolkit::open(&found.handle);
+        let with_remedy =
+            |cause: String| toolkit::compile_failure(&found.handle, &cause).unwrap_or(cause);
+        found.handle.run(KnownSum).map_err(with_remedy)?;
         Ok(found)
     }))
     .unwrap_or_else(|_| {

@@ -1,4 +1,5 @@
 use cubecl::{Runtime, hip::HipRuntime};
+use quantkiln_kernels::toolkit::rocm;
 
 use super::{Found, require_card};
 use crate::nn::Handle;
@@ -8,10 +9,7 @@ pub(super) fn locate(card: usize) -> Result<Found, String> {
         return Err("ROCm was not found (libamdhip64 and libhiprtc); install it or set ROCM_PATH, or use the cpu backend".into());
     }
     require_card(card, HipRuntime::enumerate_devices(0, &()).len())?;
-    // Kernels are compiled at run time, with the headers that hipconfig points to.
-    cubecl_hip_sys::get_hip_include_path().map_err(|error| {
-        format!("`hipconfig` did not run ({error}); put ROCm's bin folder on PATH")
-    })?;
-    let handle = Handle::Rocm(cubecl::hip::AmdDevice::new(card));
-    Ok(Found { name: format!("AMD card {card}"), software: false, handle })
+    let name = rocm::card(card).map_err(|error| error.to_string())?.name;
+    rocm::headers().map_err(|error| format!("{name} is present, but {error}"))?;
+    Ok(Found { name, software: false, handle: Handle::Rocm(cubecl::hip::AmdDevice::new(card)) })
 }

@@ -3,7 +3,7 @@
 use burn::tensor::DType;
 use burn_cubecl::{
     CubeRuntime,
-    kernel::matmul::{MatmulStrategy, matmul},
+    kernel::matmul::{MatmulStrategy, init_matmul_output, matmul},
     ops::numeric::empty_device_contiguous_dtype,
     tensor::CubeTensor,
 };
@@ -26,6 +26,7 @@ use super::{DEPTH, TILE, Tiled, View};
 use crate::{
     Precision,
     program::{Low, Output, Product, Spec, declare::storage, portable},
+    toolkit,
 };
 
 type Four = Vector<f32, Const<4>>;
@@ -128,7 +129,9 @@ pub fn multiply(
 /// They are not used for f32, which they would round to TF32.
 pub(crate) fn has_tensor_cores<R: Runtime>(client: &ComputeClient<R>, low: Precision) -> bool {
     let matmul = &client.features().matmul;
-    low != Precision::F32 && matmul.mma.iter().chain(&matmul.cmma).any(|tile| takes(tile, low))
+    low != Precision::F32
+        && toolkit::may_use_matrix_cores(client)
+        && matmul.mma.iter().chain(&matmul.cmma).any(|tile| takes(tile, low))
 }
 
 fn takes(tile: &MmaConfig, low: Precision) -> bool {
@@ -224,5 +227,16 @@ pub(crate) fn partial_products<R: CubeRuntime>(
 /// With the routine that cubek takes when nothing is timed.
 pub(crate) fn by_cubek<R: CubeRuntime>([left, right]: [CubeTensor<R>; 2]) -> CubeTensor<R> {
     let dtype = left.dtype;
-    matmul(left, right, None, MatmulStrategy::Cube, dtype).expect("it falls back to plain threads")
+    if toolkit::may_use_matrix_cores(&left.client) {
+        let product = matmul(left, right, None, MatmulStrategy::Cube, dtype);
+        return product.expect("it falls back to plain threads");
+    }
+    let (out, kind) = (init_matmul_output(&left, &right, dtype), dtype.into());
+    let [left, right] = [left, right].map(|tensor| InputBinding::new(tensor.binding(), kind));
+    let mut types =
+        MatmulElems::from_globals(&MatmulGlobalElems { lhs: kind, rhs: kind, out: kind });
+    let strategy = Strategy::SimpleUnit(Default::default());
+    launch_ref(&strategy, &out.client, left, right, out.clone().binding(), &mut types)
+        .expect("plain threads take any shape");
+    out
 }

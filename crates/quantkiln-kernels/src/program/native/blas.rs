@@ -2,6 +2,7 @@
 
 use std::{
     ffi::{c_int, c_void},
+    path::PathBuf,
     ptr::null_mut,
     sync::OnceLock,
 };
@@ -13,6 +14,7 @@ use super::{
 use crate::{
     Error, Precision, Result,
     program::{Buffer, Product},
+    toolkit::cuda,
 };
 
 type Pointer = *mut c_void;
@@ -33,38 +35,44 @@ pub(super) struct Library {
     set_stream: unsafe extern "C" fn(Pointer, Pointer) -> c_int,
     set_workspace: unsafe extern "C" fn(Pointer, u64, usize) -> c_int,
     gemm: Gemm,
-    _loaded: libloading::Library,
+    _loaded: [libloading::Library; 2],
 }
 
-/// That of the toolkit which compiles our kernels.
-pub(super) fn library() -> Result<&'static Library> {
+/// That of the toolkit which compiles the card's kernels.
+pub(super) fn library(card: usize) -> Result<&'static Library> {
     static LIBRARY: OnceLock<Result<Library>> = OnceLock::new();
+    let toolkit = &cuda::open(card)?.toolkit;
     let found = LIBRARY.get_or_init(|| {
-        let [major, _] = super::compile::nvrtc_version()?;
-        let name = match cfg!(windows) {
-            true => format!("cublas64_{major}.dll"),
-            false => format!("libcublas.so.{major}"),
+        let fault = match toolkit.cublas.as_ref().map(load) {
+            Some(Ok(library)) => return Ok(library),
+            Some(Err(error)) => {
+                let cause = std::error::Error::source(&error).unwrap_or(&error);
+                format!("does not load ({cause})")
+            }
+            None => "was not found".into(),
         };
-        load(&name).map_err(|_| {
-            Error::Invalid(format!(
-                "cuBLAS was not found ({name}); install it and put it on the loader's path"
-            ))
-        })
+        Err(Error::Invalid(format!("cuBLAS {fault}; run `{}`", toolkit.install_cublas())))
     });
     found.as_ref().map_err(Error::clone)
 }
 
-fn load(name: &str) -> Result<Library, libloading::Error> {
+/// Why cuBLAS cannot be used, with the remedy.
+pub(crate) fn without_cublas(card: usize) -> Option<Error> {
+    library(card).err()
+}
+
+fn load([needed, cublas]: &[PathBuf; 2]) -> Result<Library, libloading::Error> {
     // SAFETY: the types are those of NVIDIA's header, and the library is kept beside its functions.
     unsafe {
-        let loaded = libloading::Library::new(name)?;
+        let needed = libloading::Library::new(needed)?;
+        let loaded = libloading::Library::new(cublas)?;
         Ok(Library {
             create: *loaded.get("cublasCreate_v2")?,
             destroy: *loaded.get("cublasDestroy_v2")?,
             set_stream: *loaded.get("cublasSetStream_v2")?,
             set_workspace: *loaded.get("cublasSetWorkspace_v2")?,
             gemm: *loaded.get("cublasGemmEx")?,
-            _loaded: loaded,
+            _loaded: [loaded, needed],
         })
     }
 }

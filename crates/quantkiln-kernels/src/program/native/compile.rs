@@ -7,16 +7,14 @@ use std::{
 };
 
 use cubecl::{Compiler, cuda::CudaRuntime, prelude::*};
-use cudarc::{
-    driver::{result::device, sys::CUdevice_attribute as Attribute},
-    nvrtc::{result as nvrtc, sys::nvrtcVersion},
-};
+use cudarc::{driver::result::device, nvrtc::result as nvrtc};
 use rayon::prelude::*;
 
 use super::driver::{Context, Function};
 use crate::{
     Error, Result, cache,
     program::{Kernel, Spec, Step},
+    toolkit::cuda::{self, capability},
 };
 
 type Key = (&'static str, Spec);
@@ -43,14 +41,14 @@ pub(super) fn functions(context: Context, steps: &[Step]) -> Result<Functions> {
         }
     }
     if !missing.is_empty() {
-        let (toolchain, capability) = (toolchain(context.card)?, capability(context.card)?);
+        let toolchain = toolchain(context.card)?;
         let build = |(key, kernel): (Key, Kernel)| {
             // CubeCL's source differs from run to run in the order of its declarations.
             let definition = kernel.define();
             let origin = format!("{key:?} {}", cache::short(&definition.body));
             let code = cache::entry::get_or_build(&toolchain, &origin, || {
                 let (source, shared_bytes) = source(definition)?;
-                Ok([&shared_bytes.to_le_bytes()[..], &ptx(&source, capability)?].concat())
+                Ok([&shared_bytes.to_le_bytes()[..], &ptx(&source, context.card)?].concat())
             })?;
             let (shared_bytes, ptx) = code.split_first_chunk().expect("it was built so");
             Ok((key, context.load(ptx, kernel.name, u32::from_le_bytes(*shared_bytes))?))
@@ -77,8 +75,8 @@ fn source(kernel: KernelDefinition) -> Result<(String, u32)> {
     Ok((compiled.to_string(), compiled.shared_memory_size() as u32))
 }
 
-fn ptx(source: &str, capability: i32) -> Result<Vec<u8>> {
-    let include = cubecl::cuda::install::include_path().display().to_string();
+fn ptx(source: &str, card: usize) -> Result<Vec<u8>> {
+    let (include, capability) = (cuda::open(card)?.include.display(), capability(card)?);
     let options = [
         format!("--gpu-architecture=compute_{capability}"),
         format!("--include-path={include}"),
@@ -103,30 +101,13 @@ fn ptx(source: &str, capability: i32) -> Result<Vec<u8>> {
     }
 }
 
-fn capability(card: usize) -> Result<i32> {
-    let card = device::get(card as i32)?;
-    let parts = [
-        Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-        Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-    ];
-    // SAFETY: the device is the driver's own.
-    let [major, minor] = parts.map(|part| unsafe { device::get_attribute(card, part) });
-    Ok(10 * major? + minor?)
-}
-
-pub(super) fn nvrtc_version() -> Result<[i32; 2]> {
-    let [mut major, mut minor] = [0; 2];
-    // SAFETY: it writes two integers.
-    unsafe { nvrtcVersion(&mut major, &mut minor) }.result().map_err(Error::failed)?;
-    Ok([major, minor])
-}
-
 /// The card, the driver and the toolkit, in words.
 pub(crate) fn toolchain(card: usize) -> Result<String> {
     static DRIVER: LazyLock<Option<String>> =
         LazyLock::new(|| gpu_profiles::detect().nvidia_driver().map(String::from));
     let (name, capability) = (device::get_name(device::get(card as i32)?)?, capability(card)?);
-    let ([major, minor], headers) = (nvrtc_version()?, cubecl::cuda::install::include_path());
-    let (driver, headers) = (DRIVER.as_deref().unwrap_or("unknown"), headers.display());
-    Ok(format!("{name}, sm_{capability}, driver {driver}, NVRTC {major}.{minor} with {headers}"))
+    let loaded = cuda::open(card)?;
+    let (version, headers) = (loaded.toolkit.version, loaded.include.display());
+    let driver = DRIVER.as_deref().unwrap_or("unknown");
+    Ok(format!("{name}, sm_{capability}, driver {driver}, NVRTC {version} with {headers}"))
 }

@@ -9,6 +9,7 @@ mod driver;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use blas::Blas;
+pub(crate) use blas::without_cublas;
 pub(crate) use compile::toolchain;
 use cubecl::{
     cuda::{CudaDevice, CudaRuntime},
@@ -85,7 +86,7 @@ impl Source {
 
 impl Native {
     pub fn new(device: &CudaDevice) -> Result<Self> {
-        let (library, client) = (blas::library()?, CudaRuntime::client(device));
+        let (library, client) = (blas::library(device.index)?, CudaRuntime::client(device));
         let context = Context::of(device.index)?;
         let memory = Source { client, stream: Arc::new(Stream::new(context)?) };
         let slot = |_| {

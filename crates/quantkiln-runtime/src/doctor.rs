@@ -1,14 +1,12 @@
 //! What is compiled, detected and working, with a remedy for each problem.
 
-mod toolkit;
-
 use std::{collections::HashSet, fmt};
 
 use burn::tensor::backend::AutodiffBackend;
 use gpu_profiles::Detection;
 use quantkiln_core::Device;
+use quantkiln_kernels::toolkit::{self, Installed};
 use serde::Serialize;
-use toolkit::Toolkit;
 
 use crate::{
     Opened, Precision, Result,
@@ -18,6 +16,8 @@ use crate::{
 
 const BACKENDS: [Device; 4] = [Device::Cpu, Device::Cuda(0), Device::Rocm(0), Device::Wgpu(0)];
 const MOST_CARDS: usize = 64;
+/// Our own kernel takes the first product. The second is for tensor cores, which need more headers.
+const SIDES: [usize; 2] = [3, 64];
 
 /// What [`doctor`] found. It displays as a report, and serialises with the same content.
 #[derive(Clone, Debug, Serialize)]
@@ -30,7 +30,7 @@ pub struct Diagnosis {
     compiled: Vec<&'static str>,
     #[serde(flatten)]
     detection: Detection,
-    toolkits: Vec<Toolkit>,
+    toolkits: Vec<Installed>,
     devices: Vec<Working>,
     problems: Vec<String>,
 }
@@ -44,27 +44,24 @@ struct Working {
     precisions: Vec<Precision>,
 }
 
-/// Examines every compiled backend and every card, and runs a small computation on each usable
-/// device in each precision. It also says what `device` and the profile `key` would come to.
+/// Examines every compiled backend and every card, and runs matrix products on each usable device
+/// in each precision, so that a kernel which does not compile shows. It also says what `device` and
+/// the profile `key` would come to.
 pub fn doctor(device: Device, key: Option<&str>) -> Diagnosis {
     let compiled = || BACKENDS.into_iter().filter(|&first| probe::is_compiled(first));
-    let (detection, toolkits) = (gpu_profiles::detect(), Toolkit::installed());
     let mut found = Diagnosis {
         backend: None,
         backend_reason: None,
         profile: None,
         profile_reason: None,
         compiled: compiled().map(Device::backend).collect(),
-        problems: toolkit::mismatches(
-            &toolkits,
-            detection.cuda_driver(),
-            toolkit::built_for_cuda(),
-        ),
-        detection,
-        toolkits,
+        detection: gpu_profiles::detect(),
+        toolkits: Vec::new(),
+        problems: Vec::new(),
         devices: Vec::new(),
     };
     compiled().for_each(|first| found.examine(first));
+    found.toolkits = toolkit::installed();
     for card in found.detection.cards() {
         let backend = card.device().map(Device::backend);
         if let Some(backend) = backend.filter(|backend| !found.compiled.contains(backend)) {
@@ -118,18 +115,24 @@ impl Diagnosis {
         let (device, mut precisions) = (opened.device(), Vec::new());
         let all = [Precision::F32, Precision::F16, Precision::Bf16];
         for precision in all.into_iter().filter(|&precision| opened.supports(precision)) {
-            let cause = match opened.survive(|| opened.run(KnownProduct(precision))).flatten() {
-                Ok(true) => {
+            let product = |side| opened.survive(|| opened.run(KnownProduct(precision, side)));
+            let outcomes: Result<Vec<_>> =
+                SIDES.iter().map(|&side| product(side).flatten()).collect();
+            let cause = match outcomes {
+                Ok(right) if !right.contains(&false) => {
                     precisions.push(precision);
                     continue;
                 }
-                Ok(false) => "a matrix product came out wrong".into(),
+                Ok(_) => "a matrix product came out wrong".into(),
                 Err(error) => error.to_string(),
             };
-            self.problems.push(format!(
-                "{device} claims {precision}, but {cause}; update the driver, or use another precision"
-            ));
+            let cause = toolkit::compile_failure(opened.handle(), &cause)
+                .unwrap_or_else(|| format!("{cause}; update the driver, or use another precision"));
+            self.problems.push(format!("{device} claims {precision}, but {cause}"));
         }
+        let slower = [toolkit::shortfall, toolkit::without_matrix_cores];
+        let slower = slower.iter().filter_map(|ask| ask(opened.handle()));
+        self.problems.extend(slower.map(|cause| format!("on {device}, {cause}")));
         let (name, software) = (opened.name().into(), opened.is_software());
         self.devices.push(Working { device, name, software, precisions });
     }
@@ -145,18 +148,25 @@ impl Diagnosis {
     }
 }
 
-/// Small whole numbers, which every precision holds exactly.
-struct KnownProduct(Precision);
+/// Of two square matrices with this side. Every precision holds its small whole numbers exactly.
+struct KnownProduct(Precision, usize);
 
 impl Job for KnownProduct {
     type Output = Result<bool>;
 
     fn run<B: AutodiffBackend>(self, device: &B::Device) -> Result<bool> {
-        let [left, right] = [[1.0, 2.0, 3.0, 4.0], [5.0, 6.0, 7.0, 8.0]].map(|values| {
-            nn::cast(nn::upload::<B::InnerBackend, 2>(values.into(), [2, 2], device), self.0)
+        let Self(precision, side) = self;
+        let matrix = |value: &dyn Fn(usize, usize) -> usize| -> Vec<f32> {
+            (0..side * side).map(|at| value(at / side, at % side) as f32).collect()
+        };
+        let left = |row: usize, column: usize| (row + 2 * column) % 3;
+        let right = |row: usize, column: usize| (row * row + column) % 5 / 2;
+        let expected =
+            matrix(&|row, column| (0..side).map(|k| left(row, k) * right(k, column)).sum());
+        let [left, right] = [matrix(&left), matrix(&right)].map(|values| {
+            nn::cast(nn::upload::<B::InnerBackend, 2>(values, [side, side], device), precision)
         });
-        let product = nn::cast(nn::matmul(left, right), Precision::F32);
-        Ok(nn::download(product)? == [19.0, 22.0, 43.0, 50.0])
+        Ok(nn::download(nn::cast(nn::matmul(left, right), Precision::F32))? == expected)
     }
 }
 
@@ -187,7 +197,7 @@ impl fmt::Display for Diagnosis {
         };
         section("Compiled", vec![self.compiled.join(", ")])?;
         section("Drivers", nvidia.into_iter().chain(detection.notes().iter().cloned()).collect())?;
-        section("Toolkits", self.toolkits.iter().map(Toolkit::to_string).collect())?;
+        section("Toolkits", self.toolkits.iter().map(Installed::to_string).collect())?;
         section("Cards", detection.cards().iter().map(card).collect())?;
         section("Working", self.devices.iter().map(working).collect())?;
         section("Backend", chosen(self.backend, &self.backend_reason))?;
