@@ -26,8 +26,9 @@ PACKAGES = "lib/python3.12/site-packages"
 POINTERS = "CUDA_PATH", "CUDA_HOME", "VIRTUAL_ENV", "CONDA_PREFIX", "LD_LIBRARY_PATH"
 TICKS = "volatility bench --blocks 2 --chunks 8 --steps 1"
 FACTORS = (
-    "factors --simulate 60x20 --precision f32 --expr x=cs_rank(ts_corr(close,volume,5))"
+    "factors --simulate 60x20 --dtype f32 --expr x=cs_rank(ts_corr(close,volume,5))"
 )
+MORE_FACTORS = "cs_zscore(ema(close,5))+cs_median(ts_rank(low,5))+ts_median(high,5)"
 NOT_COMPILED = "a kernel did not compile"
 
 
@@ -174,13 +175,21 @@ def check_cuda_13(machine: Machine) -> None:
 
 def check_rocm(machine: Machine) -> None:
     machine = replace(machine, driver=ROCM).apart("rocm")
-    compiles(machine, "gfx942, factors", f"{FACTORS} --backend rocm")
+    ran = machine.run(f"{FACTORS}+{MORE_FACTORS} --backend rocm")
+    # After its last kernel, the engine finds that the stand-in has run none.
+    expect(
+        "the GPU ran 0 of" in ran.log and NOT_COMPILED not in ran.log,
+        f"gfx942, factors: {ran.counts.get('modules')} kernels compile",
+        ran,
+    )
     has_bf16 = "STAND_IN_HIP" in os.environ
     for precision in ("f32", "f16", *["bf16"] * has_bf16):
         line = f"{TICKS} --precision {precision} --backend rocm"
         compiles(machine, f"gfx942, the tick model in {precision}", line)
 
-    ran = machine.having(HELD_MIB="196000").run(f"{TICKS} --chunks 2000 --backend rocm")
+    ran = machine.having(HELD_MIB="196000").run(
+        "volatility bench --precision f32 --backend rocm"
+    )
     expect("ran out of memory" in ran.log, "HIP's failed allocation is known", ran)
     for architecture, problem in {
         "gfx942": "install ROCm's rocwmma-dev",

@@ -27,6 +27,11 @@ const QUOTES: [&str; 3] = ["[Compilation Error]", "[Source]", "┌─"];
 /// A GPU's error with only the compiler's first complaints in place of a kernel's source, which
 /// can run to thousands of lines. Any other text stays as it is.
 pub fn without_source(text: &str) -> String {
+    // The driver's refusal of compiled code lies under several causes that say nothing.
+    let refusal = text.find("Unable to load the ").and_then(|at| text[at..].lines().next());
+    if let Some(refusal) = refusal.filter(|_| text.contains("compilation error")) {
+        return format!("the driver did not take a kernel ({refusal})");
+    }
     if !QUOTES.iter().any(|mark| text.contains(mark)) {
         return text.into();
     }
@@ -51,6 +56,11 @@ mod tests {
         assert_eq!(
             without_source(wgsl),
             "a kernel did not compile (Shader '' parsing error: no type bf16)"
+        );
+        let refused = "[Launch(A compilation error happened\nCaused by:\n  Unable to load the PTX: 209\nBacktrace:";
+        assert_eq!(
+            without_source(refused),
+            "the driver did not take a kernel (Unable to load the PTX: 209)"
         );
         assert_eq!(without_source("can't allocate\nbuffer"), "can't allocate\nbuffer");
     }

@@ -104,7 +104,7 @@ pub fn write_amd_card(root: &Path, card: &str, id: &str, mib: u64, more: &[(&str
 /// Its render node is 128 further on, and its unique id repeats the number's last digit.
 pub fn write_kfd_node(root: &Path, number: u64, bus: u64, partition: u64, mib: u64) {
     let node = format!("sys/class/kfd/kfd/topology/nodes/{number}");
-    let (minor, location) = (128 + number, bus << 8 | partition);
+    let (minor, location) = (128 + number, (bus << 8) | partition);
     let unique = number % 10 * 0x1111_1111_1111_1111;
     let properties = format!(
         "cpu_cores_count 0\nsimd_count 152\ngfx_target_version 90402\nlocation_id {location}\n\

@@ -38,7 +38,11 @@ fn node(folder: &Path) -> Option<Node> {
     let [domain, location] = ["domain", "location_id"].map(|name| value(name).unwrap_or(0));
     Some(Node {
         render_node: format!("renderD{}", value("drm_render_minor")?),
-        slot: format!("{domain:04x}:{:02x}:{:02x}.", location >> 8 & 0xff, location >> 3 & 0x1f),
+        slot: format!(
+            "{domain:04x}:{:02x}:{:02x}.",
+            (location >> 8) & 0xff,
+            (location >> 3) & 0x1f
+        ),
         unique_id: value("unique_id"),
         architecture: value("gfx_target_version"),
         total_bytes: Some(own.fold(0, u64::saturating_add)).filter(|&total| total > 0),

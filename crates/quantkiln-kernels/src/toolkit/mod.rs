@@ -74,12 +74,12 @@ pub fn without_matrix_cores(handle: &Handle) -> Option<String> {
 
 /// False if cubek must leave alone the matrix cores that CubeCL claims for this device.
 #[cfg(feature = "gpu")]
+#[cfg_attr(not(feature = "rocm"), allow(unused_variables))]
 pub(crate) fn may_use_matrix_cores<R: cubecl::Runtime>(
     client: &cubecl::client::ComputeClient<R>,
 ) -> bool {
-    let _properties = client.properties();
     #[cfg(feature = "rocm")]
-    return !rocm::is_barred(_properties);
+    return !rocm::is_barred(client.properties());
     #[cfg(not(feature = "rocm"))]
     true
 }
@@ -99,9 +99,7 @@ pub fn compile_failure(handle: &Handle, cause: &str) -> Option<String> {
     let cause = &cause[cause.find(NOT_COMPILED)?..];
     let remedy = match handle {
         #[cfg(feature = "cuda")]
-        Handle::Cuda(device) => {
-            cuda::open(device.index).ok().map(|loaded| loaded.toolkit.renewal())
-        }
+        Handle::Cuda(_) => cuda::in_use().map(|loaded| loaded.toolkit.renewal()),
         #[cfg(feature = "rocm")]
         Handle::Rocm(_) => Some("install the hip-dev and rocwmma-dev of this ROCm release".into()),
         _ => None,

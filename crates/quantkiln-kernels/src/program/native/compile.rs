@@ -41,14 +41,14 @@ pub(super) fn functions(context: Context, steps: &[Step]) -> Result<Functions> {
         }
     }
     if !missing.is_empty() {
-        let toolchain = toolchain(context.card)?;
+        let (toolchain, capability) = (toolchain(context.card)?, capability(context.card)?);
         let build = |(key, kernel): (Key, Kernel)| {
             // CubeCL's source differs from run to run in the order of its declarations.
             let definition = kernel.define();
             let origin = format!("{key:?} {}", cache::short(&definition.body));
             let code = cache::entry::get_or_build(&toolchain, &origin, || {
                 let (source, shared_bytes) = source(definition)?;
-                Ok([&shared_bytes.to_le_bytes()[..], &ptx(&source, context.card)?].concat())
+                Ok([&shared_bytes.to_le_bytes()[..], &ptx(&source, capability)?].concat())
             })?;
             let (shared_bytes, ptx) = code.split_first_chunk().expect("it was built so");
             Ok((key, context.load(ptx, kernel.name, u32::from_le_bytes(*shared_bytes))?))
@@ -75,8 +75,9 @@ fn source(kernel: KernelDefinition) -> Result<(String, u32)> {
     Ok((compiled.to_string(), compiled.shared_memory_size() as u32))
 }
 
-fn ptx(source: &str, card: usize) -> Result<Vec<u8>> {
-    let (include, capability) = (cuda::open(card)?.include.display(), capability(card)?);
+fn ptx(source: &str, capability: u32) -> Result<Vec<u8>> {
+    let loaded = cuda::in_use().expect("a kernel's toolchain is asked for first");
+    let include = loaded.include.display();
     let options = [
         format!("--gpu-architecture=compute_{capability}"),
         format!("--include-path={include}"),

@@ -17,13 +17,14 @@ pub fn has_driver() -> bool {
     unsafe { sys::is_culib_present() }
 }
 
-/// Finds and loads a toolkit for the card. The driver must have been initialised.
+/// Finds and loads a toolkit for the card. The driver must be installed.
 pub fn prepare(card: usize) -> Result<()> {
     open(card).map(drop)
 }
 
 /// cudarc loads NVRTC once, so the first card decides for the process.
 pub(crate) fn open(card: usize) -> Result<&'static Loaded> {
+    cudarc::driver::result::init()?;
     let mut driver = 0;
     // SAFETY: it writes one integer.
     unsafe { sys::cuDriverGetVersion(&mut driver) }.result()?;

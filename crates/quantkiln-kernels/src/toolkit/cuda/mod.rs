@@ -136,11 +136,15 @@ fn choose(machine: &Machine<'_>, needs: Needs) -> Result<Toolkit, String> {
     Err(format!("{faults}; run `{remedy}`"))
 }
 
+/// The toolkit, once a card has been opened with it.
+pub(crate) fn in_use() -> Option<&'static Loaded> {
+    IN_USE.get()?.1.as_ref().ok()
+}
+
 pub(super) fn installed() -> Vec<Installed> {
     let (machine, opened) = (Machine::local(), IN_USE.get());
-    let in_use = opened.and_then(|(_, loaded)| loaded.as_ref().ok());
     let describe = |toolkit: Toolkit| {
-        let is_used = in_use.is_some_and(|loaded| loaded.toolkit.nvrtc == toolkit.nvrtc);
+        let is_used = in_use().is_some_and(|loaded| loaded.toolkit.nvrtc == toolkit.nvrtc);
         let refusal = opened.and_then(|(needs, _)| needs.refuses(toolkit.version));
         let note = is_used.then(|| "in use".into()).or(refusal).or_else(|| toolkit.lacks());
         Installed { name: "CUDA", version: toolkit.version.to_string(), path: toolkit.root, note }
