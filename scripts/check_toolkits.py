@@ -185,7 +185,8 @@ def check_rocm(machine: Machine) -> None:
     has_bf16 = "STAND_IN_HIP" in os.environ
     for precision in ("f32", "f16", *["bf16"] * has_bf16):
         line = f"{TICKS} --precision {precision} --backend rocm"
-        compiles(machine, f"gfx942, the tick model in {precision}", line)
+        ran = compiles(machine, f"gfx942, the tick model in {precision}", line)
+    expect("rocwmma-dev" in ran.log, "a run says that it lacks the matrix cores", ran)
 
     ran = machine.having(HELD_MIB="196000").run(
         "volatility bench --precision f32 --backend rocm"

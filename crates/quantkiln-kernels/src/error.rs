@@ -37,7 +37,9 @@ pub fn without_source(text: &str) -> String {
     }
     // A panic holds the error in its debug form, with the line breaks escaped.
     let log = text.split("[Source]").next().unwrap_or_default().replace("\\n", "\n");
-    let complaints = log.lines().filter(|line| line.contains("error:") && !line.contains('│'));
+    // NVIDIA's assembler pads the word.
+    let is_complaint = |line: &&str| line.contains("error:") || line.contains("error   :");
+    let complaints = log.lines().filter(is_complaint).filter(|line| !line.contains('│'));
     let complaints: Vec<_> = complaints.map(str::trim).take(3).collect();
     format!("{NOT_COMPILED} ({})", complaints.join("; "))
 }

@@ -94,9 +94,6 @@ impl Opened {
         if self.is_software() {
             progress.warn("This adapter emulates a GPU on the processor; its timings say nothing about a card's.");
         }
-        if let Some(cause) = toolkit::without_matrix_cores(self.handle()) {
-            progress.warn(&format!("Matrix products are slower, as {cause}."));
-        }
         Ok(selection)
     }
 

@@ -23,7 +23,7 @@ pub fn home() -> Option<PathBuf> {
 }
 
 /// Opens a device with CubeCL's own kernels cached. WGPU's drivers keep a cache themselves.
-pub(crate) fn open(handle: &Handle) {
+pub fn open(handle: &Handle) {
     match handle {
         #[cfg(feature = "cuda")]
         Handle::Cuda(device) => {

@@ -99,7 +99,10 @@ pub(crate) fn choose(
     let has_tensor_cores: Option<bool> = with_client!(handle, client => {
         crate::ops::product::gpu::has_tensor_cores(&client, trial.spec.low)
     });
-    if has_tensor_cores == Some(true) {
+    if let Some(cause) = crate::toolkit::without_matrix_cores(handle) {
+        let is_slower = trial.spec.low != crate::Precision::F32;
+        passed_over.extend(is_slower.then(|| format!("Matrix products are slower, as {cause}.")));
+    } else if has_tensor_cores == Some(true) {
         match checked(handle, Way::TensorCores, trial) {
             Ok(executor) => return Ok((executor, Chosen { kind, passed_over })),
             Err(cause) => passed_over.push(format!("The tensor cores are not used: {cause}.")),

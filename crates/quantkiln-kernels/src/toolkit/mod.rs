@@ -42,15 +42,6 @@ pub(crate) fn installed_rocm() -> Option<Installed> {
     Some(Installed { name: "ROCm", path: path.into(), version, note: None })
 }
 
-/// Opens a device whose toolkit has been checked, with its kernels cached.
-pub fn open(handle: &Handle) {
-    crate::cache::open(handle);
-    #[cfg(feature = "rocm")]
-    if let Handle::Rocm(device) = handle {
-        rocm::restrict(device);
-    }
-}
-
 /// False for a format that CubeCL claims and the card has no arithmetic for.
 pub fn has_arithmetic(handle: &Handle, precision: Precision) -> bool {
     match (handle, precision) {
@@ -72,18 +63,6 @@ pub fn without_matrix_cores(handle: &Handle) -> Option<String> {
     }
 }
 
-/// False if cubek must leave alone the matrix cores that CubeCL claims for this device.
-#[cfg(feature = "gpu")]
-#[cfg_attr(not(feature = "rocm"), allow(unused_variables))]
-pub(crate) fn may_use_matrix_cores<R: cubecl::Runtime>(
-    client: &cubecl::client::ComputeClient<R>,
-) -> bool {
-    #[cfg(feature = "rocm")]
-    return !rocm::is_barred(client.properties());
-    #[cfg(not(feature = "rocm"))]
-    true
-}
-
 /// What an opened device would be faster with, and how to install that.
 pub fn shortfall(handle: &Handle) -> Option<String> {
     match handle {
@@ -101,7 +80,7 @@ pub fn compile_failure(handle: &Handle, cause: &str) -> Option<String> {
         #[cfg(feature = "cuda")]
         Handle::Cuda(_) => cuda::in_use().map(|loaded| loaded.toolkit.renewal()),
         #[cfg(feature = "rocm")]
-        Handle::Rocm(_) => Some("install the hip-dev and rocwmma-dev of this ROCm release".into()),
+        Handle::Rocm(_) => Some("install the hip-dev package of this ROCm release".into()),
         _ => None,
     };
     Some(format!("{cause}; {}", remedy.unwrap_or_else(|| String::from("update the driver"))))

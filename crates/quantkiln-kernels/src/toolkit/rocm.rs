@@ -1,17 +1,7 @@
 //! What HIP says of a card, and whether CubeCL can use it and its matrix cores.
 #![allow(unsafe_code, reason = "it calls the driver")]
 
-use std::{
-    ffi::c_char,
-    path::PathBuf,
-    sync::{OnceLock, PoisonError, RwLock},
-};
-
-use cubecl::{
-    Runtime,
-    hip::{AmdDevice, HipRuntime},
-    ir::DeviceProperties,
-};
+use std::{ffi::c_char, path::PathBuf, sync::OnceLock};
 
 use crate::{Error, Result};
 
@@ -26,10 +16,6 @@ const ARCHITECTURES: [(&str, bool); 6] = [
     ("gfx12", true),
 ];
 const ROCWMMA: &str = "rocwmma/rocwmma.hpp";
-
-/// The devices whose matrix cores are left alone. A client does not tell its card, so each is known
-/// by the address of its properties, which CubeCL keeps for the life of the process.
-static BARRED: RwLock<Vec<usize>> = RwLock::new(Vec::new());
 
 /// An AMD card, in HIP's words.
 #[derive(Clone, Debug)]
@@ -92,20 +78,4 @@ pub(super) fn without_matrix_cores(number: usize) -> Option<String> {
     (!headers.join(ROCWMMA).is_file()).then(|| {
         format!("the matrix cores of {name} need {ROCWMMA}; install ROCm's rocwmma-dev package")
     })
-}
-
-/// Keeps cubek off matrix cores that no kernel would compile for.
-pub(crate) fn restrict(device: &AmdDevice) {
-    if without_matrix_cores(device.index).is_some() {
-        let address = address(HipRuntime::client(device).properties());
-        BARRED.write().unwrap_or_else(PoisonError::into_inner).push(address);
-    }
-}
-
-pub(super) fn is_barred(properties: &DeviceProperties) -> bool {
-    BARRED.read().unwrap_or_else(PoisonError::into_inner).contains(&address(properties))
-}
-
-fn address(properties: &DeviceProperties) -> usize {
-    std::ptr::from_ref(properties).addr()
 }

@@ -52,7 +52,7 @@ fn try_out(device: Device, allow_software: bool) -> Result<Found, String> {
                 found.name
             ));
         }
-        toolkit::open(&found.handle);
+        quantkiln_kernels::cache::open(&found.handle);
         let with_remedy =
             |cause: String| toolkit::compile_failure(&found.handle, &cause).unwrap_or(cause);
         found.handle.run(KnownSum).map_err(with_remedy)?;

@@ -8,7 +8,7 @@ use burn_cubecl::{
     tensor::CubeTensor,
 };
 use cubecl::{
-    features::{MmaConfig, Tma},
+    features::{MmaConfig, Plane, Tma},
     prelude::*,
     server::Handle,
 };
@@ -26,7 +26,6 @@ use super::{DEPTH, TILE, Tiled, View};
 use crate::{
     Precision,
     program::{Low, Output, Product, Spec, declare::storage, portable},
-    toolkit,
 };
 
 type Four = Vector<f32, Const<4>>;
@@ -129,23 +128,33 @@ pub fn multiply(
 /// They are not used for f32, which they would round to TF32.
 pub(crate) fn has_tensor_cores<R: Runtime>(client: &ComputeClient<R>, low: Precision) -> bool {
     let matmul = &client.features().matmul;
-    low != Precision::F32
-        && toolkit::may_use_matrix_cores(client)
-        && matmul.mma.iter().chain(&matmul.cmma).any(|tile| takes(tile, low))
+    low != Precision::F32 && matmul.mma.iter().chain(&matmul.cmma).any(|tile| takes(tile, low))
+}
+
+/// What CubeCL writes for AMD's matrix cores does not compile for every card, format and release of
+/// ROCm. A program finds that out and goes on without them, which a single product cannot.
+fn needs_self_check<R: Runtime>(client: &ComputeClient<R>) -> bool {
+    R::name(client) == "hip"
 }
 
 fn takes(tile: &MmaConfig, low: Precision) -> bool {
     [tile.a_type, tile.b_type, tile.cd_type] == [low, low, Precision::F32].map(storage)
 }
 
-/// The fastest of cubek's routines on an H200, with and without TMA.
+/// The fastest of cubek's routines on an H200, with and without TMA, and one for AMD.
 fn strategy<R: Runtime>(client: &ComputeClient<R>, low: Precision) -> Strategy {
     let ordered = |tile_matmul| {
         let (partition_k, row_count, rows_per_plane) = (Some(2), Some(8), Some(2));
         Inferred(OrderedSelectionArgs { partition_k, row_count, rows_per_plane, tile_matmul })
     };
     let features = client.features();
-    if !features.matmul.mma.iter().any(|tile| takes(tile, low)) {
+    if !features.plane.contains(Plane::Sync) {
+        // The ordered routines wait within a plane, which CubeCL cannot write for HIP.
+        Strategy::DoubleCyclicCmma(Default::default())
+    } else if features.matmul.ldmatrix.is_empty()
+        || !features.matmul.mma.iter().any(|tile| takes(tile, low))
+    {
+        // CubeCL claims tiles for a V100 that only the cards with `ldmatrix` have.
         Strategy::OrderedDoubleCmma(ordered(TileMatmulKind::Cmma))
     } else if features.tma.contains(Tma::Base) {
         Strategy::SpecializedTmaMma(Inferred(().into()))
@@ -205,7 +214,8 @@ pub(crate) fn partial_products<R: CubeRuntime>(
     };
     let (client, sizes) = (&left.client, [m, n, k]);
     let fits = !sizes.contains(&0) && m.max(n) <= TILE * usize::from(u16::MAX);
-    if !fits || (has_tensor_cores(client, low) && sizes.iter().all(|&size| size >= TILE)) {
+    let has_tensor_cores = has_tensor_cores(client, low) && !needs_self_check(client);
+    if !fits || (has_tensor_cores && sizes.iter().all(|&size| size >= TILE)) {
         return Err(Box::new([left, right]));
     }
     let tiles = m.div_ceil(TILE) * n.div_ceil(TILE);
@@ -227,7 +237,7 @@ pub(crate) fn partial_products<R: CubeRuntime>(
 /// With the routine that cubek takes when nothing is timed.
 pub(crate) fn by_cubek<R: CubeRuntime>([left, right]: [CubeTensor<R>; 2]) -> CubeTensor<R> {
     let dtype = left.dtype;
-    if toolkit::may_use_matrix_cores(&left.client) {
+    if !needs_self_check(&left.client) {
         let product = matmul(left, right, None, MatmulStrategy::Cube, dtype);
         return product.expect("it falls back to plain threads");
     }
