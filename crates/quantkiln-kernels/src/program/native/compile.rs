@@ -7,16 +7,14 @@ use std::{
 };
 
 use cubecl::{Compiler, cuda::CudaRuntime, prelude::*};
-use cudarc::{
-    driver::{result::device, sys::CUdevice_attribute as Attribute},
-    nvrtc::{result as nvrtc, sys::nvrtcVersion},
-};
+use cudarc::{driver::result::device, nvrtc::result as nvrtc};
 use rayon::prelude::*;
 
 use super::driver::{Context, Function};
 use crate::{
     Error, Result, cache,
     program::{Kernel, Spec, Step},
+    toolkit::cuda::{self, capability},
 };
 
 type Key = (&'static str, Spec);
@@ -89,8 +87,9 @@ fn source(kernel: KernelDefinition) -> Result<(String, u32)> {
     Ok((compiled.to_string(), compiled.shared_memory_size() as u32))
 }
 
-fn ptx(source: &str, capability: i32) -> Result<Vec<u8>> {
-    let include = cubecl::cuda::install::include_path().display().to_string();
+fn ptx(source: &str, capability: u32) -> Result<Vec<u8>> {
+    let loaded = cuda::in_use().expect("a kernel's toolchain is asked for first");
+    let include = loaded.include.display();
     let options = [
         format!("--gpu-architecture=compute_{capability}"),
         format!("--include-path={include}"),
@@ -115,30 +114,13 @@ fn ptx(source: &str, capability: i32) -> Result<Vec<u8>> {
     }
 }
 
-fn capability(card: usize) -> Result<i32> {
-    let card = device::get(card as i32)?;
-    let parts = [
-        Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-        Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-    ];
-    // SAFETY: the device is the driver's own.
-    let [major, minor] = parts.map(|part| unsafe { device::get_attribute(card, part) });
-    Ok(10 * major? + minor?)
-}
-
-pub(super) fn nvrtc_version() -> Result<[i32; 2]> {
-    let [mut major, mut minor] = [0; 2];
-    // SAFETY: it writes two integers.
-    unsafe { nvrtcVersion(&mut major, &mut minor) }.result().map_err(Error::failed)?;
-    Ok([major, minor])
-}
-
 /// The card, the driver and the toolkit, in words.
 pub(crate) fn toolchain(card: usize) -> Result<String> {
     static DRIVER: LazyLock<Option<String>> =
         LazyLock::new(|| gpu_profiles::detect().nvidia_driver().map(String::from));
     let (name, capability) = (device::get_name(device::get(card as i32)?)?, capability(card)?);
-    let ([major, minor], headers) = (nvrtc_version()?, cubecl::cuda::install::include_path());
-    let (driver, headers) = (DRIVER.as_deref().unwrap_or("unknown"), headers.display());
-    Ok(format!("{name}, sm_{capability}, driver {driver}, NVRTC {major}.{minor} with {headers}"))
+    let loaded = cuda::open(card)?;
+    let (version, headers) = (loaded.toolkit.version, loaded.include.display());
+    let driver = DRIVER.as_deref().unwrap_or("unknown");
+    Ok(format!("{name}, sm_{capability}, driver {driver}, NVRTC {version} with {headers}"))
 }
