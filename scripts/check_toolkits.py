@@ -174,6 +174,9 @@ def check_cuda_13(machine: Machine) -> None:
 
 
 def check_rocm(machine: Machine) -> None:
+    if not shutil.which("micromamba"):
+        print("AMD's compiler is fetched with micromamba, so ROCm is not checked")
+        return
     machine = replace(machine, driver=ROCM).apart("rocm")
     ran = machine.run(f"{FACTORS}+{MORE_FACTORS} --backend rocm")
     # After its last kernel, the engine finds that the stand-in has run none.

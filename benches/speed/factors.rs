@@ -100,8 +100,8 @@ fn headlines(device: Device, scale: Scale) -> Vec<Case> {
         Ok(with_remark(figures, &format!("the aim is {} ms", AIM_SECONDS * 1e3)))
     };
     vec![
-        Case::new(name("beside-cpu"), device, beside_cpu),
-        Case::new(name("left-on-device"), device, resident),
+        Case::new(name("beside-cpu"), device, beside_cpu).with_aim(true),
+        Case::new(name("left-on-device"), device, resident).with_aim(true),
     ]
 }
 

@@ -68,14 +68,20 @@ enum Scale {
 
 /// One measurement. Its figures hold a `summary` for people.
 struct Case {
+    /// Those with an aim on a card come first, so that a check that runs out of time has them.
+    has_aim: bool,
     name: String,
     device: Device,
     measure: Box<dyn Fn() -> Result<Value>>,
 }
 
 impl Case {
+    fn with_aim(self, has_aim: bool) -> Self {
+        Self { has_aim, ..self }
+    }
+
     fn new(name: String, device: Device, measure: impl Fn() -> Result<Value> + 'static) -> Self {
-        Self { name, device, measure: Box::new(measure) }
+        Self { has_aim: false, name, device, measure: Box::new(measure) }
     }
 
     fn run_here(&self) -> Result<Value> {
@@ -157,6 +163,7 @@ fn run(flags: &Flags) -> Result {
     cases.extend(ppo::cases(opened.device(), scale));
     cases.extend(series::cases(opened.device(), scale));
     cases.extend(quickstart::cases(opened.device(), scale));
+    cases.sort_by_key(|case| scale == Scale::Card && !case.has_aim);
     if let Some(name) = &flags.case {
         let case = cases.iter().find(|case| case.name == *name);
         let mut figures =

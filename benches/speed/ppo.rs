@@ -25,6 +25,7 @@ pub fn cases(device: Device, scale: Scale) -> Vec<Case> {
         Case::new(format!("ppo/{preset}"), device, move || {
             time(preset, rollout_steps, rollouts, device)
         })
+        .with_aim([large, many].contains(&preset))
     };
     work.into_iter().map(case).collect()
 }

@@ -9,7 +9,7 @@ use crate::{Case, Result, Scale};
 
 pub fn cases(device: Device, scale: Scale) -> Vec<Case> {
     let case = Case::new("quickstart/auto".into(), device, move || compare(scale == Scale::Tiny));
-    (device != Device::Cpu).then_some(case).into_iter().collect()
+    (device != Device::Cpu).then_some(case.with_aim(true)).into_iter().collect()
 }
 
 pub fn run(device: Device, tiny: bool) -> Result {

@@ -69,6 +69,7 @@ pub fn cases(opened: &Opened, scale: Scale, real: Option<&Path>) -> Vec<Case> {
         let start = move || first_step(&first.name(), device, scale);
         cases.push(Case::new(format!("tcn-{blocks}/first-step"), device, start));
     }
+    let mut cases: Vec<_> = cases.into_iter().map(|case| case.with_aim(true)).collect();
     for precision in half.into_iter().chain([Precision::F32]) {
         // A processor only emulates half precision, and one chunk shows what that costs.
         if scale == Scale::Processor && precision != Precision::F32 {

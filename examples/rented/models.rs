@@ -26,10 +26,14 @@ const STANDSTILL: f64 = 1e-30;
 /// A trained model's weights, and what it then computes on the same device.
 type Learned = (Weights, Vec<f64>);
 
-/// Adam gives a gradient near zero a whole step, whose sign is then up to rounding. CUDA also rounds
-/// products in f32 to 10 bits. So these bounds tell a fault from rounding, and do not measure rounding.
+/// Adam gives a gradient near zero a whole step, whose sign is then up to rounding. So these
+/// bounds tell a fault from rounding, and do not measure rounding.
 fn tolerance(precision: Precision) -> f64 {
-    if precision == Precision::F32 { 0.25 } else { 0.5 }
+    match precision {
+        Precision::Bf16 => 0.25,
+        Precision::F16 => 0.1,
+        _ => 0.05,
+    }
 }
 
 fn compare(

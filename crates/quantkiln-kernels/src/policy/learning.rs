@@ -1,12 +1,11 @@
 //! The update. A cursor on the device walks through the parts of the minibatches, so each is the
 //! same replay, and the device decides the entropy's weight and when the KL divergence ends it all.
 
-use std::ops::Range;
-
 #[cfg(feature = "gpu")]
 use super::gpu::{choices, gaussian, objective, rows};
 use super::{
     Actions, Buffers, Head, Learning, Network, Part,
+    tables::{FIGURES, Order, Samples, UpdateSettings, sample_words, word},
     towers::{Gradients, Planes, Towers},
 };
 use crate::{
@@ -16,109 +15,10 @@ use crate::{
     program::{Allocate, Buffer, Spec, Step, THREADS, flat, launch, zero},
 };
 
-/// The policy loss, the value loss, the entropy, the KL divergence, the share of ratios that were
-/// clipped, and what steering added to the entropy's weight.
-pub const FIGURES: usize = 6;
 /// The groups of rows over which the spreads' gradient is summed.
 pub(super) const SPREAD_BANDS: usize = 64;
 /// The host waits after this many minibatches, so that it is never far ahead when asked to stop.
 const MOST_AHEAD: usize = 128;
-
-pub(super) mod word {
-    use super::FIGURES;
-
-    // The control buffer.
-    pub const CURSOR: usize = 0;
-    pub const CLIP: usize = 1;
-    pub const VALUE_CLIP: usize = 2;
-    pub const VALUE_WEIGHT: usize = 3;
-    pub const MOST_KL: usize = 4;
-    pub const ENTROPY_WEIGHT: usize = 5;
-    pub const LOW: usize = 6;
-    pub const HIGH: usize = 7;
-    /// Zero unless the entropy is steered, and it is clamped otherwise.
-    pub const STIFFNESS: usize = 8;
-    pub const SHIFT: usize = 9;
-    /// The scaled loss's gradient by a row's entropy, in the part in hand.
-    pub const OF_ENTROPY: usize = 10;
-    pub const MINIBATCHES: usize = 11;
-    pub const STEPS: usize = 12;
-    /// The figures of the minibatch in hand, and their sums over the earlier ones.
-    pub const PENDING: usize = 13;
-    pub const TOTALS: usize = PENDING + FIGURES;
-    pub const CONTROL: usize = TOTALS + FIGURES;
-
-    // A part in the order. Its pairs, of a sample and its advantage, follow all the parts.
-    pub const PAIRS: usize = 0;
-    pub const COUNT: usize = 1;
-    /// The samples of its minibatch.
-    pub const WHOLE: usize = 2;
-    pub const IS_LAST: usize = 3;
-    pub const PART: usize = 4;
-
-    // A sample. Its mask follows its action.
-    pub const LOG_PROBABILITY: usize = 0;
-    pub const TARGET: usize = 1;
-    pub const VALUE: usize = 2;
-    pub const ACTION: usize = 3;
-}
-
-/// The scheduled settings at one moment of a run.
-#[derive(Clone, Copy, Debug)]
-pub struct UpdateSettings {
-    /// Adam's.
-    pub learning_rate: f64,
-    /// How far from 1 the probability ratio may move.
-    pub clip_range: f64,
-    /// How far a value may move from the rollout's.
-    pub value_clip_range: Option<f64>,
-    /// The update ends at the first minibatch whose KL divergence is over this.
-    pub most_kl: Option<f64>,
-    /// That of the entropy bonus.
-    pub entropy_weight: f64,
-    /// What is done beside that bonus.
-    pub entropy_rule: EntropyRule,
-    /// That of the value loss.
-    pub value_weight: f64,
-}
-
-/// What one update does about entropy, beside its bonus.
-#[derive(Clone, Copy, Debug)]
-#[allow(missing_docs, reason = "each variant explains its fields")]
-pub enum EntropyRule {
-    /// Nothing.
-    Free,
-    /// The bonus is on the entropy clamped to a range, so there is none outside it.
-    Clamp { low: f64, high: f64 },
-    /// The augmented Lagrangian of `low <= entropy <= high`. With `u = entropy - lean / stiffness`,
-    /// the bonus's weight grows by `stiffness * (clamp(u) - u)`, which is zero while the band does
-    /// not bind and negative above it.
-    Steer { low: f64, high: f64, stiffness: f64, lean: f64 },
-}
-
-/// A rollout, apart from its observations.
-pub struct Samples<'a> {
-    /// As they were chosen.
-    pub actions: &'a [f32],
-    /// Empty if every choice was legal.
-    pub masks: &'a [bool],
-    /// Those of the actions.
-    pub log_probabilities: &'a [f32],
-    /// The critic's.
-    pub values: &'a [f32],
-    /// With the values, they make the critic's targets.
-    pub advantages: &'a [f32],
-}
-
-/// Every epoch's minibatches.
-pub struct Order<'a> {
-    /// Indices into the rollout.
-    pub rows: &'a [i32],
-    /// The advantage of each, standardised within its minibatch.
-    pub advantages: &'a [f32],
-    /// Each minibatch's parts, as ranges of `rows`.
-    pub minibatches: &'a [Vec<Range<usize>>],
-}
 
 pub(super) struct Workspace {
     pub plan: Learning,
@@ -136,10 +36,6 @@ pub(super) struct Workspace {
     sums: Buffer,
     /// Each band's terms of the gradient of the spreads' logs.
     of_log_std: Buffer,
-}
-
-fn sample_words(actions: &Actions) -> usize {
-    word::ACTION + actions.width() + actions.mask_words()
 }
 
 impl Workspace {
@@ -337,70 +233,5 @@ impl Network {
                 / control[word::MINIBATCHES].max(1) as f32
         };
         Ok((std::array::from_fn(mean), control[word::STEPS] as usize))
-    }
-}
-
-impl Samples<'_> {
-    fn words(&self, actions: &Actions) -> Vec<u32> {
-        let mut words = Vec::with_capacity(self.values.len() * sample_words(actions));
-        for (row, action) in self.actions.chunks(actions.width()).enumerate() {
-            let mut numbers = [0.0; word::ACTION];
-            numbers[word::LOG_PROBABILITY] = self.log_probabilities[row];
-            numbers[word::TARGET] = self.values[row] + self.advantages[row];
-            numbers[word::VALUE] = self.values[row];
-            words.extend(numbers.iter().chain(action).map(|number| number.to_bits()));
-            actions.push_mask(self.masks, row, &mut words);
-        }
-        words
-    }
-}
-
-impl Order<'_> {
-    fn words(&self, plan: Learning) -> Vec<u32> {
-        let pairs = word::PART * self.minibatches.iter().map(Vec::len).sum::<usize>();
-        let mut words = Vec::with_capacity(pairs + 2 * self.rows.len());
-        for parts in self.minibatches {
-            let whole = parts.iter().map(ExactSizeIterator::len).sum();
-            for (done, part) in (1..).zip(parts) {
-                assert!(part.len() <= plan.part && part.end <= self.rows.len());
-                let mut entry = [0; word::PART];
-                (entry[word::PAIRS], entry[word::COUNT]) = (pairs + 2 * part.start, part.len());
-                (entry[word::WHOLE], entry[word::IS_LAST]) = (whole, (done == parts.len()).into());
-                words.extend(entry.map(|value| value as u32));
-            }
-        }
-        for (&row, advantage) in self.rows.iter().zip(self.advantages) {
-            assert!((row as usize) < plan.samples);
-            words.extend([row as u32, advantage.to_bits()]);
-        }
-        words
-    }
-}
-
-impl UpdateSettings {
-    fn words(&self) -> [u32; word::CONTROL] {
-        let never = f64::from(f32::MAX);
-        let [low, high, stiffness, shift] = match self.entropy_rule {
-            EntropyRule::Free => [-never, never, 0.0, 0.0],
-            EntropyRule::Clamp { low, high } => [low, high, 0.0, 0.0],
-            EntropyRule::Steer { low, high, stiffness, lean } => {
-                [low, high, stiffness, lean / stiffness]
-            }
-        };
-        let mut words = [0; word::CONTROL];
-        for (at, value) in [
-            (word::CLIP, self.clip_range),
-            (word::VALUE_CLIP, self.value_clip_range.unwrap_or(never)),
-            (word::VALUE_WEIGHT, self.value_weight),
-            (word::MOST_KL, self.most_kl.unwrap_or(never)),
-            (word::ENTROPY_WEIGHT, self.entropy_weight),
-            (word::LOW, low),
-            (word::HIGH, high),
-            (word::STIFFNESS, stiffness),
-            (word::SHIFT, shift),
-        ] {
-            words[at] = (value as f32).to_bits();
-        }
-        words
     }
 }

@@ -8,13 +8,14 @@ mod acting;
 mod gpu;
 mod learning;
 mod size;
+mod tables;
 mod towers;
 
 use acting::Acting;
 pub use acting::Choice;
 use learning::Workspace;
-pub use learning::{EntropyRule, FIGURES, Order, Samples, UpdateSettings};
 pub use size::{Actions, Size};
+pub use tables::{EntropyRule, FIGURES, Order, Samples, UpdateSettings};
 pub use towers::Head;
 use towers::Towers;
 

@@ -31,6 +31,15 @@ pub enum ExecutorKind {
     Portable,
 }
 
+impl ExecutorKind {
+    /// The one that `QUANTKILN_EXECUTOR` names.
+    #[doc(hidden)]
+    pub fn from_env() -> Result<Option<Self>> {
+        let named = variable(EXECUTOR).map(|text| text.parse()).transpose();
+        named.map_err(|error| Error::Invalid(format!("{EXECUTOR}: {error}")))
+    }
+}
+
 impl fmt::Display for ExecutorKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(if *self == Self::Native { "native" } else { "portable" })
@@ -104,8 +113,7 @@ pub(crate) fn choose(
     asked: Option<ExecutorKind>,
     trial: &Trial<'_>,
 ) -> Result<(Arc<dyn Executor>, Chosen)> {
-    let named = variable(EXECUTOR).map(|text| text.parse::<ExecutorKind>()).transpose();
-    let asked = asked.or(named.map_err(|error| Error::Invalid(format!("{EXECUTOR}: {error}")))?);
+    let asked = asked.or(ExecutorKind::from_env()?);
     let mut passed_over = Vec::new();
     if asked.map_or(is_cuda(handle), |kind| kind == ExecutorKind::Native) {
         match checked(handle, Way::Native, trial) {

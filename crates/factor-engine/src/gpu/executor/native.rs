@@ -33,13 +33,9 @@ use crate::{
     plan::StepId,
 };
 
-const EXECUTOR: &str = "QUANTKILN_EXECUTOR";
-
 /// Unless the environment asks for the portable executor.
 pub(super) fn is_wanted() -> Result<bool> {
-    let named = std::env::var(EXECUTOR).ok().filter(|text| !text.trim().is_empty());
-    let kind = named.map(|text| text.parse()).transpose();
-    let kind = kind.map_err(|error| Error::Invalid(format!("{EXECUTOR}: {error}")))?;
+    let kind = ExecutorKind::from_env().map_err(|error| Error::Invalid(error.to_string()))?;
     Ok(kind != Some(ExecutorKind::Portable))
 }
 

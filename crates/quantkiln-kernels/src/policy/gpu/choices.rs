@@ -7,7 +7,7 @@ use crate::{
     ops::cube::{flat_index, is_finite},
     policy::{
         acting::word as inbox_word,
-        learning::word::{ACTION, COUNT, OF_ENTROPY},
+        tables::word::{ACTION, COUNT, OF_ENTROPY},
     },
 };
 

@@ -9,10 +9,8 @@ use crate::{
     policy::{
         GAUSSIAN_CONSTANT, LEAST_VARIANCE,
         acting::word as inbox_word,
-        learning::{
-            SPREAD_BANDS,
-            word::{ACTION, COUNT, OF_ENTROPY},
-        },
+        learning::SPREAD_BANDS,
+        tables::word::{ACTION, COUNT, OF_ENTROPY},
     },
 };
 

@@ -8,7 +8,7 @@ pub(super) mod rows;
 
 use cubecl::prelude::*;
 
-use super::learning::word::{CURSOR, PAIRS, PART};
+use super::tables::word::{CURSOR, PAIRS, PART};
 
 /// A field of the part that the cursor is at.
 #[cube]

@@ -10,7 +10,7 @@ use crate::{
     },
     policy::{
         FIGURES,
-        learning::word::{
+        tables::word::{
             CLIP, COUNT, CURSOR, ENTROPY_WEIGHT, HIGH, IS_LAST, LOG_PROBABILITY, LOW, MINIBATCHES,
             MOST_KL, OF_ENTROPY, PAIRS, PART, PENDING, SHIFT, STEPS, STIFFNESS, TARGET, TOTALS,
             VALUE, VALUE_CLIP, VALUE_WEIGHT, WHOLE,

@@ -7,7 +7,7 @@ use crate::{
     ops::{NONE, cube::flat_index},
     policy::{
         acting::word as inbox_word,
-        learning::word::{COUNT, CURSOR},
+        tables::word::{COUNT, CURSOR},
     },
     program::Low,
 };

@@ -3,7 +3,9 @@
 use std::{
     collections::HashMap,
     ffi::CString,
+    panic::resume_unwind,
     sync::{LazyLock, Mutex, PoisonError},
+    thread,
 };
 
 use cubecl::{Compiler, cuda::CudaRuntime, prelude::*};
@@ -41,22 +43,15 @@ pub(super) fn functions(context: Context, steps: &[Step]) -> Result<Functions> {
         }
     }
     if !missing.is_empty() {
-        let (toolchain, capability) = (toolchain(context.card)?, capability(context.card)?);
         let build = |(key, kernel): (Key, Kernel)| {
-            // CubeCL's source differs from run to run in the order of its declarations.
-            let definition = kernel.define();
-            let origin = format!("{key:?} {}", cache::short(&definition.body));
-            let code = cache::entry::get_or_build(&toolchain, &origin, || {
-                let (source, shared_bytes) = source(definition)?;
-                Ok([&shared_bytes.to_le_bytes()[..], &ptx(&source, capability)?].concat())
-            })?;
-            let (shared_bytes, ptx) = code.split_first_chunk().expect("it was built so");
-            Ok((key, context.load(ptx, kernel.name, u32::from_le_bytes(*shared_bytes))?))
+            Ok((key, function(context, &format!("{key:?}"), kernel.define())?))
         };
-        // In a pool apart, a waiting thread cannot take up a job that needs this executor's lock.
+        // A rayon thread that waited here could take up a job that needs this executor's lock.
         let pool = rayon::ThreadPoolBuilder::new().build().map_err(Error::failed)?;
-        let built =
-            pool.install(|| missing.into_par_iter().map(build).collect::<Result<Vec<_>>>())?;
+        let all =
+            || pool.install(|| missing.into_par_iter().map(build).collect::<Result<Vec<_>>>());
+        let built = thread::scope(|scope| scope.spawn(all).join());
+        let built = built.unwrap_or_else(|panic| resume_unwind(panic))?;
         loaded().extend(built.iter().map(|&(key, function)| ((context.card, key), function)));
         functions.extend(built);
     }
@@ -66,6 +61,7 @@ pub(super) fn functions(context: Context, steps: &[Step]) -> Result<Functions> {
 /// One kernel of any origin, which `key` and its body identify in the cache.
 pub(super) fn function(context: Context, key: &str, kernel: KernelDefinition) -> Result<Function> {
     let name = kernel.options.kernel_name.clone();
+    // CubeCL's source differs from run to run in the order of its declarations.
     let origin = format!("{key} {}", cache::short(&kernel.body));
     let code = cache::entry::get_or_build(&toolchain(context.card)?, &origin, || {
         let (source, shared_bytes) = source(kernel)?;
