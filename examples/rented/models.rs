@@ -1,6 +1,6 @@
 //! Each model's training and inference against the CPU's.
 //!
-//! Both sides take a few steps from the same seed in the same precision. Their *gap* is the distance
+//! Both sides take a few steps from the same seed, the CPU's always in f32. Their *gap* is the distance
 //! between their results over the distance that training moved the CPU's. A GPU that learned nothing
 //! has a gap of 1, and one with unrelated gradients about 1.4.
 
@@ -39,12 +39,12 @@ fn tolerance(precision: Precision) -> f64 {
 fn compare(
     gpu: Device,
     precision: Precision,
-    mut train: impl FnMut(Device, f64) -> Result<Learned>,
+    mut train: impl FnMut(Device, Precision, f64) -> Result<Learned>,
 ) -> Result<Finding> {
     let runs = [
-        train(gpu, LEARNING_RATE)?,
-        train(Device::Cpu, LEARNING_RATE)?,
-        train(Device::Cpu, STANDSTILL)?,
+        train(gpu, precision, LEARNING_RATE)?,
+        train(Device::Cpu, Precision::F32, LEARNING_RATE)?,
+        train(Device::Cpu, Precision::F32, STANDSTILL)?,
     ];
     let weights = gap(runs.each_ref().map(|(weights, _)| flattened(weights)));
     let outputs = gap(runs.map(|(_, outputs)| outputs));
@@ -70,7 +70,7 @@ fn gap([gpu, cpu, start]: [Vec<f64>; 3]) -> f64 {
 pub fn series(gpu: Device, precision: Precision) -> Result<Finding> {
     let measures = Measuring::default().of_bars(&Simulator::new(400, 2).generate()?)?.into_panel();
     let split = TimeSplit::without_validation(measures.rows(), 350, 21)?;
-    compare(gpu, precision, |device, rate| {
+    compare(gpu, precision, |device, precision, rate| {
         let config = SeriesConfig::default().with_channels(8).with_blocks(2).with_epochs(4);
         let config = config.with_precision(precision).with_learning_rate(rate);
         let trained = volatility::train(&measures, &split, &config, device, &Progress::default())?;
@@ -102,10 +102,9 @@ pub fn ticks(
         .with_accumulation(1)
         .with_batches(if blocks > 2 { 2 } else { 8 })
         .with_epochs(1)
-        .with_executor(executor)
-        .with_precision(precision);
-    compare(gpu, precision, |device, rate| {
-        let config = config.clone().with_learning_rate(rate);
+        .with_executor(executor);
+    compare(gpu, precision, |device, precision, rate| {
+        let config = config.clone().with_precision(precision).with_learning_rate(rate);
         let trained = ticks::train(store, &config, device, &Progress::default())?;
         let (encoder, mut outputs) = (trained.model().encoder(), Vec::new());
         for day in encoder.embed(store, &store.dates()[..1], device)? {
@@ -122,9 +121,9 @@ pub fn ppo(preset: Preset, gpu: Device, precision: Precision) -> Result<Finding>
         _ => Box::new(Batched::new(vec![CartPole::default(); 4])?),
     };
     let config = preset.config().with_rollout_steps(16).with_total_steps(64).with_minibatch(64);
-    let config = config.with_epochs(8).with_clip_range(0.2).with_precision(precision);
-    compare(gpu, precision, |device, rate| {
-        let config = config.clone().with_learning_rate(rate);
+    let config = config.with_epochs(8).with_clip_range(0.2);
+    compare(gpu, precision, |device, precision, rate| {
+        let config = config.clone().with_precision(precision).with_learning_rate(rate);
         let trained = ppo::train(&mut *envs, &config, device, &Progress::default())?;
         let policy = trained.policy();
         let seen: Vec<_> = (0..4 * policy.observation_len()).map(|n| (n as f32).sin()).collect();

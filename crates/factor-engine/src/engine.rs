@@ -231,8 +231,9 @@ impl Engine {
             given => given.unwrap_or(u64::MAX),
         };
         if needed > budget {
+            let smaller = if self.cpu_dtype() == Dtype::F64 { ", or use f32" } else { "" };
             return Err(Error::Memory(format!(
-                "the run needs {needed} bytes and the budget is {budget}; run fewer factors at a time, or use f32"
+                "the run needs {needed} bytes and the budget is {budget}; run fewer factors at a time{smaller}"
             )));
         }
         let run = || match self.cpu_dtype() {

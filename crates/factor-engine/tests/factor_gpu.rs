@@ -149,6 +149,18 @@ fn joining_stretches_loses_no_precision() {
 }
 
 #[test]
+fn a_running_sum_keeps_what_a_large_value_hides() {
+    // A step of f32 is 8 beside 1e8, and the last value takes that away again.
+    let values = [vec![1e8], vec![1.0; 4998], vec![-1e8]].concat();
+    let panel = Panel::new((0..5000).collect(), vec!["A".into()]).unwrap();
+    let set = FactorSet::new().with("sum", "cumsum(x)").unwrap();
+    let factors = on_gpu(&set, &panel.with_column("x", values).unwrap()).to_panel();
+    let sums = factors.column("sum").unwrap();
+    assert!((0..4999).all(|row| (sums[row] - 1e8 - row as f64).abs() <= 4.0));
+    approx::assert_abs_diff_eq!(sums[4999], 4998.0, epsilon = 4.0);
+}
+
+#[test]
 fn rows_of_any_width_are_sorted_and_summed() {
     let ranks = ["average", "min", "max", "ordinal", "dense"]
         .map(|ties| format!("cs_rank(X, pct=false, method={ties}"));

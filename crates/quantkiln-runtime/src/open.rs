@@ -159,6 +159,10 @@ type Finding = std::result::Result<Found, String>;
 fn find_once(device: Device, allow_software: bool) -> Finding {
     static FINDINGS: Lazy<Mutex<HashMap<(Device, bool), Finding>>> = Lazy::new(Mutex::default);
     let mut findings = FINDINGS.lock().unwrap_or_else(PoisonError::into_inner);
+    // What was found among cards alone is found among all.
+    if let Some(Ok(found)) = findings.get(&(device, false)) {
+        return Ok(found.clone());
+    }
     let finding = findings.entry((device, allow_software));
     finding.or_insert_with(|| probe::find(device, allow_software)).clone()
 }

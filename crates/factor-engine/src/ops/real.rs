@@ -50,6 +50,12 @@ pub(crate) trait Real:
         self - self
     }
 
+    /// The same value, which no compiler may see through. A shader's would turn `(a + b) - a` into `b`.
+    #[inline(always)]
+    fn rounded(self) -> Self {
+        self
+    }
+
     /// Missing in place of an infinity.
     #[inline(always)]
     fn finite(self) -> Self {

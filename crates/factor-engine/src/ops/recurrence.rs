@@ -73,9 +73,9 @@ impl Recurrence {
             }
             Self::CumulativeSum => {
                 // Kahan's sum: `weight` is the rounding error so far.
-                let term = x - weight;
-                let sum = level + term;
-                next = [sum, (sum - level) - term];
+                let term = (x - weight).rounded();
+                let sum = (level + term).rounded();
+                next = [sum, (sum - level).rounded() - term];
                 result = sum;
             }
             Self::ForwardFill => {

@@ -34,12 +34,23 @@ impl Statistics {
     }
 }
 
-/// The loss, and the [`Statistics`] as a tensor that stays on the device.
+/// The mean entropy.
+pub(super) fn entropy<B: Backend>(
+    output: Output<B>,
+    batch: Samples<B>,
+    space: &ActionSpace,
+) -> Tensor<B, 1> {
+    score(output, batch.actions, batch.masks, space).1
+}
+
+/// The loss, and the [`Statistics`] as a tensor that stays on the device. For one part of a
+/// minibatch, `surveyed` is the entropy of all.
 pub(super) fn loss<B: AutodiffBackend>(
     output: Output<B>,
     batch: Samples<B>,
     space: &ActionSpace,
     settings: &UpdateSettings,
+    surveyed: Option<Tensor<B::InnerBackend, 1>>,
 ) -> (Tensor<B, 1>, Tensor<B::InnerBackend, 1>) {
     let (clip, mut values) = (settings.clip_range, cast(output.values(), Precision::F32));
     let (log_probabilities, entropy) = score(output, batch.actions, batch.masks, space);
@@ -55,7 +66,8 @@ pub(super) fn loss<B: AutodiffBackend>(
     let error = values - batch.targets;
     let value_loss = (error.clone() * error).mean();
 
-    let (bonus, push) = entropy_bonus(entropy.clone(), settings);
+    let level = surveyed.unwrap_or_else(|| entropy.clone().inner());
+    let (bonus, push) = entropy_bonus(entropy.clone(), level, settings);
     let loss = policy_loss.clone() + value_loss.clone() * settings.value_weight - bonus;
 
     let change = ratio.inner() - 1.0;
@@ -106,17 +118,21 @@ fn score<B: Backend>(
     )
 }
 
-/// What to take off the loss, and what steering added to the weight.
+/// What to take off the loss, and what steering added to the weight. The bounds apply to `level`.
 fn entropy_bonus<B: AutodiffBackend>(
     entropy: Tensor<B, 1>,
+    level: Tensor<B::InnerBackend, 1>,
     settings: &UpdateSettings,
 ) -> (Tensor<B, 1>, Option<Tensor<B::InnerBackend, 1>>) {
     let weight = settings.entropy_weight;
     match settings.entropy_rule {
         EntropyRule::Free => (entropy * weight, None),
-        EntropyRule::Clamp { low, high } => (entropy.clamp(low, high) * weight, None),
+        EntropyRule::Clamp { low, high } => {
+            let is_within = level.clone().clamp(low, high).equal(level).float();
+            (entropy * Tensor::from_inner(is_within * weight), None)
+        }
         EntropyRule::Steer { low, high, stiffness, lean } => {
-            let shifted = entropy.clone().inner() - lean / stiffness;
+            let shifted = level - lean / stiffness;
             let push = (shifted.clone().clamp(low, high) - shifted) * stiffness;
             (entropy * Tensor::from_inner(push.clone() + weight), Some(push))
         }

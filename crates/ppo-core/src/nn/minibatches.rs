@@ -2,12 +2,16 @@
 
 use std::ops::Range;
 
-use burn::{prelude::*, tensor::backend::AutodiffBackend};
+use burn::prelude::*;
 use quantkiln_kernels::policy;
-use quantkiln_runtime::nn::upload;
+use quantkiln_runtime::{
+    Precision,
+    nn::{cast, upload},
+};
 use rand::seq::SliceRandom;
 use rayon::prelude::*;
 
+use super::{Input, Parts, network::Past};
 use crate::{Generator, PpoConfig, storage::Rollout};
 
 /// Finite, so that a masked choice's chance times its log is zero and not NaN.
@@ -95,6 +99,14 @@ pub(super) struct Samples<B: Backend> {
     pub goes_on: Option<Tensor<B, 2>>,
 }
 
+impl<B: Backend> Samples<B> {
+    pub fn input(&self, precision: Precision, parts: Parts) -> Input<B> {
+        let past =
+            self.memories.clone().map(|memory| Past { memory, goes_on: self.goes_on.clone() });
+        Input { observations: cast(self.observations.clone(), precision), past, parts }
+    }
+}
+
 /// The rollout and its order, uploaded once for all epochs.
 ///
 /// The rollout is one table, not one for each field. On a GPU, Burn 0.21 picks the wrong rows when
@@ -155,8 +167,12 @@ impl<B: Backend> Uploaded<B> {
         }
     }
 
-    /// One part of a minibatch, on the backend that has gradients.
-    pub fn part<A: AutodiffBackend<InnerBackend = B>>(&self, part: &Range<usize>) -> Samples<A> {
+    /// One part of a minibatch, with each tensor moved `onto` a backend.
+    pub fn part<A: Backend>(
+        &self,
+        part: &Range<usize>,
+        onto: fn(Tensor<B, 2>) -> Tensor<A, 2>,
+    ) -> Samples<A> {
         let (steps, mut first) = (self.sequence_steps, 0);
         let memories = self.sequences.clone().map(|(memories, sequences)| {
             memories.select(0, sequences.narrow(0, part.start / steps, part.len() / steps))
@@ -166,14 +182,12 @@ impl<B: Backend> Uploaded<B> {
         let [observations, actions, log_probabilities, targets, values, masks, goes_on] =
             self.widths.map(|width| {
                 first += width;
-                (width > 0)
-                    .then(|| Tensor::from_inner(picked.clone().narrow(1, first - width, width)))
+                (width > 0).then(|| onto(picked.clone().narrow(1, first - width, width)))
             });
         let [observations, actions, log_probabilities, targets] =
             [observations, actions, log_probabilities, targets]
                 .map(|field| field.expect("every rollout has these"));
-        let advantages =
-            Tensor::from_inner(self.advantages.clone().narrow(0, part.start, part.len()));
+        let advantages = onto(self.advantages.clone().narrow(0, part.start, part.len()));
         Samples {
             observations,
             actions,
@@ -182,7 +196,7 @@ impl<B: Backend> Uploaded<B> {
             targets,
             values,
             masks,
-            memories: memories.map(Tensor::from_inner),
+            memories: memories.map(onto),
             goes_on,
         }
     }

@@ -53,6 +53,19 @@ fn a_memory_cap_splits_the_minibatch_and_changes_no_result() {
 }
 
 #[test]
+fn bounds_on_the_entropy_hold_for_a_whole_minibatch_whatever_its_parts() {
+    // A state with one legal choice has no entropy, so small parts differ widely in theirs.
+    let quiz = Quiz::naming().with(|quiz| quiz.is_legal = Some(|coin, at| coin > 0.0 || at == 1));
+    let config = short().with_learning_rate(3e-3).with_entropy_weight(0.5);
+    for config in [config.clone().with_entropy_band(0.1, 0.5), config.with_entropy_clamp(0.2, 0.5)]
+    {
+        let [whole, in_parts] =
+            [64, 3].map(|part| run(quiz.clone(), &config.clone().with_micro_batch(part)).unwrap());
+        assert_alike(&in_parts, &whole);
+    }
+}
+
+#[test]
 fn the_tuner_picks_a_minibatch_and_caches_it() {
     let cache = tempfile::tempdir().unwrap();
     let tuner =

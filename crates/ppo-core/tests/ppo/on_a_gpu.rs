@@ -59,7 +59,9 @@ fn masked() -> Quiz {
 
 #[test]
 fn choices_agree_with_masks_groups_and_bounded_entropy() {
-    agree(masked(), 8, two_updates(8, 16).with_entropy_band(0.1, 0.3));
+    for part in [64, 9] {
+        agree(masked(), 8, two_updates(8, 16).with_entropy_band(0.1, 0.3).with_micro_batch(part));
+    }
     // The second group spans two words of the mask.
     let groups = Quiz::new(ActionSpace::MultiDiscrete(vec![3, 40, 1]), |coin, action| {
         coin * (action.indices()[0] + action.indices()[1] % 5) as f32

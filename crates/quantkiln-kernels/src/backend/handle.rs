@@ -87,6 +87,11 @@ impl Handle {
         with_client!(self, client => client.memory_usage().ok()?.bytes_reserved)
     }
 
+    /// The largest of those that a program can use.
+    pub(crate) fn largest_buffer(&self) -> Option<u64> {
+        self.largest_allocation().map(|bytes| bytes.min(crate::program::MOST_BYTES))
+    }
+
     /// The largest buffer that a GPU allocates.
     pub fn largest_allocation(&self) -> Option<u64> {
         with_client!(self, client => client.properties().memory.max_page_size)

@@ -58,8 +58,8 @@ impl Workspace {
         })
     }
 
-    fn advance(&self) -> Step {
-        launch!(rows::advance, Spec::F32, [1; 3], [], [self.control], [])
+    fn move_cursor(&self, forward: usize, back: usize) -> Step {
+        launch!(rows::move_cursor, Spec::F32, [1; 3], [], [self.control], [forward, back])
     }
 }
 
@@ -89,7 +89,17 @@ impl Buffers {
             [self.towers.pitches(Head::Critic)[1], planes.rows, plan.samples]
         );
         let critic = self.towers.forward(model, planes, &[Head::Critic]);
-        [vec![self.gather(false)], critic, vec![keep, workspace.advance()]].concat()
+        [vec![self.gather(false)], critic, vec![keep, workspace.move_cursor(1, 0)]].concat()
+    }
+
+    pub fn survey(&self, model: &Model) -> Vec<Step> {
+        let workspace @ Workspace { planes, control, order, scores, .. } = self.workspace();
+        let width = self.towers.size.actions.width();
+        let add =
+            launch!(objective::survey, Spec::F32, [1; 3], [order, scores], [control], [width]);
+        let (actor, (score, _)) =
+            (self.towers.forward(model, planes, &[Head::Actor]), self.distribution(model));
+        [vec![self.gather(true)], actor, vec![score, add, workspace.move_cursor(1, 0)]].concat()
     }
 
     /// Accumulates the gradient of the cursor's part.
@@ -129,7 +139,7 @@ impl Buffers {
         ]);
         steps.extend(back);
         steps.extend(towers.backward(model, planes, gradients));
-        steps.push(workspace.advance());
+        steps.push(workspace.move_cursor(1, 0));
         steps
     }
 
@@ -217,6 +227,10 @@ impl Network {
         executor.upload(&workspace.control, &settings.words())?;
         self.model.optimizer().set_rate(&*executor, settings.learning_rate)?;
         for (done, parts) in (1..).zip(order.minibatches) {
+            if parts.len() > 1 && settings.entropy_rule.is_bounded() {
+                parts.iter().try_for_each(|_| self.run(Part::Survey))?;
+                executor.run(&[self.buffers.workspace().move_cursor(0, parts.len())])?;
+            }
             for left in (0..parts.len()).rev() {
                 self.run(Part::Learn { ends_minibatch: left == 0 })?;
             }

@@ -25,9 +25,12 @@ use crate::{
     model::{self, Learnt, Model, Network as _},
     ops::{
         adamw::Settings,
-        dense::{check, steps::require_rows},
+        dense::{
+            check,
+            steps::{padded, plane_bytes, require_rows},
+        },
     },
-    program::{Allocate, Buffer, Chosen, Recordings, count_bytes},
+    program::{Allocate, Buffer, Chosen, Recordings, count_bytes, require_allocation},
 };
 
 /// Half of ln(2 pi).
@@ -114,6 +117,8 @@ enum Part {
     Infer(Head),
     /// The critic on the next piece of the rollout.
     Appraise,
+    /// Adds the next part's entropy to its minibatch's.
+    Survey,
     Learn {
         ends_minibatch: bool,
     },
@@ -130,6 +135,10 @@ impl Network {
     /// On the fastest executor that gives the CPU's results.
     pub fn new(handle: &Handle, plan: &NetworkPlan, weights: &[f32]) -> Result<(Self, Chosen)> {
         require_rows(plan.at_once.max(plan.learning.map_or(0, |how| how.part)))?;
+        let samples = plan.learning.map_or(0, |how| how.samples);
+        let bytes = plane_bytes(samples, padded(plan.size.inputs), plan.precision);
+        let remedy = "use fewer environments or rollout steps";
+        require_allocation(handle, bytes, "a rollout's observations", remedy)?;
         let (executor, chosen) = check::executor(handle, None, plan.precision)?;
         let buffers = Buffers::new(plan, executor.parts(), &mut |bytes| executor.allocate(bytes))?;
         executor.upload(&buffers.groups, &plan.size.actions.group_bounds())?;
@@ -144,6 +153,7 @@ impl Network {
             Part::LayOut => buffers.towers.lay_out(model),
             Part::Act => [buffers.infer(model, Head::Actor), vec![buffers.sample(model)]].concat(),
             Part::Infer(head) => buffers.infer(model, head),
+            Part::Survey => buffers.survey(model),
             Part::Appraise => buffers.appraise(model),
             Part::Learn { ends_minibatch: false } => buffers.learn(model),
             Part::Learn { ends_minibatch: true } => {

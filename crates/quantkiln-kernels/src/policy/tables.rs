@@ -25,10 +25,12 @@ pub(super) mod word {
     pub const SHIFT: usize = 9;
     /// The scaled loss's gradient by a row's entropy, in the part in hand.
     pub const OF_ENTROPY: usize = 10;
-    pub const MINIBATCHES: usize = 11;
-    pub const STEPS: usize = 12;
+    /// The mean entropy of a minibatch in parts, if the rule needs it.
+    pub const SURVEYED: usize = 11;
+    pub const MINIBATCHES: usize = 12;
+    pub const STEPS: usize = 13;
     /// The figures of the minibatch in hand, and their sums over the earlier ones.
-    pub const PENDING: usize = 13;
+    pub const PENDING: usize = 14;
     pub const TOTALS: usize = PENDING + FIGURES;
     pub const CONTROL: usize = TOTALS + FIGURES;
 
@@ -78,6 +80,13 @@ pub enum EntropyRule {
     /// the bonus's weight grows by `stiffness * (clamp(u) - u)`, which is zero while the band does
     /// not bind and negative above it.
     Steer { low: f64, high: f64, stiffness: f64, lean: f64 },
+}
+
+impl EntropyRule {
+    /// Whether the gradient of one part of a minibatch depends on the entropy of all.
+    pub fn is_bounded(self) -> bool {
+        !matches!(self, Self::Free)
+    }
 }
 
 /// A rollout, apart from its observations.

@@ -1,10 +1,11 @@
 //! Choosing an executor: the fastest one that gives the CPU's results.
 
 use std::{
+    cell::RefCell,
     env, fmt,
     panic::{AssertUnwindSafe, catch_unwind},
     str::FromStr,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, PoisonError, Weak},
 };
 
 use serde::Serialize;
@@ -152,7 +153,25 @@ fn is_cuda(handle: &Handle) -> bool {
     }
 }
 
+/// A thread's networks share one, so that a stepper for each asset does not take a workspace for each.
 fn open(handle: &Handle, way: Way) -> Result<Arc<dyn Executor>> {
+    type Shared = (Handle, Way, Weak<dyn Executor>);
+    thread_local! {
+        static OPEN: RefCell<Vec<Shared>> = const { RefCell::new(Vec::new()) };
+    }
+    OPEN.with_borrow_mut(|open| {
+        open.retain(|(.., executor)| executor.strong_count() > 0);
+        let known = open.iter().find(|known| (&known.0, known.1) == (handle, way));
+        if let Some(executor) = known.and_then(|(.., executor)| executor.upgrade()) {
+            return Ok(executor);
+        }
+        let executor = create(handle, way)?;
+        open.push((handle.clone(), way, Arc::downgrade(&executor)));
+        Ok(executor)
+    })
+}
+
+fn create(handle: &Handle, way: Way) -> Result<Arc<dyn Executor>> {
     match (handle, way) {
         #[cfg(feature = "cuda")]
         (Handle::Cuda(device), Way::Native) => Ok(Arc::new(super::native::Native::new(device)?)),

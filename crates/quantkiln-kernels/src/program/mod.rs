@@ -23,7 +23,7 @@ pub(crate) use kernel::{Low, Output, declare};
 pub(crate) use recordings::Recordings;
 pub(crate) use words::zero;
 
-use crate::{Precision, Result};
+use crate::{Error, Precision, Result, backend::Handle};
 
 /// Memory on a GPU, which only the executor that made it can use.
 #[derive(Clone)]
@@ -50,6 +50,22 @@ impl fmt::Debug for Buffer {
 
 /// Gives a buffer of so many bytes, with any contents.
 pub(crate) type Allocate<'a> = &'a mut dyn FnMut(usize) -> Result<Buffer>;
+
+/// Refuses data that no smaller batch would make room for.
+pub(crate) fn require_allocation(
+    handle: &Handle,
+    bytes: usize,
+    what: &str,
+    remedy: &str,
+) -> Result<()> {
+    let Some(largest) = handle.largest_buffer().filter(|&largest| bytes as u64 > largest) else {
+        return Ok(());
+    };
+    let [bytes, largest] = [bytes as u64, largest].map(|size| size >> 20);
+    Err(Error::Invalid(format!(
+        "{what} take {bytes} MB, and the device allocates at most {largest} MB at once; {remedy}"
+    )))
+}
 
 /// What a program takes on a device, counted from the allocations that `build` makes.
 pub(crate) fn count_bytes<T>(build: impl FnOnce(Allocate) -> Result<T>) -> u64 {
@@ -116,6 +132,8 @@ pub(crate) trait Executor: Send + Sync {
     }
 }
 
+/// Kernels index a buffer's values with one word.
+pub(crate) const MOST_BYTES: u64 = u32::MAX as u64 * 2;
 /// The most [parts](Executor::parts) of any executor.
 pub(crate) const MOST_PARTS: usize = 8;
 /// Uploads go in pieces of at most this many words, so that they need little memory in passing.

@@ -48,7 +48,7 @@ pub(crate) fn buffer(handle: Handle) -> Buffer {
 
 /// A buffer outside CubeCL's pools, whose pages can be many times as large as what is in them.
 pub(super) fn exact<R: Runtime>(client: &ComputeClient<R>, bytes: usize) -> Result<Handle> {
-    let largest = client.properties().memory.max_page_size.min(u64::from(u32::MAX) * 2);
+    let largest = client.properties().memory.max_page_size.min(super::MOST_BYTES);
     if bytes as u64 > largest {
         let [bytes, largest] = [bytes as u64, largest].map(|size| size >> 20);
         return Err(Error::Invalid(format!(

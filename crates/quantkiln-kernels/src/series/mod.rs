@@ -17,11 +17,11 @@ use crate::{
         adamw::Settings,
         dense::{
             Activation, check,
-            steps::{ROW_STEP, Shape, require_rows},
+            steps::{MOST_ROWS, ROW_STEP, Shape, padded, plane_bytes, require_rows},
         },
         encoder::KERNEL,
     },
-    program::{Chosen, Recordings, count_bytes},
+    program::{Chosen, Recordings, count_bytes, require_allocation},
 };
 
 /// The words of a batch's table: its header, and then an entry for each window.
@@ -125,6 +125,15 @@ impl NetworkPlan {
         })
     }
 
+    /// With no more windows at once than the device can allocate and launch.
+    fn on(self, handle: &Handle) -> Self {
+        let widest = (KERNEL * padded(self.size.channels)).max(padded(self.size.inputs));
+        let rows = handle.largest_buffer().unwrap_or(u64::MAX)
+            / plane_bytes(1, widest, self.precision) as u64;
+        let rows = rows.min(MOST_ROWS as u64) as usize / ROW_STEP * ROW_STEP;
+        Self { windows: self.windows.min(rows / self.steps()).max(1), ..self }
+    }
+
     fn learnt(&self) -> Option<Learnt> {
         self.learning.map(|how| Learnt { settings: how.settings, first: 0 })
     }
@@ -157,7 +166,9 @@ pub struct Network {
 impl Network {
     /// On the fastest executor that gives the CPU's results.
     pub fn new(handle: &Handle, plan: NetworkPlan, weights: &[f32]) -> Result<(Self, Chosen)> {
+        let (plan, bytes) = (plan.on(handle), 4 * plan.days * (plan.size.inputs + 2));
         require_rows(plan.rows())?;
+        require_allocation(handle, bytes, "the days' features", "use fewer assets, or the CPU")?;
         let (executor, chosen) = check::executor(handle, None, plan.precision)?;
         let workspace = Workspace::new(plan, executor.parts(), &mut |n| executor.allocate(n))?;
         let model = Model::new(executor, plan.size.layers().0.count(), plan.learnt())?;

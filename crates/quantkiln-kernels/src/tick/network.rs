@@ -66,7 +66,7 @@ impl NetworkPlan {
 
     /// With slices that the device can allocate.
     pub(super) fn on(self, handle: &Handle) -> Self {
-        let fitting = handle.largest_allocation().unwrap_or(u64::MAX) / self.widest_a_chunk();
+        let fitting = handle.largest_buffer().unwrap_or(u64::MAX) / self.widest_a_chunk();
         Self {
             slice: (self.slice as u64).min(fitting).clamp(1, MOST_A_SLICE as u64) as usize,
             ..self

@@ -41,7 +41,10 @@ impl Key {
         name: &str,
         only: Option<Vec<usize>>,
     ) -> Self {
-        let (card, backend) = (opened.name().into(), opened.device().backend().into());
+        let (card, device) = (opened.name().into(), opened.device());
+        // What was timed on Burn's tuned kernels says nothing of ours.
+        let kernels = if device.card().is_some() { " with fixed kernels" } else { "" };
+        let backend = format!("{}{kernels}", device.backend());
         Self { card, backend, precision, workload: name.into(), only }
     }
 

@@ -58,11 +58,12 @@ impl Fold {
             Self::Sum => {
                 let ([a, lost_a, _], [b, lost_b, _]) = values();
                 // Knuth's two-sum.
-                let sum = a + b;
-                let part = sum - a;
-                let lost = ((a - (sum - part)) + (b - part)) + (lost_a + lost_b);
-                let total = sum + lost;
-                let rest = (lost - (total - sum)).stored();
+                let sum = (a + b).rounded();
+                let part = (sum - a).rounded();
+                let [of_a, of_b] = [a - (sum - part).rounded(), b - part].map(Real::rounded);
+                let lost = ((of_a + of_b) + (lost_a + lost_b)).rounded();
+                let total = (sum + lost).rounded();
+                let rest = (lost - (total - sum).rounded()).stored();
                 [total.stored(), rest, rest]
             }
             Self::Blend => {

@@ -525,6 +525,16 @@ impl<'a> Real for Value<'a> {
         self.present
     }
 
+    fn rounded(self) -> Self {
+        // It is zero for every thread, which only the launch shows.
+        let tracer = self.tracer();
+        let input = (self.bits() | (tracer.thread() / tracer.word(u32::MAX))).0;
+        Self {
+            number: tracer.emit(float_type(), Operator::Reinterpret(UnaryOperator { input })),
+            ..self
+        }
+    }
+
     fn finite(self) -> Self {
         self.only_if(self.bits().is_finite())
     }

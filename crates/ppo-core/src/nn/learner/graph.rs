@@ -1,19 +1,23 @@
 //! Any network's update, through Burn's graph.
 
-use burn::tensor::backend::AutodiffBackend;
+use std::ops::Range;
+
+use burn::tensor::{Tensor, backend::AutodiffBackend};
 use quantkiln_core::Progress;
 use quantkiln_runtime::{
     Weights,
     internal::{Snapshot, is_cpu, share_weights},
-    nn::{AdamW, AdamWConfig, cast, download, read_weights},
+    nn::{AdamW, AdamWConfig, download, read_weights},
 };
 
 use super::{Learner, UpdateSettings, impatience};
 use crate::{
     PpoConfig, Result,
     nn::{
-        Input, Order, Parts, Player, PolicyNetwork, Sampling, Statistics, frozen::Frozen,
-        loss::loss, minibatches::Uploaded, network::Past,
+        Order, Parts, Player, PolicyNetwork, Sampling, Statistics,
+        frozen::Frozen,
+        loss::{entropy, loss},
+        minibatches::Uploaded,
     },
     storage::Rollout,
 };
@@ -65,18 +69,21 @@ impl<B: AutodiffBackend, M: PolicyNetwork<B>, Plain: PolicyNetwork<B::InnerBacke
         let (mut sum, mut count, mut steps) = (None, 0.0f32, 0);
         for parts in &order.minibatches {
             let samples: usize = parts.iter().map(ExactSizeIterator::len).sum();
-            let of_part = |part: &std::ops::Range<usize>| {
-                let (batch, share) = (uploaded.part::<B>(part), part.len() as f64 / samples as f64);
-                let past = batch
-                    .memories
-                    .clone()
-                    .map(|memory| Past { memory, goes_on: batch.goes_on.clone() });
-                let output = self.model.forward(Input {
-                    observations: cast(batch.observations.clone(), *precision),
-                    past,
-                    parts: Parts::Both,
-                });
-                let (loss, figures) = loss(output, batch, &shape.action_space, settings);
+            let share = |part: &Range<usize>| part.len() as f64 / samples as f64;
+            let surveyed = (parts.len() > 1 && settings.entropy_rule.is_bounded()).then(|| {
+                let model = share_weights::<B, _>(&self.model, self.frozen.model.clone());
+                let of_part = |part| {
+                    let batch = uploaded.part(part, std::convert::identity);
+                    let output = model.forward(batch.input(*precision, Parts::Actor));
+                    entropy(output, batch, &shape.action_space) * share(part)
+                };
+                Tensor::cat(parts.iter().map(of_part).collect(), 0).sum()
+            });
+            let of_part = |part: &Range<usize>| {
+                let (batch, share) = (uploaded.part::<B>(part, Tensor::from_inner), share(part));
+                let output = self.model.forward(batch.input(*precision, Parts::Both));
+                let (loss, figures) =
+                    loss(output, batch, &shape.action_space, settings, surveyed.clone());
                 self.optimizer.accumulate(&mut self.model, loss * share);
                 figures * share
             };

@@ -105,6 +105,8 @@ fn a_layer_on_a_gpu_is_the_cpus_on_each_executor_in_each_precision() {
     let in_each_precision = |kind| precisions(&handle).into_iter().map(move |low| (kind, low));
     for (kind, precision) in executors(&handle).into_iter().flat_map(in_each_precision) {
         let (executor, _) = executor(&handle, Some(kind), precision).unwrap();
+        let (again, _) = self::executor(&handle, Some(kind), precision).unwrap();
+        assert!(Arc::ptr_eq(&executor, &again));
         for (sizes, activation) in [
             ([128, 69, 77], Activation::Tanh),
             ([64, 1, 8], Activation::Relu),

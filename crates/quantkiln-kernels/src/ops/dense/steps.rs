@@ -15,7 +15,7 @@ pub(super) const BAND: usize = 16;
 /// Whole bands, and whole vectors in each part of a weight's gradient.
 pub(crate) const ROW_STEP: usize = 64;
 /// More would be more tiles than a product can launch.
-const MOST_ROWS: usize = ROW_STEP * u16::MAX as usize;
+pub(crate) const MOST_ROWS: usize = ROW_STEP * u16::MAX as usize;
 
 /// A width that tensor cores can read.
 pub(crate) fn padded(width: usize) -> usize {

@@ -12,8 +12,8 @@ use crate::{
         FIGURES,
         tables::word::{
             CLIP, COUNT, CURSOR, ENTROPY_WEIGHT, HIGH, IS_LAST, LOG_PROBABILITY, LOW, MINIBATCHES,
-            MOST_KL, OF_ENTROPY, PAIRS, PART, PENDING, SHIFT, STEPS, STIFFNESS, TARGET, TOTALS,
-            VALUE, VALUE_CLIP, VALUE_WEIGHT, WHOLE,
+            MOST_KL, OF_ENTROPY, PAIRS, PART, PENDING, SHIFT, STEPS, STIFFNESS, SURVEYED, TARGET,
+            TOTALS, VALUE, VALUE_CLIP, VALUE_WEIGHT, WHOLE,
         },
     },
     program::THREADS,
@@ -98,6 +98,20 @@ pub fn clipped_objective(
     }
 }
 
+/// Adds the part's share to its minibatch's mean entropy.
+#[cube]
+pub fn survey(order: &Array<u32>, scores: &Array<f32>, control: &mut Array<u32>, width: usize) {
+    let part = control[CURSOR] as usize * PART;
+    let mut sum = 0.0f32;
+    for at in range_stepped(UNIT_POS_X as usize, order[part + COUNT] as usize * width, THREADS) {
+        sum += scores[2 * at + 1];
+    }
+    let share = cube_sum(sum, THREADS) / f32::cast_from(order[part + WHOLE]);
+    if UNIT_POS_X == 0 {
+        control[SURVEYED] = u32::reinterpret(number(control, SURVEYED) + share);
+    }
+}
+
 /// Sets the entropy's weight for the part. At a minibatch's end, it counts it and may halt the optimiser.
 #[cube]
 pub fn judge(
@@ -119,8 +133,8 @@ pub fn judge(
     }
     sync_cube();
     if unit == 0 {
-        let (shifted, stiffness) =
-            (means[ENTROPY] - number(control, SHIFT), number(control, STIFFNESS));
+        let entropy = select(count == whole, means[ENTROPY], number(control, SURVEYED));
+        let (shifted, stiffness) = (entropy - number(control, SHIFT), number(control, STIFFNESS));
         let pull = within(shifted, number(control, LOW), number(control, HIGH)) - shifted;
         let is_clamped = stiffness == 0.0 && pull != 0.0;
         means[PUSH] = pull * stiffness;
@@ -129,6 +143,9 @@ pub fn judge(
         for figure in 0..FIGURES {
             let sum = number(control, PENDING + figure) + means[figure] * (count / whole);
             control[PENDING + figure] = u32::reinterpret(sum);
+        }
+        if order[part + IS_LAST] != 0 {
+            control[SURVEYED] = 0;
         }
         if order[part + IS_LAST] != 0 && state[HALTED] == 0 {
             control[MINIBATCHES] += 1;

@@ -84,8 +84,8 @@ pub fn keep_values(
 
 /// A launch of its own, so that no thread reads the cursor meanwhile.
 #[cube]
-pub fn advance(control: &mut Array<u32>) {
+pub fn move_cursor(control: &mut Array<u32>, forward: u32, back: u32) {
     if UNIT_POS_X == 0 {
-        control[CURSOR] += 1;
+        control[CURSOR] = control[CURSOR] + forward - back;
     }
 }
