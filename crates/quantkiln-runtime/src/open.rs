@@ -142,10 +142,11 @@ pub fn open(device: Device) -> Result<Opened> {
 /// As [`open`], but `auto` opens no GPU for a job that the CPU would finish first.
 pub fn open_for(device: Device, effort: Effort) -> Result<Opened> {
     let is_free = (device, setting()?) == (Device::Auto, Device::Auto);
-    if !is_free || !cfg!(feature = "gpu") || effort.repays_a_gpu() {
+    if !is_free || effort.repays_a_gpu() {
         return open(device);
     }
-    let reason = "the job is too small to repay a GPU's start".into();
+    let besides = if cfg!(feature = "gpu") { "" } else { ", and no GPU backend is compiled in" };
+    let reason = format!("the job is too small to repay a GPU's start{besides}");
     Ok(Opened { reason, ..open(Device::Cpu)? })
 }
 
