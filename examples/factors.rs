@@ -33,7 +33,7 @@ struct Flags {
     /// Resample the bars first, as in 15m, 1h or 1d
     #[arg(long, value_name = "INTERVAL")]
     resample: Option<Interval>,
-    /// Adjust prices and volume for splits and dividends, from the adjusted close
+    /// Adjust prices and volume for splits and dividends, from the adjusted close, as --analyze does
     #[arg(long)]
     adjust: bool,
     /// A factor, as in 'momentum=close / delay(close, 20) - 1' (repeats)
@@ -54,9 +54,12 @@ struct Flags {
     /// Keep only the assets where this is true, row by row
     #[arg(long, value_name = "FORMULA", allow_hyphen_values = true)]
     universe: Option<String>,
-    /// Count windows over each asset's own rows, for mixed calendars
+    /// Count windows over the bars in which their inputs are present
     #[arg(long)]
     own_rows: bool,
+    /// Count windows over the panel's rows, as Qlib does, and not over each asset's own bars
+    #[arg(long, conflicts_with = "own_rows")]
+    panel_rows: bool,
     /// f32 or f64 [default: f32 on a GPU that --backend names, else f64]; auto takes a GPU only for f32
     #[arg(long)]
     dtype: Option<Dtype>,
@@ -91,7 +94,7 @@ struct Flags {
     #[arg(long, value_name = "N", default_value_t = 5, requires = "analyze")]
     quantiles: usize,
     /// Bars between a value and the start of its return
-    #[arg(long, value_name = "N", default_value_t = 0, requires = "analyze")]
+    #[arg(long, value_name = "N", default_value_t = 1, requires = "analyze")]
     lag: usize,
     #[command(flatten)]
     common: common::CommonFlags,
@@ -178,7 +181,10 @@ fn bars(flags: &Flags, progress: &Progress) -> common::Result<Panel> {
     }
     if flags.adjust {
         panel.require("adj_close")?;
+    }
+    if panel.column("adj_close").is_some() && (flags.adjust || flags.analyze.is_some()) {
         panel = panel.adjusted()?;
+        progress.note("Prices are adjusted for splits and dividends, from the adjusted close.");
     }
     Ok(match flags.resample {
         Some(interval) => panel.resample(interval)?,
@@ -209,6 +215,9 @@ fn set(flags: &Flags, panel: &Panel) -> common::Result<FactorSet> {
     }
     if flags.own_rows {
         set = set.with_own_rows()?;
+    }
+    if flags.panel_rows {
+        set = set.with_panel_rows()?;
     }
     if set.is_empty() {
         return Err("there are no factors to compute; give each as NAME=FORMULA".into());

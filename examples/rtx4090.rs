@@ -40,7 +40,7 @@ fn main() -> std::process::ExitCode {
         common::stop_on_signal(progress)?;
         let outcomes = workers.run(progress, |job| {
             let horizon = HORIZONS[job.index()];
-            let target = Target::new(horizon, Target::year_of(&measures))?;
+            let target = Target::new(horizon, Target::year_of(&measures))?.with_own_years(true);
             let split = TimeSplit::by_fraction(measures.rows(), 0.2, 0.2, horizon)?;
             let config = config.clone().with_target(target).with_profile(job.profile());
             let config = config.with_folder(job.folder());

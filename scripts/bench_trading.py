@@ -67,6 +67,13 @@ def indicators(bars: pd.DataFrame) -> Array:
 
 
 @compiled
+def levels(shared: Array, own: Array, signal: int) -> tuple[float, float]:
+    low = shared[2, signal]
+    stop = low - own[STOP_ATR] * shared[4, signal]
+    return stop, low + own[FIB_LEVEL] * (shared[5, signal] - low)
+
+
+@compiled
 def entries_of(shared: Array, downtrends: Array, values: Array) -> Array:
     entries = np.empty((len(values), shared.shape[1]), np.bool_)
     for column, own in enumerate(values):
@@ -76,15 +83,17 @@ def entries_of(shared: Array, downtrends: Array, values: Array) -> Array:
             & (shared[7] > own[TR_Z])
             & (shared[8] > own[CLOC])
         )
+        # An entry that opens past its stop or target is skipped.
+        for row in np.flatnonzero(entries[column, :-1]):
+            stop, target = levels(shared, own, row)
+            entries[column, row] = stop < shared[0, row + 1] < target
     return entries
 
 
 @compiled
 def exit_price(shared: Array, own: Array, signal: int, row: int) -> float:
     """Where the position from the signal on that row ends in this bar, or NaN."""
-    low = shared[2, signal]
-    stop = low - own[STOP_ATR] * shared[4, signal]
-    target = low + own[FIB_LEVEL] * (shared[5, signal] - low)
+    stop, target = levels(shared, own, signal)
     if not stop < shared[0, row] < target or row - signal > own[HOLD]:
         return float(shared[0, row])
     if shared[2, row] <= stop:

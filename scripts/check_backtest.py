@@ -6,6 +6,9 @@
 For each file in MARKET_DATA/daily/stocknet88 and each set of rules, a line holds the number of
 closed trades, a CRC-32 of their dates and units, and the final equity. The run fails unless the
 lines are those in the test's file, which --write replaces.
+
+backtesting.py fills every order at the next open. So the strategies here play the broker too, and
+hold an order back from a bar with no trade, or drop an entry that is past its stop or target.
 """
 
 import argparse
@@ -35,10 +38,18 @@ def gap_of_averages(close: Any) -> Any:
 
 def init(self: Any) -> None:
     self.gap = self.I(gap_of_averages, self.data.Close)
+    self.entry = None
+
+
+def next_open(self: Any) -> float | None:
+    """None if nothing trades in the next bar."""
+    row = len(self.data)
+    return self.opens[row] if row < len(self.opens) else None
 
 
 def hold(self: Any, side: int) -> None:
-    if side != self.position.is_long - self.position.is_short:
+    held = self.position.is_long - self.position.is_short
+    if side != held and next_open(self) is not None:
         self.position.close()
         if side != 0:
             (self.buy if side > 0 else self.sell)()
@@ -54,12 +65,21 @@ def long_short(self: Any) -> None:
 
 def stop_and_target(self: Any) -> None:
     if not self.position and self.gap[-2] <= 0 < self.gap[-1]:
-        self.buy(sl=0.95 * self.data.Close[-1], tp=1.08 * self.data.Close[-1])
+        self.entry = 0.95 * self.data.Close[-1], 1.08 * self.data.Close[-1]
+    price = next_open(self)
+    if self.entry and price is not None:
+        (stop, target), self.entry = self.entry, None
+        if stop < price < target:
+            self.buy(sl=stop, tp=target)
 
 
 def line(path: Path, decide: Any) -> str:
     bars = pd.read_csv(path, index_col="Date", parse_dates=True).dropna()
-    methods = {"init": init, "next": decide}
+    still = (bars.Volume == 0) & (bars.High == bars.Low) & (bars.Volume.cummax() > 0)
+    opens = [
+        None if idle else price for idle, price in zip(still, bars.Open, strict=True)
+    ]
+    methods = {"init": init, "next": decide, "opens": opens}
     strategy = type("Crossover", (backtesting.Strategy,), methods)
     result = backtesting.Backtest(bars, strategy, cash=CASH, commission=FEE).run()
     trades = [

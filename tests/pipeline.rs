@@ -40,7 +40,7 @@ fn figures_before(outcome: &Outcome, end: usize) -> Vec<u64> {
         .column_names()
         .map(|name| &features.column(name).unwrap()[..end * ASSETS])
         .collect();
-    columns.push(&outcome.forecasts().values()[..end * ASSETS]);
+    columns.push(&outcome.forecasts().variances().unwrap()[..end * ASSETS]);
     columns.push(&outcome.agent().positions()[..tested * ASSETS]);
     columns.push(&outcome.agent().equity()[..tested]);
     columns.concat().into_iter().map(f64::to_bits).collect()

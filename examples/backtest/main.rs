@@ -8,6 +8,8 @@ mod output;
 mod strategy;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod untidy;
 
 use std::{path::PathBuf, process::ExitCode};
 

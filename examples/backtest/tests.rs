@@ -15,7 +15,7 @@ const BARS: &str = "date,open,high,low,close
 2024-01-08,100,121,99,120
 ";
 
-fn json(data: &Path, words: &[&str]) -> Result<Value> {
+pub fn json(data: &Path, words: &[&str]) -> Result<Value> {
     let start = ["backtest", "--backend", "cpu", "--data", data.to_str().unwrap()];
     let flags = Flags::try_parse_from(start.iter().chain(words))?;
     Ok(serde_json::to_value(run(&flags, &Progress::default())?)?)

@@ -25,17 +25,21 @@ pub fn load(
     resampling: Option<Interval>,
     progress: &Progress,
 ) -> Result<Panel> {
-    let loaded = options.load(path)?;
-    progress.note(&loaded.account().to_string());
-    let mut bars = loaded.into_panel();
-    if bars.column("adj_close").is_some() {
-        bars = bars.adjusted()?;
-        progress.note("Prices are adjusted for splits and dividends, from the adjusted close.");
-    }
+    let bars = as_traded(path, options, progress)?.adjusted()?;
     Ok(match resampling {
         Some(interval) => bars.resample(interval)?,
         None => bars,
     })
+}
+
+/// Bars from files, which are still to be adjusted.
+pub fn as_traded(path: &Path, options: &LoadOptions, progress: &Progress) -> Result<Panel> {
+    let loaded = options.load(path)?;
+    progress.note(&loaded.account().to_string());
+    if loaded.panel().column("adj_close").is_some() {
+        progress.note("Prices are adjusted for splits and dividends, from the adjusted close.");
+    }
+    Ok(loaded.into_panel())
 }
 
 /// A date or a time from the command line. One with no offset is on the data's own clock.

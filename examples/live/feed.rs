@@ -39,8 +39,10 @@ pub fn pump(
             Ok(line) => {
                 let line = line.map_err(|cause| format!("cannot read standard input: {cause}"))?;
                 // Some spreadsheets end lines with a carriage return alone.
-                let mut parts = line.trim_end_matches(['\r', '\n']).split('\r');
-                parts.try_for_each(|line| session.take(line))?;
+                for line in line.split_inclusive('\r').filter(|&part| part != "\n") {
+                    session
+                        .take(line.trim_end_matches(['\r', '\n']), line.ends_with(['\r', '\n']))?;
+                }
                 false
             }
             Err(RecvTimeoutError::Timeout) => true,

@@ -18,9 +18,10 @@ pub fn load(
     resampling: Option<Interval>,
     progress: &Progress,
 ) -> Result<Panel> {
-    let source = common::bars::load(path, options, None, progress)?;
+    // The session adjusts them, so that the feed's adjusted closes go on from the history's.
+    let source = common::bars::as_traded(path, options, progress)?;
     let Some(interval) = resampling else { return Ok(source) };
-    let bars = source.resample(interval)?;
+    let bars = source.adjusted()?.resample(interval)?;
     match bars.times().last() {
         Some(&last) if !ends_whole(&source, bars.times(), interval) => {
             let last = format_time(last);

@@ -4,9 +4,14 @@
 mod common;
 mod feed;
 mod history;
+mod notices;
+mod output;
 mod session;
+mod start;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod untidy;
 
 use std::{io, path::PathBuf, process::ExitCode};
 
@@ -14,7 +19,8 @@ use common::{CommonFlags, Result};
 use quantkiln::{Progress, data::Interval};
 
 /// Reads bars as CSV on standard input, and prints a line for each:
-/// time,symbol,position,units,held,stop,target. It places no orders.
+/// time,symbol,position,units,held,stop,target. It places no orders. The flags from --fill to --flush can
+/// also be given as lines of the input, one to a line.
 #[derive(clap::Parser)]
 #[command(name = "live")]
 struct Flags {
@@ -24,7 +30,7 @@ struct Flags {
     /// The session's file; it goes on from there, and is saved whenever no bar is waiting
     #[arg(long, value_name = "FILE")]
     state: PathBuf,
-    /// Bars to warm a new session up on, without trading
+    /// Bars to warm a new session or a new strategy up on, without trading
     #[arg(long, value_name = "PATH", visible_alias = "data")]
     history: Option<PathBuf>,
     /// Resample the history first, as in 15m
@@ -36,18 +42,11 @@ struct Flags {
     /// Override a guess of the reader, as in daily=true or zone=America/New_York (repeats)
     #[arg(long, value_name = "SETTING")]
     read: Vec<String>,
-    /// Book a real fill before the first bar; units are negative for a sale (repeats)
-    #[arg(long, value_name = "SYMBOL,UNITS,PRICE,FEE")]
-    fill: Vec<String>,
-    /// Say that each unit becomes RATIO units from the first bar on (repeats)
-    #[arg(long, value_name = "SYMBOL,RATIO")]
-    split: Vec<String>,
-    /// Close an asset at its last price, and wait for its bars no more (repeats)
-    #[arg(long, value_name = "SYMBOL")]
-    delist: Vec<String>,
-    /// At the end of the input, decide without the symbols whose last bar has not come
+    /// Let the strategy in --model take over the saved session, with its positions, stops and equity
     #[arg(long)]
-    flush: bool,
+    take_over: bool,
+    #[command(flatten)]
+    notices: notices::Notices,
     #[command(flatten)]
     common: CommonFlags,
 }

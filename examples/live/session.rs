@@ -1,27 +1,30 @@
 //! A live session between lines of text.
 
-use std::io::Write;
+use std::{collections::BTreeMap, io::Write};
 
 use quantkiln::{
     Progress,
-    data::{BarParser, LoadOptions, Zone, csv_text, format_time},
-    trading::{self, Bundle, Live, Target, Targets},
+    data::{Bar, BarParser, format_time},
+    trading::{self, Live, StateLock, Targets},
 };
-use serde_json::{Value, json};
 
-use crate::{Flags, common::Result, history};
+use crate::{Flags, common::Result, notices::Notices, output::Output, start};
+
+/// Of each symbol.
+const MOST_HELD: usize = 1000;
+/// Past this many of a kind, only the count at the end is given.
+const MOST_WARNINGS: u64 = 100;
 
 pub struct Session<'a> {
     flags: &'a Flags,
-    output: &'a mut dyn Write,
+    output: Output<'a>,
     progress: &'a Progress,
+    lock: StateLock,
     live: Live,
     parser: BarParser,
-    /// The lines, if they are to be printed at the end as JSON.
-    kept: Vec<Value>,
+    /// Each symbol's rejected bars since its last good one, which a notice may yet let in.
+    held: BTreeMap<Option<String>, Vec<Bar>>,
     unsaved: bool,
-    /// Whether the session has decided something that is not printed. A save then would lose it.
-    owes_lines: bool,
     counts: Counts,
 }
 
@@ -30,6 +33,8 @@ struct Counts {
     /// With repeats of the latest bar.
     taken: u64,
     late: u64,
+    /// The late ones that are no repeats.
+    lost: u64,
     rejected: u64,
 }
 
@@ -39,80 +44,89 @@ impl<'a> Session<'a> {
         output: &'a mut dyn Write,
         progress: &'a Progress,
     ) -> Result<Self> {
-        let bundle = Bundle::load(&flags.model)?;
-
-        if bundle.is_synthetic() {
+        let lock = StateLock::take(&flags.state)?;
+        let live = start::live(flags, progress)?;
+        if live.bundle().is_synthetic() {
             progress.warn("The strategy was made on SYNTHETIC data.");
         }
-        let mut live = match (flags.state.exists(), &flags.history) {
-            (true, _) => {
-                if flags.history.is_some() || !flags.symbols.is_empty() {
-                    progress.note(
-                        "The saved session goes on, so --history and --symbols are not used.",
-                    );
-                }
-                Live::load(&bundle, &flags.state)?
-            }
-            (false, Some(path)) => {
-                let options = read_options(flags, bundle.zone())?;
-                let history = history::load(path, &options, flags.resample, progress)?;
-                Live::warmed_up(&bundle, &history)?
-            }
-            (false, None) if flags.symbols.is_empty() => Live::new(&bundle, bundle.symbols())?,
-            (false, None) => Live::new(&bundle, &flags.symbols)?,
-        };
-        for text in &flags.split {
-            let (symbol, [ratio]) = numbers(text).ok_or("give --split as SYMBOL,RATIO")?;
-            live.split(symbol, ratio)?;
-        }
-        for text in &flags.fill {
-            let (symbol, [units, price, fee]) =
-                numbers(text).ok_or("give --fill as SYMBOL,UNITS,PRICE,FEE")?;
-            live.fill(symbol, units, price, fee)?;
-        }
-        flags.delist.iter().try_for_each(|symbol| live.delist(symbol))?;
+        let parser = BarParser::new("standard input", start::read_options(flags, live.zone())?);
         // Now, so that a path that cannot be written shows before any target does.
-        live.save(&flags.state)?;
-
-        let parser = BarParser::new("standard input", read_options(flags, live.zone())?);
-        let (kept, counts) = (Vec::new(), Counts::default());
-        Ok(Self {
-            flags,
-            output,
-            progress,
-            live,
-            parser,
-            kept,
-            unsaved: false,
-            owes_lines: false,
-            counts,
-        })
+        lock.save(&live)?;
+        let (output, held, counts) =
+            (Output::new(output, flags.common.json), BTreeMap::new(), Counts::default());
+        Ok(Self { flags, output, progress, lock, live, parser, held, unsaved: false, counts })
     }
 
     /// A bad line is reported and passed over, unless no bar has yet been good.
-    pub fn take(&mut self, line: &str) -> Result {
-        let bars = match self.parser.push_line(line) {
-            Ok(bars) => bars,
-            Err(error) => return self.reject(error.into()),
-        };
-        for bar in bars {
-            match self.live.offer(&bar.adjusted()) {
-                Ok(rows) => {
-                    (self.counts.taken, self.unsaved) = (self.counts.taken + 1, true);
-                    rows.iter().try_for_each(|targets| self.print(targets))?;
-                }
-                Err(error @ trading::Error::Late { .. }) => {
-                    self.counts.late += 1;
-                    // A replay from the start would give thousands.
-                    if self.counts.late == 1 || self.counts.taken > 0 {
-                        self.progress.warn(&format!("passed over: {error}"));
-                    }
-                }
-                Err(error @ trading::Error::Rejected(_)) => self.reject(error.into())?,
-                Err(error) => return Err(error.into()),
-            }
+    pub fn take(&mut self, line: &str, is_finished: bool) -> Result {
+        if let Some(notices) = Notices::on_line(line) {
+            // What is left of a number is still a number.
+            let notices =
+                if is_finished { notices } else { Err("the input ends within it".into()) };
+            return self.heed(line, notices);
         }
-        Ok(())
+        let bars = if is_finished {
+            self.parser.push_line(line)
+        } else {
+            self.parser.push_unfinished_line(line)
+        };
+        match bars {
+            Ok(bars) => bars.into_iter().try_for_each(|bar| self.offer(bar)),
+            Err(error) => self.reject(error.into()),
+        }
+    }
+
+    fn heed(&mut self, line: &str, notices: Result<Notices>) -> Result {
+        let notices =
+            match notices.and_then(|own| own.apply(&mut self.live, self.progress).map(|()| own)) {
+                Ok(notices) => notices,
+                Err(error) => {
+                    self.counts.rejected += 1;
+                    self.progress.warn(&format!("rejected `{}`: {error}", line.trim()));
+                    return Ok(());
+                }
+            };
+        self.unsaved = true;
+        if notices.may_settle_doubts() {
+            let mut held: Vec<Bar> =
+                std::mem::take(&mut self.held).into_values().flatten().collect();
+            held.sort_by_key(Bar::time);
+            self.counts.rejected -= held.len() as u64;
+            held.into_iter().try_for_each(|bar| self.offer(bar))?;
+        }
+        if notices.flush { self.flush() } else { Ok(()) }
+    }
+
+    fn offer(&mut self, bar: Bar) -> Result {
+        let symbol = || bar.symbol().map(str::to_owned);
+        match self.live.offer(&bar) {
+            Ok(rows) => {
+                (self.counts.taken, self.unsaved) = (self.counts.taken + 1, true);
+                if !self.held.is_empty() {
+                    self.held.remove(&symbol());
+                }
+                rows.iter().try_for_each(|targets| self.print(targets))
+            }
+            Err(error @ trading::Error::Late { is_lost, .. }) => {
+                // A repeat may have shown how a new download is adjusted.
+                (self.counts.late, self.unsaved) = (self.counts.late + 1, true);
+                self.counts.lost += u64::from(is_lost);
+                if is_lost && self.counts.lost <= MOST_WARNINGS {
+                    let whose = symbol().map(|symbol| format!(" for {symbol}")).unwrap_or_default();
+                    self.progress.warn(&format!("passed over{whose}: {error}"));
+                }
+                Ok(())
+            }
+            Err(error @ trading::Error::Rejected(_)) => {
+                let is_traded = bar.symbol().is_none_or(|symbol| self.live.trades(symbol));
+                let held = is_traded.then(|| self.held.entry(symbol()).or_default());
+                held.filter(|own| own.len() < MOST_HELD)
+                    .into_iter()
+                    .for_each(|own| own.push(bar.clone()));
+                self.reject(error.into())
+            }
+            Err(error) => Err(error.into()),
+        }
     }
 
     fn reject(&mut self, error: Box<dyn std::error::Error>) -> Result {
@@ -124,81 +138,59 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
+    fn flush(&mut self) -> Result {
+        let Some(targets) = self.live.flush()? else { return Ok(()) };
+        self.unsaved = true;
+        self.print(&targets)
+    }
+
     fn print(&mut self, targets: &Targets) -> Result {
-        self.owes_lines = true;
-        let time = format_time(targets.time);
-        if targets.skipped_bars > 0 {
-            self.progress.warn(&format!("{} bars are missing before {time}", targets.skipped_bars));
+        let mut gaps =
+            self.live.symbols().iter().zip(&targets.assets).filter(|(_, own)| own.skipped_bars > 0);
+        if let Some((symbol, own)) = gaps.next() {
+            let (count, time) = (own.skipped_bars, format_time(targets.time));
+            let others = match gaps.count() {
+                0 => String::new(),
+                more => format!(", and some of {more} other symbols"),
+            };
+            self.progress
+                .warn(&format!("{count} bars of {symbol} are missing before {time}{others}"));
         }
-        for (symbol, own) in self.live.symbols().iter().zip(&targets.assets) {
-            if self.flags.common.json {
-                let mut line = serde_json::to_value(own)?;
-                (line["time"], line["symbol"]) = (json!(time), json!(symbol));
-                self.kept.push(line);
-                continue;
-            }
-            let Target { position, units, held, stop, target, .. } = own;
-            let [stop, target] =
-                [stop, target].map(|price| price.map(|p| p.to_string()).unwrap_or_default());
-            let symbol = csv_text(symbol);
-            writeln!(self.output, "{time},{symbol},{position},{units},{held},{stop},{target}")?;
-        }
-        self.output.flush()?;
-        self.owes_lines = !self.kept.is_empty();
-        Ok(())
+        self.output.print(self.live.symbols(), targets)
     }
 
     pub fn save(&mut self) -> Result {
-        if self.unsaved && !self.owes_lines {
-            self.live.save(&self.flags.state)?;
+        if self.unsaved && !self.output.owes_lines {
+            self.lock.save(&self.live)?;
             self.unsaved = false;
         }
         Ok(())
     }
 
-    /// Ends the output and saves, however the input ended. It is an error if any bar was rejected.
+    /// Ends the output and saves, however the input ended. It is an error if any bar was lost.
     pub fn finish(&mut self, input: Result) -> Result {
-        if input.is_ok()
-            && self.flags.flush
-            && let Some(targets) = self.live.flush()?
-        {
-            self.unsaved = true;
-            self.print(&targets)?;
-        }
-        if self.flags.common.json && (input.is_ok() || self.owes_lines) {
-            let json = json!({ "backend": "cpu", "bars": self.counts, "targets": self.kept });
-            writeln!(self.output, "{json:#}")?;
-            self.output.flush()?;
-            self.owes_lines = false;
+        if input.is_ok() && self.flags.notices.flush {
+            self.flush()?;
         }
         self.save()?;
+        self.output.end(&self.counts, input.is_err())?;
         input?;
-        if self.counts.taken + self.counts.late == 0 {
+        let Counts { taken, late, lost, rejected } = self.counts;
+        if taken + late == 0 {
             self.progress.warn("standard input held no bar");
         }
-        if self.counts.late > 1 {
-            self.progress.warn(&format!("{} late bars were passed over", self.counts.late));
+        if late > lost {
+            self.progress
+                .note(&format!("{} bars were repeats, and were passed over.", late - lost));
         }
-        match self.counts.rejected {
-            0 => Ok(()),
-            count => Err(format!(
-                "{count} of the bars were rejected; the others are in the saved session"
-            )
-            .into()),
-        }
+        let fault = match (rejected, lost) {
+            (0, 0) => return Ok(()),
+            (_, 0) => format!("{rejected} of the bars were rejected"),
+            (0, _) => format!(
+                "{lost} of the bars were late and are lost, as a feed must be in time order"
+            ),
+            _ => format!("{rejected} of the bars were rejected, and {lost} were late"),
+        };
+        Err(format!("{fault}; the others are in the saved session").into())
     }
-}
-
-/// Stamps with no offset are in `zone`, unless it could not place them after a change of clocks.
-fn read_options(flags: &Flags, zone: Option<&Zone>) -> Result<LoadOptions> {
-    let zone = zone.filter(|zone| zone.knows_future_changes()).cloned();
-    let usual = zone.into_iter().fold(LoadOptions::default(), LoadOptions::with_zone);
-    Ok(flags.read.iter().try_fold(usual, |options, own| options.with_setting(own))?)
-}
-
-/// Parses a symbol and numbers, with commas between them.
-fn numbers<const COUNT: usize>(text: &str) -> Option<(&str, [f64; COUNT])> {
-    let (symbol, rest) = text.split_once(',')?;
-    let values: Option<Vec<f64>> = rest.split(',').map(|value| value.trim().parse().ok()).collect();
-    Some((symbol.trim(), values?.try_into().ok()?))
 }

@@ -75,7 +75,7 @@ pub fn series(gpu: Device, precision: Precision) -> Result<Finding> {
         let config = config.with_precision(precision).with_learning_rate(rate);
         let trained = volatility::train(&measures, &split, &config, device, &Progress::default())?;
         let forecasts = trained.model().predict(&measures, device)?;
-        let tested = &forecasts.values()[split.test().start * measures.assets()..];
+        let tested = &forecasts.variances()?[split.test().start * measures.assets()..];
         Ok((trained.model().weights().clone(), tested.to_vec()))
     })
 }

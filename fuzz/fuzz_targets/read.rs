@@ -32,7 +32,7 @@ fn allow_decoders_to_panic() {
 fn use_panel(panel: &Panel) {
     assert!(panel.rows() > 0 && panel.assets() > 0);
     assert!(panel.periods_per_year() > 0.0);
-    let adjusted = panel.adjusted().expect("any panel can be adjusted");
+    let adjusted = panel.adjusted().unwrap_or_else(|_| panel.cleaned());
     if let Ok(months) = adjusted.resample("1mo".parse().expect("an interval")) {
         assert!(months.rows() <= panel.rows());
     }

@@ -45,9 +45,9 @@ pub(super) fn prepare(
         notes.push("There is no adjusted close, so any split or dividend left in the prices counts as a loss.".into());
     }
     if bars.column("adj_close").is_some() {
-        bars = bars.adjusted()?;
         notes.push("Prices are adjusted for splits and dividends, from the adjusted close.".into());
     }
+    bars = bars.adjusted()?;
     let interval = match interval {
         None if !bars.is_daily() && bars.periods_per_year() > 366.0 => Some("1d".parse()?),
         given => given,

@@ -128,8 +128,8 @@ impl Pipeline {
 
     fn volatility_config(&self, bars: &Panel, split: &TimeSplit) -> Result<SeriesConfig> {
         let year = Target::year_of(&bars.slice_rows(0..split.test().start)?);
-        let config =
-            SeriesConfig::default().with_target(Target::new(HORIZON, year)?).with_seed(self.seed);
+        let target = Target::new(HORIZON, year)?.with_own_years(true);
+        let config = SeriesConfig::default().with_target(target).with_seed(self.seed);
         Ok(match self.epochs {
             Some(epochs) => config.with_epochs(epochs),
             None => config,

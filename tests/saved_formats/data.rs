@@ -25,11 +25,15 @@ fn a_panel_keeps_its_values_groups_and_label() -> Result {
 
 #[test]
 fn a_factor_set_and_its_stream_go_on_as_an_unbroken_run() -> Result {
+    ["factors-1", "factors-2"].into_iter().try_for_each(factors)
+}
+
+fn factors(sample: &str) -> Result {
     let set = FactorSet::new()
         .with_definition("change", "pct_change(close)")?
         .with("risk", "ts_std(change, 5) + ts_median(change, 3)")?
         .with("trend", "cs_zscore(ema(close, 4)) + delay(close, 2) + ts_max(close, 6)")?;
-    let sample = Sample::open("factors-1", |folder| {
+    let sample = Sample::open(sample, |folder| {
         fs::write(folder.join("set.json"), serde_json::to_string(&set)?)?;
         let mut stream = Stream::new(&set, &bars(8)?, Dtype::F64)?;
         stream.run(&bars(8)?)?;
@@ -48,8 +52,12 @@ fn a_factor_set_and_its_stream_go_on_as_an_unbroken_run() -> Result {
 
 #[test]
 fn a_way_of_measuring_measures_as_it_did() -> Result {
+    ["measuring-1", "measuring-2"].into_iter().try_for_each(measuring)
+}
+
+fn measuring(sample: &str) -> Result {
     let measuring = Measuring::default().with_estimator(RangeEstimator::Parkinson);
-    let sample = Sample::open("measuring-1", |folder| {
+    let sample = Sample::open(sample, |folder| {
         measuring.save(folder.join("measuring.json"))?;
         Ok(vec![])
     })?;

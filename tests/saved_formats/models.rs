@@ -20,6 +20,10 @@ fn run_folder(path: &Path) -> RunFolder {
 
 #[test]
 fn a_series_model_forecasts_and_its_checkpoint_resumes() -> Result {
+    ["series-1", "series-2"].into_iter().try_for_each(series)
+}
+
+fn series(sample: &str) -> Result {
     let (measures, split) = (bars(220)?, TimeSplit::without_validation(220, 210, 1)?);
     let config = SeriesConfig::default().with_target(Target::new(1, 252.0)?);
     let config = config.with_channels(4).with_blocks(1).with_learning_rate(0.05);
@@ -30,12 +34,12 @@ fn a_series_model_forecasts_and_its_checkpoint_resumes() -> Result {
     let forecasts = |model: &Forecaster| -> Result<_> {
         let forecasts = model.predict(&measures, Device::Cpu)?;
         assert_ne!(
-            forecasts.linear_values().map(|linear| linear[436]),
-            Some(forecasts.values()[436])
+            Some(forecasts.linear().ok_or("no linear base")?.variances()?[436]),
+            Some(forecasts.variances()?[436])
         );
-        Ok(forecasts.values()[436..].to_vec())
+        Ok(forecasts.variances()?[436..].to_vec())
     };
-    let sample = Sample::open("series-1", |folder| {
+    let sample = Sample::open(sample, |folder| {
         let trained = train(&folder.join("run"), 2, &Progress::default())?;
         trained.model().save(folder.join("model.safetensors"))?;
         forecasts(trained.model())
@@ -82,7 +86,7 @@ fn a_tick_model_forecasts_its_encoder_embeds_and_its_checkpoint_resumes() -> Res
         let frames =
             encoder.embed(&store, store.dates(), Device::Cpu)?.next().ok_or("no day")??;
         let embedding = frames[0].values.iter().map(|&value| f64::from(value));
-        Ok(forecasts.values().iter().copied().chain(embedding).collect::<Vec<_>>())
+        Ok(forecasts.variances()?.iter().copied().chain(embedding).collect::<Vec<_>>())
     };
     let sample = Sample::open("ticks-1", |folder| {
         let trained = train(&folder.join("run"), 2, &Progress::default())?;

@@ -52,8 +52,12 @@ fn bundle(past: &Panel) -> Result<Bundle> {
 
 #[test]
 fn a_strategy_and_its_live_session_trade_on_as_they_would_have() -> Result {
+    ["strategy-1", "strategy-2"].into_iter().try_for_each(strategy)
+}
+
+fn strategy(sample: &str) -> Result {
     let all = bars(ROWS)?;
-    let sample = Sample::open("strategy-1", |folder| {
+    let sample = Sample::open(sample, |folder| {
         let past = all.slice_rows(0..TRAINED_ON)?;
         let bundle = bundle(&past)?;
         let mut live = Live::warmed_up(&bundle, &past)?;
@@ -70,6 +74,10 @@ fn a_strategy_and_its_live_session_trade_on_as_they_would_have() -> Result {
 
 #[test]
 fn a_search_takes_its_scores_from_its_journal() -> Result {
+    ["search-1", "search-2"].into_iter().try_for_each(search)
+}
+
+fn search(sample: &str) -> Result {
     let market = Market::new(&bars(ROWS)?, Costs::default())?;
     let formulas =
         FactorSet::new().with_text("let window = 3\nsignal = close < sma(close, window)")?;
@@ -82,7 +90,7 @@ fn a_search_takes_its_scores_from_its_journal() -> Result {
         scores.sort_by(f64::total_cmp);
         Ok(scores)
     };
-    let sample = Sample::open("search-1", |folder| scores(&folder.join("journal.json")))?;
+    let sample = Sample::open(sample, |folder| scores(&folder.join("journal.json")))?;
     let journal = sample.path("journal.json");
     sample.assert_gives(&scores(&journal)?)?;
 

@@ -19,7 +19,12 @@ fn main() -> Result {
         return serde_json::from_str::<Job>(job)?.run();
     }
     // The peak of memory is the process's, so that part comes first.
-    let parts = [("memory", memory as fn() -> Result), ("windows", windows), ("stream", stream)];
+    let parts = [
+        ("memory", memory as fn() -> Result),
+        ("windows", windows),
+        ("ragged", ragged),
+        ("stream", stream),
+    ];
     let is_wanted = |name: &str| words.is_empty() || words.iter().any(|word| word == name);
     parts.into_iter().filter(|(name, _)| is_wanted(name)).try_for_each(|(_, part)| part())
 }
@@ -75,6 +80,34 @@ fn windows() -> Result {
             println!("  {formula:28}{short:8.2}{long:8.2}{:7.2}", long / short);
         }
     }
+    Ok(())
+}
+
+/// Each asset misses 3% of the rows, a different 3%, and a third of them list late.
+fn ragged() -> Result {
+    let (full, engine) = (market(2600, 1024)?, engine(Dtype::F32)?);
+    let is_closed = |cell: usize| {
+        let (row, asset) = (cell / full.assets(), cell % full.assets());
+        (row * 7 + asset * 13).is_multiple_of(33) || asset.is_multiple_of(3) && row < asset / 4
+    };
+    let mut ragged = full.clone();
+    for name in full.column_names() {
+        let mut values = full.require(name)?.to_vec();
+        (0..values.len()).filter(|&cell| is_closed(cell)).for_each(|cell| values[cell] = f64::NAN);
+        ragged = ragged.with_column(name, values)?;
+    }
+    let set = FactorSet::named("alpha101")?.with_stand_ins(&full)?;
+    let mut cases = [(full, Vec::new()), (ragged, Vec::new())];
+    for _ in 0..5 {
+        for (panel, samples) in &mut cases {
+            samples.push(seconds(&engine, &set, panel)?);
+        }
+    }
+    let [full, ragged] = cases.map(|(_, samples)| median(samples));
+    println!(
+        "alpha101, 2600 x 1024, f32: {full:.2} s full, {ragged:.2} s ragged, {:.2} times",
+        ragged / full
+    );
     Ok(())
 }
 

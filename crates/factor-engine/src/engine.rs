@@ -10,11 +10,11 @@ use crate::{
     Dtype, Error, FactorSet, Factors, Result,
     cpu::{Job, Level},
     factors::Results,
+    inputs::{Inputs, require_one_length},
     placement::{Choice, Gpu, Gpus, Limits},
+    plan::Plan,
 };
 
-/// Ranks carry an asset's number as a float, which must stay exact in single precision.
-const MOST_ASSETS: usize = 1 << 22;
 /// With no profile, asking the system for its free memory pays only above this.
 const WORTH_A_PLAN: u64 = 256 << 20;
 
@@ -92,18 +92,25 @@ impl Engine {
 
     /// Computes every factor of `set` for every row and asset of `panel`.
     pub fn run(&self, set: &FactorSet, panel: &Panel) -> Result<Factors> {
-        let reason = match self.place(set, panel)? {
+        require_one_length(panel)?;
+        self.run_on_any(set, panel)
+    }
+
+    /// For panels that are not bars, and so have no length.
+    pub(crate) fn run_on_any(&self, set: &FactorSet, panel: &Panel) -> Result<Factors> {
+        let inputs = Inputs::new(set, panel)?;
+        let reason = match self.place(set, &inputs)? {
             Choice::Cpu(reason) => reason,
-            Choice::Gpu(gpu, reason) => match self.run_on_gpu(gpu, &reason, set, panel) {
+            Choice::Gpu(gpu, reason) => match self.run_on_gpu(gpu, &reason, set, &inputs) {
                 Err(error) if self.gpus.requested() == Device::Auto => {
                     format!("{} could not do it ({error})", gpu.device())
                 }
                 outcome => return outcome,
             },
         };
-        let job = self.cpu_job(set, panel);
+        let job = self.cpu_job(inputs.plan, &inputs.panel);
         let placement = self.cpu_placement(&job, &reason);
-        Ok(Factors::new(set, panel, self.run_on_cpu(&job)?, Device::Cpu, placement))
+        Ok(Factors::new(set, &inputs.bars, self.run_on_cpu(&job)?, Device::Cpu, placement))
     }
 
     /// Computes several sets in one plan, so that what they have in common is done once, as when
@@ -135,20 +142,21 @@ impl Engine {
         gpu: &dyn Gpu,
         reason: &str,
         set: &FactorSet,
-        panel: &Panel,
+        Inputs { plan, panel, bars }: &Inputs,
     ) -> Result<Factors> {
         let limits = self.limits_on(gpu)?;
-        let placement = gpu.placement(set.plan(), panel, limits, reason)?;
-        let results = Results::F32(gpu.run(set.plan(), panel, limits)?);
-        Ok(Factors::new(set, panel, results, gpu.device(), placement))
+        let placement = gpu.placement(plan, panel, limits, reason)?;
+        let results = Results::F32(gpu.run(plan, panel, limits)?);
+        Ok(Factors::new(set, bars, results, gpu.device(), placement))
     }
 
     /// What [`run`](Self::run) would do, and where, as text for people.
     pub fn explain(&self, set: &FactorSet, panel: &Panel) -> Result<String> {
-        let plan = set.plan();
-        let placement = match self.place(set, panel)? {
+        let inputs = Inputs::new(set, panel)?;
+        let (plan, panel) = (inputs.plan, &inputs.panel);
+        let placement = match self.place(set, &inputs)? {
             Choice::Cpu(reason) => {
-                let job = self.cpu_job(set, panel);
+                let job = self.cpu_job(plan, panel);
                 let megabytes = self.cpu_memory(&job) as f64 / 1e6;
                 format!(
                     "{}\nMemory: {megabytes:.1} MB with the results.",
@@ -172,17 +180,16 @@ impl Engine {
         ))
     }
 
-    pub(crate) fn place(&self, set: &FactorSet, panel: &Panel) -> Result<Choice<'_>> {
-        set.check_inputs(panel)?;
-        check_width(panel.assets())?;
+    pub(crate) fn place(&self, set: &FactorSet, inputs: &Inputs) -> Result<Choice<'_>> {
         // The budget is for the user's job, not for the probes that time the CPU.
         let free =
             Self { limits: Limits { memory: None, ..self.limits }, profile: None, ..self.clone() };
-        let run_on_cpu =
-            |set: &FactorSet, panel: &Panel| free.run_on_cpu(&free.cpu_job(set, panel)).map(drop);
+        let run_on_cpu = |set: &FactorSet, panel: &Panel| {
+            free.run_on_cpu(&free.cpu_job(set.plan_for(true), panel)).map(drop)
+        };
         let is_default = self.dtype.is_none() && self.gpus.requested() == Device::Auto;
         let cpu_only = self.cpu_only(set).or(is_default.then_some("f64, the default precision"));
-        self.gpus.choose(set.plan(), panel, cpu_only, &run_on_cpu)
+        self.gpus.choose(inputs.plan, &inputs.panel, cpu_only, &run_on_cpu)
     }
 
     /// What the job needs that a GPU lacks.
@@ -194,12 +201,12 @@ impl Engine {
         }
     }
 
-    fn cpu_job<'a>(&self, set: &'a FactorSet, panel: &'a Panel) -> Job<'a> {
+    fn cpu_job<'a>(&self, plan: &'a Plan, panel: &'a Panel) -> Job<'a> {
         let threads = self
             .pool
             .as_ref()
             .map_or_else(rayon::current_num_threads, |pool| pool.current_num_threads());
-        Job::new(set.plan(), panel, self.level, threads)
+        Job::new(plan, panel, self.level, threads)
     }
 
     fn cpu_dtype(&self) -> Dtype {
@@ -247,15 +254,6 @@ impl Engine {
             None => rayon::scope(|_| run()),
         }
     }
-}
-
-pub(crate) fn check_width(assets: usize) -> Result<()> {
-    if assets > MOST_ASSETS {
-        return Err(Error::Invalid(format!(
-            "the panel has {assets} assets; the limit is {MOST_ASSETS}"
-        )));
-    }
-    Ok(())
 }
 
 impl fmt::Debug for Engine {

@@ -127,7 +127,7 @@ impl Factors {
         &self.placement
     }
 
-    /// The panel that the factors were computed from.
+    /// The panel that the factors were computed from, [cleaned](Panel::cleaned).
     pub fn panel(&self) -> &Panel {
         &self.panel
     }
@@ -141,7 +141,8 @@ impl Factors {
     }
 
     /// How many values are missing although their own row is complete, because a window reaches
-    /// back to a gap. Rows before an asset's first bar are not gaps. This takes a pass over the data.
+    /// back to a gap: a bar that lacks a value, or for a window over the panel's rows a closed market.
+    /// Rows before an asset's first bar are not gaps. This takes a pass over the data.
     pub fn suppressed_by_gaps(&self) -> usize {
         let own = &self.plan.factors[self.first..][..self.names.len()];
         gaps::suppressed(&self.plan, own, &self.panel, |result, cell| match &*self.results {

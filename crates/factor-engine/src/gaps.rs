@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use quantkiln_data::Panel;
 
-use crate::plan::{Plan, Task};
+use crate::{
+    ops::Counting,
+    plan::{Plan, Task},
+};
 
 /// What a step reads, and how far back.
 #[derive(Clone, Default)]
@@ -14,6 +17,8 @@ struct Reach<'a> {
     warm_up: usize,
     /// The rows for which a gap can blank it.
     exposure: usize,
+    /// Whether a row with no bar is a gap to it.
+    counts_rows: bool,
 }
 
 pub(crate) fn suppressed(
@@ -27,17 +32,24 @@ pub(crate) fn suppressed(
     for &result in results {
         let reach = &reaches[plan.results[result]];
         if reach.exposure > 0 {
-            by_columns.entry(&reach.columns).or_default().push((result, reach));
+            by_columns
+                .entry((&reach.columns, reach.counts_rows))
+                .or_default()
+                .push((result, reach));
         }
     }
     let mut count = 0;
-    for (columns, factors) in by_columns {
+    for ((columns, counts_rows), factors) in by_columns {
         let columns: Vec<&[f64]> = columns.iter().filter_map(|name| panel.column(name)).collect();
-        // Each asset's first complete row, and its latest gap.
-        let mut seen = vec![(None, None); panel.assets()];
-        for row in 0..panel.rows() {
-            for (asset, (first, gap)) in seen.iter_mut().enumerate() {
-                let cell = row * panel.assets() + asset;
+        // The rows that each asset has counted, its first complete one, and its latest gap.
+        let mut seen = vec![(0, None, None); panel.assets()];
+        for (row, has_bar) in (0..panel.rows()).map(|row| (row, panel.calendar().row(row))) {
+            for (asset, (counted, first, gap)) in seen.iter_mut().enumerate() {
+                if !(counts_rows || has_bar[asset]) {
+                    continue;
+                }
+                *counted += 1;
+                let (cell, row) = (row * panel.assets() + asset, *counted);
                 if !columns.iter().all(|column| column[cell].is_finite()) {
                     *gap = first.map(|_| row);
                     continue;
@@ -62,12 +74,15 @@ fn reaches(plan: &Plan) -> Vec<Reach<'_>> {
             reach.columns.extend(&input.columns);
             reach.warm_up = reach.warm_up.max(input.warm_up);
             reach.exposure = reach.exposure.max(input.exposure);
+            reach.counts_rows |= input.counts_rows;
         }
         match &step.task {
             Task::Column(name) => _ = reach.columns.insert(name),
             Task::Window(window) => {
                 reach.warm_up += window.rows - 1;
-                reach.exposure += if window.own_rows { 0 } else { window.rows - 1 };
+                reach.exposure +=
+                    if window.counting == Counting::Values { 0 } else { window.rows - 1 };
+                reach.counts_rows |= window.counting == Counting::Rows;
             }
             Task::Recurrence(recurrence) => reach.warm_up += recurrence.warm_up(),
             _ => {}

@@ -29,6 +29,7 @@ mod factors;
 mod gaps;
 #[cfg(feature = "gpu")]
 mod gpu;
+mod inputs;
 mod language;
 mod ops;
 mod placement;
@@ -36,6 +37,7 @@ mod plan;
 mod set;
 mod sets;
 mod stream;
+mod timeline;
 
 pub use analysis::{Analysis, Analyzer, FactorScores, ForwardReturns, HorizonScores};
 pub use engine::Engine;

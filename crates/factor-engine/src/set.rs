@@ -1,3 +1,5 @@
+mod saved;
+
 use std::{
     fmt,
     sync::{Arc, OnceLock},
@@ -5,14 +7,14 @@ use std::{
 };
 
 use quantkiln_data::Panel;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::{
     Error, Expr, Result,
     error::suggestion,
     language::{Scope, parse},
     ops::Elementwise,
-    plan::{Graph, NodeId, Op, Plan},
+    plan::{Graph, HAS_BAR, NodeId, Op, Plan},
 };
 
 /// Named factors that are computed together, so that what they have in common is done once.
@@ -27,6 +29,7 @@ pub struct FactorSet {
     /// The node of each factor, within the universe.
     roots: Vec<NodeId>,
     plan: OnceLock<Arc<Plan>>,
+    plan_on_full_calendar: OnceLock<Arc<Plan>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,6 +41,9 @@ pub(crate) struct Entry {
     /// A definition is only there for later formulas to use.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub definition: bool,
+    /// As the set's setting, for this formula alone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub panel_rows: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -46,14 +52,23 @@ pub(crate) struct Settings {
     pub interval: Option<Duration>,
     pub universe: Option<Expr>,
     pub own_rows: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub panel_rows: bool,
     /// Groupings and what stands in for them; `None` is the whole market.
     pub group_stand_ins: Vec<(String, Option<String>)>,
     pub notes: Vec<String>,
 }
 
+impl Entry {
+    pub(crate) fn new(name: &str, formula: Expr, definition: bool) -> Self {
+        Self { name: name.to_owned(), formula, definition, panel_rows: false }
+    }
+}
+
 impl Settings {
     fn apply(&self, scope: &mut Scope) -> Result<()> {
         (scope.interval, scope.own_rows, scope.universe) = (self.interval, self.own_rows, None);
+        scope.panel_rows = self.panel_rows;
         scope.group_stand_ins = self.group_stand_ins.iter().cloned().collect();
         if let Some(universe) = &self.universe {
             scope.universe = Some(scope.lower(universe).map_err(|error| blame("universe", error))?);
@@ -75,13 +90,13 @@ impl FactorSet {
 
     /// Adds a factor from an expression.
     pub fn with_expr(self, name: &str, expr: Expr) -> Result<Self> {
-        self.add(Entry { name: name.to_owned(), formula: expr, definition: false })
+        self.add(Entry::new(name, expr, false))
     }
 
     /// Names a formula for later ones to use, without making it a factor. The name hides a column.
     pub fn with_definition(self, name: &str, formula: &str) -> Result<Self> {
         let formula = parse(formula).map_err(|error| blame(name, error))?;
-        self.add(Entry { name: name.to_owned(), formula, definition: true })
+        self.add(Entry::new(name, formula, true))
     }
 
     /// Replaces the formula of a definition or a factor, in all that use it. This is how the windows
@@ -138,6 +153,7 @@ impl FactorSet {
 
     /// Gives the length of a bar, so that later formulas can have durations such as `4h` as
     /// windows. A duration is a number of bars: `1d` is 96 bars of 15 minutes, whatever the session.
+    /// On daily bars a day is a bar, and a week is a calendar week.
     pub fn with_interval(mut self, bar: Duration) -> Result<Self> {
         if bar.is_zero() {
             return Err(Error::Invalid("the bar interval cannot be zero".into()));
@@ -154,10 +170,17 @@ impl FactorSet {
         self.rebuilt()
     }
 
-    /// Makes every window and delay count only the rows where its inputs are present, as suits a
-    /// panel of assets with different calendars.
+    /// Makes every window and delay count only the bars in which its inputs are present.
     pub fn with_own_rows(mut self) -> Result<Self> {
         self.settings.own_rows = true;
+        self.rebuilt()
+    }
+
+    /// Makes windows and delays count the panel's rows, as Qlib's do, and not each asset's own bars.
+    /// A week of daily bars is then 7 rows.
+    pub fn with_panel_rows(mut self) -> Result<Self> {
+        self.settings.panel_rows = true;
+        self.entries.iter_mut().for_each(|entry| entry.panel_rows = false);
         self.rebuilt()
     }
 
@@ -208,7 +231,7 @@ impl FactorSet {
 
     /// The columns that the factors read.
     pub fn columns(&self) -> impl Iterator<Item = &str> {
-        self.plan().columns()
+        self.plan().columns().filter(|&name| name != HAS_BAR)
     }
 
     /// The number of rows before every window is full. An exponential mean that starts at its first
@@ -223,7 +246,8 @@ impl FactorSet {
     }
 
     fn add(mut self, entry: Entry) -> Result<Self> {
-        let Entry { name, formula, definition } = &entry;
+        let Entry { name, formula, definition, panel_rows } = &entry;
+        self.scope.panel_rows = self.settings.panel_rows || *panel_rows;
         if name.trim().is_empty() || name.contains(char::is_control) {
             return Err(Error::Invalid(format!("{name:?} cannot be the name of a factor")));
         }
@@ -239,7 +263,7 @@ impl FactorSet {
             );
         }
         self.entries.push(entry);
-        self.plan = OnceLock::new();
+        (self.plan, self.plan_on_full_calendar) = Default::default();
         Ok(self)
     }
 
@@ -268,6 +292,7 @@ impl FactorSet {
             }
             all.scope.names.clear();
             set.settings.apply(&mut all.scope)?;
+            all.settings.panel_rows = set.settings.panel_rows;
             all = set.entries.iter().cloned().try_fold(all, Self::add)?;
         }
         all.scope.used_names.clear();
@@ -279,6 +304,16 @@ impl FactorSet {
             let functions = self.scope.functions.iter().map(|(_, function)| function.clone());
             Arc::new(Plan::new(&self.scope.graph, &self.roots, functions.collect()))
         })
+    }
+
+    /// The plan to run, which is quicker where no market is ever closed.
+    pub(crate) fn plan_for(&self, is_full: bool) -> &Arc<Plan> {
+        match is_full {
+            true => {
+                self.plan_on_full_calendar.get_or_init(|| self.plan().on_full_calendar().into())
+            }
+            false => self.plan(),
+        }
     }
 
     pub(crate) fn graph(&self) -> (&Graph, &[NodeId]) {
@@ -363,43 +398,5 @@ impl fmt::Debug for FactorSet {
         f.debug_map()
             .entries(self.entries.iter().map(|entry| (&entry.name, &entry.formula)))
             .finish()
-    }
-}
-
-const VERSION: u32 = 1;
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Saved {
-    /// A set that a person wrote may leave it out.
-    #[serde(default)]
-    version: u32,
-    factors: Vec<Entry>,
-    #[serde(default)]
-    settings: Settings,
-}
-
-impl Serialize for FactorSet {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        Saved { version: VERSION, factors: self.entries.clone(), settings: self.settings.clone() }
-            .serialize(serializer)
-    }
-}
-
-impl<'de> Deserialize<'de> for FactorSet {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Saved { version, factors: entries, settings } = Saved::deserialize(deserializer)?;
-        if version > VERSION {
-            let problem =
-                format!("the set has version {version}, and this release reads up to {VERSION}");
-            return Err(serde::de::Error::custom(problem));
-        }
-        let interval = settings.interval;
-        let set = Self { entries, settings, ..Self::default() };
-        match interval {
-            Some(bar) => set.with_interval(bar),
-            None => set.rebuilt(),
-        }
-        .map_err(serde::de::Error::custom)
     }
 }

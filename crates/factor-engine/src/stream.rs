@@ -3,22 +3,24 @@
 mod saved;
 mod state;
 
-use std::{fmt, path::Path};
+use std::{cell::OnceCell, fmt, path::Path};
 
 use quantkiln_core::{Device, files::Format};
 use quantkiln_data::Panel;
 pub use saved::StreamState;
-use state::State;
+use state::{Row, State};
 
 use crate::{
     Dtype, Error, FactorSet, Factors, Result,
     cpu::{Buffer, Element, Level},
-    engine::check_width,
     factors::Results,
+    inputs::{check_width, invalid, marks, require_one_length},
+    plan::HAS_BAR,
+    timeline::days_between,
 };
 
 /// Saved steps follow the plan's order, so a change to that order needs a new version.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const FORMAT: Format = Format::new("quantkiln-factor-stream", VERSION);
 
 /// Computes a set one bar at a time, with the same bits as a run on the CPU over the same bars.
@@ -78,18 +80,19 @@ impl Stream {
             }
             set.columns().try_fold(layout, |layout, name| layout.with_column(name, Vec::new()))
         };
-        let layout = build().map_err(|error| Error::Invalid(error.to_string()))?;
+        let layout = build().map_err(invalid)?;
         set.check_inputs(&layout)?;
         let states = match dtype {
-            Dtype::F32 => States::F32(State::new(set.plan(), &layout)),
-            Dtype::F64 => States::F64(State::new(set.plan(), &layout)),
+            Dtype::F32 => States::F32(State::new(set, &layout)),
+            Dtype::F64 => States::F64(State::new(set, &layout)),
         };
         let latest = vec![vec![f64::NAN; layout.assets()]; set.plan().results.len()];
         Ok(Self { set: set.clone(), layout, last_time: None, states, latest })
     }
 
     /// Takes in one bar: for each column, a value or NaN for every asset. Times must rise.
-    /// Other columns are ignored. A refused bar changes nothing.
+    /// Other columns only help to tell [who has a bar](quantkiln_data::is_bar). A refused bar changes
+    /// nothing.
     pub fn push(&mut self, time: i64, columns: &[(&str, &[f64])]) -> Result<()> {
         self.check_time(time)?;
         let find = |name: &str| {
@@ -107,7 +110,15 @@ impl Stream {
                 )));
             }
         }
-        self.advance(time, &|name| find(name).unwrap_or_default());
+        let mut whole = columns.iter().filter(|(_, values)| values.len() == self.layout.assets());
+        let is_plain = |value: &f64| value.abs() > 0.0;
+        if whole.clone().all(|(_, values)| values.iter().all(is_plain)) {
+            self.advance(time, None, &|name| find(name).unwrap_or_default());
+            return Ok(());
+        }
+        let row = Panel::new(vec![time], self.symbols().to_vec()).map_err(invalid)?;
+        let row = whole.try_fold(row, |row, &(name, values)| row.with_column(name, values));
+        self.advance_to(&row.map_err(invalid)?.cleaned(), 0);
         Ok(())
     }
 
@@ -125,6 +136,8 @@ impl Stream {
         if let Some(&time) = panel.times().first() {
             self.check_time(time)?;
         }
+        require_one_length(panel)?;
+        let panel = &panel.cleaned();
         let results = match self.dtype() {
             Dtype::F32 => Results::F32(self.collect(panel)?),
             Dtype::F64 => Results::F64(self.collect(panel)?),
@@ -178,10 +191,32 @@ impl Stream {
         }
     }
 
-    fn advance<'a>(&mut self, time: i64, column: &dyn Fn(&str) -> &'a [f64]) {
+    fn advance_to(&mut self, cleaned: &Panel, row: usize) {
+        let (cells, has_bar) =
+            (row * cleaned.assets()..(row + 1) * cleaned.assets(), cleaned.calendar().row(row));
+        let column = |name: &str| &cleaned.column(name).unwrap_or_default()[cells.clone()];
+        self.advance(cleaned.times()[row], has_bar.contains(&false).then_some(has_bar), &column);
+    }
+
+    /// With no `has_bar`, every asset has one.
+    fn advance<'a>(
+        &mut self,
+        time: i64,
+        has_bar: Option<&[bool]>,
+        column: &dyn Fn(&str) -> &'a [f64],
+    ) {
+        let (assets, marked) = (self.layout.assets(), OnceCell::new());
+        let mark = || has_bar.map_or_else(|| vec![1.0; assets], marks);
+        let row = Row {
+            column: &|name| {
+                if name == HAS_BAR { &marked.get_or_init(mark)[..] } else { column(name) }
+            },
+            has_bar,
+            days: self.last_time.map_or(1, |last| days_between(last, time)),
+        };
         match &mut self.states {
-            States::F32(state) => state.advance(self.set.plan(), column, &mut self.latest),
-            States::F64(state) => state.advance(self.set.plan(), column, &mut self.latest),
+            States::F32(state) => state.advance(&self.set, &self.layout, &row, &mut self.latest),
+            States::F64(state) => state.advance(&self.set, &self.layout, &row, &mut self.latest),
         }
         self.last_time = Some(time);
     }
@@ -190,9 +225,9 @@ impl Stream {
         let assets = panel.assets();
         let results = self.latest.iter().map(|_| Buffer::with_room(panel.rows() * assets));
         let mut results = results.collect::<Result<Vec<Buffer<T>>>>()?;
-        for (row, &time) in panel.times().iter().enumerate() {
+        for row in 0..panel.rows() {
             let cells = row * assets..(row + 1) * assets;
-            self.advance(time, &|name| &panel.column(name).unwrap_or_default()[cells.clone()]);
+            self.advance_to(panel, row);
             for (result, latest) in results.iter_mut().zip(&self.latest) {
                 for (into, &value) in result.first(cells.end)[cells.start..].iter_mut().zip(latest)
                 {

@@ -110,6 +110,16 @@ fn running() -> FactorSet {
 }
 
 #[test]
+fn windows_keep_to_each_assets_calendar() {
+    let (set, panel) = (along_time(), ragged(3, 60, 11));
+    let (gpu, cpu) = (on_gpu(&set, &panel), Engine::new(Device::Cpu).unwrap().run(&set, &panel));
+    for name in set.names() {
+        let exact = cpu.as_ref().unwrap().values(name).unwrap();
+        assert_close(name, &gpu.values(name).unwrap(), &exact, 2e-4, |_| 1.0);
+    }
+}
+
+#[test]
 fn long_histories_are_joined_from_their_stretches() {
     let (set, panel) = (running(), hostile(2, 35_000, 3));
     let (gpu, exact) = (on_gpu(&set, &panel), Engine::new(Device::Cpu).unwrap().run(&set, &panel));

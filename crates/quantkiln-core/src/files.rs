@@ -28,8 +28,7 @@ fn replace(
     path: &Path,
     fill: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>,
 ) -> io::Result<()> {
-    let folder = path.parent().filter(|p| !p.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    fs::create_dir_all(folder)?;
+    let folder = create_folder_of(path)?;
     // Opened by hand so that it gets the usual permissions, not a temporary file's private ones.
     let mut draft = tempfile::Builder::new().make_in(folder, |name| fs::File::create_new(name))?;
     let mut writer = BufWriter::new(draft.as_file_mut());
@@ -37,6 +36,39 @@ fn replace(
     writer.into_inner()?.sync_all()?;
     draft.persist(path)?;
     Ok(())
+}
+
+fn create_folder_of(path: &Path) -> io::Result<&Path> {
+    let folder = path.parent().filter(|p| !p.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    fs::create_dir_all(folder).map(|()| folder)
+}
+
+/// A lock on an empty file, which ends when it is dropped or the process dies.
+#[derive(Debug)]
+pub struct Lock(fs::File);
+
+impl Lock {
+    /// Creates the file if need be, and locks it; none if someone else has.
+    pub fn try_take(path: impl AsRef<Path>) -> Result<Option<Self>> {
+        let path = path.as_ref();
+        let take = || {
+            create_folder_of(path)?;
+            let file = fs::File::options().create(true).append(true).open(path)?;
+            match file.try_lock() {
+                Ok(()) => Ok(Some(Self(file))),
+                Err(fs::TryLockError::WouldBlock) => Ok(None),
+                Err(fs::TryLockError::Error(cause)) => Err(cause),
+            }
+        };
+        take().map_err(|cause| Error::Io { action: "write", path: path.into(), cause })
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // A child process that is starting shares the file, so closing it would not do.
+        let _ = self.0.unlock();
+    }
 }
 
 /// Reads a whole file; the error names it.

@@ -63,6 +63,12 @@ impl fmt::Display for Note {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub(crate) struct Notes(Vec<Note>);
 
+impl From<Notes> for Vec<Note> {
+    fn from(notes: Notes) -> Self {
+        notes.0
+    }
+}
+
 impl Notes {
     pub fn guessed(&mut self, text: impl Into<String>) {
         self.add(NoteKind::Guessed, text, 1, None);

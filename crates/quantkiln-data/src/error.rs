@@ -48,6 +48,11 @@ pub(crate) struct Fault {
 }
 
 impl Fault {
+    /// For one that is of no file.
+    pub fn into_invalid(self) -> Error {
+        Error::Invalid(format!("{}; {}", self.cause, self.remedy))
+    }
+
     pub fn new(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self { line: None, cause: cause.into(), remedy: remedy.into(), unclear_order: false }
     }

@@ -22,6 +22,9 @@
 
 mod account;
 mod adjust;
+mod calendar;
+mod cells;
+mod clean;
 mod error;
 mod limits;
 mod live;
@@ -37,10 +40,12 @@ mod time;
 mod write;
 
 pub use account::{Account, Note, NoteKind};
+pub use calendar::{Calendar, is_bar};
+pub use clean::clean_prices;
 pub use error::{Error, Result};
 pub use limits::Limits;
 pub use live::{Bar, BarParser};
-pub use load::{Loaded, load};
+pub use load::{Loaded, checks::is_like_a_split, load};
 pub use options::{Conflicts, LoadOptions};
 pub use panel::Panel;
 pub use simulate::Simulator;

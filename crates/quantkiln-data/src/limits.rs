@@ -104,6 +104,11 @@ impl Limits {
         Err(Fault::new(cause, "use fewer symbols or times, or raise `Limits::with_cells`"))
     }
 
+    /// Refuses a panel of `[times, assets, columns]` that is too large, or too sparse for its `bars`.
+    pub fn require_panel(&self, shape: [usize; 3], bars: usize) -> crate::Result<()> {
+        self.check_panel(shape, bars).map_err(Fault::into_invalid)
+    }
+
     pub(crate) fn check_panel(&self, shape: [usize; 3], rows_read: usize) -> Result<(), Fault> {
         let [times, assets, columns] = shape;
         let places = times.saturating_mul(assets);

@@ -24,21 +24,48 @@ use crate::{
 #[derive(Clone, Debug, PartialEq)]
 pub struct Bar {
     time: i64,
-    is_utc: bool,
+    is_utc: Option<bool>,
+    seems_cut_short: bool,
     symbol: Option<String>,
     names: Arc<[String]>,
     values: Vec<f64>,
 }
 
 impl Bar {
+    /// A bar from numbers, as from a websocket. `time` is its start as a panel has it: in UTC for a
+    /// session with a zone, and midnight UTC of its date for a daily bar.
+    ///
+    /// ```
+    /// let bar = quantkiln_data::Bar::new(0, [("open", 10.0), ("close", 10.5)]).with_symbol("BTC");
+    /// assert_eq!((bar.symbol(), bar.value("close")), (Some("BTC"), Some(10.5)));
+    /// ```
+    pub fn new<'a>(time: i64, values: impl IntoIterator<Item = (&'a str, f64)>) -> Self {
+        let (names, values): (Vec<_>, _) =
+            values.into_iter().map(|(name, value)| (name.to_lowercase(), value)).unzip();
+        Self {
+            time,
+            is_utc: None,
+            seems_cut_short: false,
+            symbol: None,
+            names: names.into(),
+            values,
+        }
+    }
+
+    /// Names its asset, which a feed of one asset need not.
+    #[must_use]
+    pub fn with_symbol(self, symbol: &str) -> Self {
+        Self { symbol: Some(symbol.into()), ..self }
+    }
+
     /// The time, as a panel has it.
     pub fn time(&self) -> i64 {
         self.time
     }
 
     /// Whether the time is UTC, as it came with an offset or the options name a zone. Otherwise it is
-    /// as it was written.
-    pub fn is_utc(&self) -> bool {
+    /// as it was written. A bar from numbers does not say.
+    pub fn is_utc(&self) -> Option<bool> {
         self.is_utc
     }
 
@@ -57,24 +84,9 @@ impl Bar {
         self.names.iter().map(String::as_str).zip(self.values.iter().copied())
     }
 
-    /// The bar as [`Panel::adjusted`](crate::Panel::adjusted) would have it. If its adjusted close
-    /// is empty, the bar cannot be put beside the others, and its prices are missing too.
-    #[must_use]
-    pub fn adjusted(mut self) -> Self {
-        let Some((adjusted, close)) = self.value("adj_close").zip(self.value("close")) else {
-            return self;
-        };
-        let ratio = Some(adjusted / close).filter(|&ratio| ratio.is_finite() && ratio > 0.0);
-        for (name, value) in self.names.iter().zip(&mut self.values) {
-            *value = match (name.as_str(), ratio) {
-                ("open" | "high" | "low" | "close" | "vwap", None) => f64::NAN,
-                ("open" | "high" | "low" | "close" | "vwap", _) if *value == close => adjusted,
-                ("open" | "high" | "low" | "vwap", Some(ratio)) => *value * ratio,
-                ("volume", Some(ratio)) => *value / ratio,
-                _ => *value,
-            };
-        }
-        self
+    /// Whether its line ended the input unfinished, with a last value shorter than any before it.
+    pub fn seems_cut_short(&self) -> bool {
+        self.seems_cut_short
     }
 }
 
@@ -99,6 +111,8 @@ pub struct BarParser {
     header: String,
     format: Option<(Plan, u8)>,
     local_times: LocalTimes,
+    /// The fewest cells of a bar's line, and the shortest last cell among those.
+    shortest: Option<(usize, usize)>,
 }
 
 impl BarParser {
@@ -112,18 +126,30 @@ impl BarParser {
             header: String::new(),
             format: None,
             local_times,
+            shortest: None,
         }
     }
 
     /// The bars on a line: none for a header, a comment or a blank, and several where each asset
     /// has columns of its own. After an error, later lines can still be read.
     pub fn push_line(&mut self, line: &str) -> Result<Vec<Bar>> {
+        self.push(line, true)
+    }
+
+    /// As [`push_line`](Self::push_line), for a last line with no line break, which
+    /// [may have been cut](Bar::seems_cut_short).
+    pub fn push_unfinished_line(&mut self, line: &str) -> Result<Vec<Bar>> {
+        self.push(line, false)
+    }
+
+    fn push(&mut self, line: &str, is_finished: bool) -> Result<Vec<Bar>> {
         self.lines += 1;
-        let bars = self.read(line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']));
+        let line = line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+        let bars = self.read(line, is_finished);
         bars.map_err(|fault| fault.at(self.lines).in_file(Path::new(&self.name)))
     }
 
-    fn read(&mut self, line: &str) -> Result<Vec<Bar>, Fault> {
+    fn read(&mut self, line: &str, is_finished: bool) -> Result<Vec<Bar>, Fault> {
         if line.len() > self.options.limits.line_bytes() {
             return Err(self.options.limits.long_line());
         }
@@ -138,6 +164,12 @@ impl BarParser {
         fields::split(line.as_bytes(), *separator, &mut cells).ok_or_else(unclosed_quote)?;
         if let Outcome::Footer(fault) = plan.read_row(&cells, self.lines, &mut batch)? {
             return Err(fault);
+        }
+        let extent = (cells.len(), cells.last().map_or(0, |cell| cell.len()));
+        let seems_cut_short =
+            !is_finished && extent < self.shortest.unwrap_or((plan.slots.len(), 1));
+        if batch.len() > 0 {
+            self.shortest = Some(self.shortest.map_or(extent, |shortest| shortest.min(extent)));
         }
         self.local_times.convert(&mut batch, plan)?;
         plan.conventions.apply(&mut batch, &mut LastQuotes::new());
@@ -165,7 +197,8 @@ impl BarParser {
                 Some(true) => days::local(batch.stamp(row), &mut offsets).div_euclid(DAY) * DAY,
                 _ => batch.times[row],
             },
-            is_utc: self.options.daily != Some(true) && batch.stamp(row).offset.is_some(),
+            is_utc: Some(self.options.daily != Some(true) && batch.stamp(row).offset.is_some()),
+            seems_cut_short,
             symbol: batch
                 .symbols
                 .names

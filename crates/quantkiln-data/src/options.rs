@@ -157,6 +157,11 @@ impl LoadOptions {
         Self { interval: Some(interval), ..self }
     }
 
+    /// The interval that it resamples to.
+    pub fn interval(&self) -> Option<Interval> {
+        self.interval
+    }
+
     /// Keeps only the ticks or intraday bars within a session, and counts intervals from its open.
     pub fn with_session(self, session: Session) -> Self {
         Self { session: Some(session), ..self }

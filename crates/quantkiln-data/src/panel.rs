@@ -1,11 +1,11 @@
 use std::{
     collections::{BTreeMap, HashSet},
     ops::Range,
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use crate::{
-    Result, Zone,
+    Calendar, Result, Zone,
     error::{excerpt, invalid, list},
 };
 
@@ -26,7 +26,10 @@ pub struct Panel {
     columns: Vec<Column>,
     groups: BTreeMap<String, Arc<Vec<Option<String>>>>,
     zone: Option<Zone>,
+    /// By symbol, where the assets' clocks differ.
+    own_zones: Arc<BTreeMap<String, Zone>>,
     synthetic: bool,
+    calendar: Arc<OnceLock<Calendar>>,
 }
 
 impl Panel {
@@ -46,7 +49,9 @@ impl Panel {
             columns: Vec::new(),
             groups: BTreeMap::new(),
             zone: None,
+            own_zones: Arc::default(),
             synthetic: false,
+            calendar: Arc::default(),
         })
     }
 
@@ -69,6 +74,7 @@ impl Panel {
             Some(known) => *known = column,
             None => self.columns.push(column),
         }
+        self.calendar = Arc::default();
         Ok(self)
     }
 
@@ -90,13 +96,23 @@ impl Panel {
     /// Says that the times are true UTC and that days begin at midnight in `zone`. No time
     /// changes. A panel with no zone takes its times as the market's own clock.
     pub fn with_zone(mut self, zone: Option<Zone>) -> Self {
-        self.zone = zone;
+        (self.zone, self.own_zones) = (zone, Arc::default());
         self
+    }
+
+    pub(crate) fn with_own_zones(self, own_zones: BTreeMap<String, Zone>) -> Self {
+        Self { own_zones: own_zones.into(), ..self }
     }
 
     /// The same times, assets and groups with no columns, to hold results.
     pub fn without_columns(&self) -> Self {
-        Self { columns: Vec::new(), ..self.clone() }
+        Self { columns: Vec::new(), calendar: Arc::default(), ..self.clone() }
+    }
+
+    /// The same with only the columns that `keeps` picks by name.
+    pub fn only_columns(&self, keeps: impl Fn(&str) -> bool) -> Self {
+        let columns = self.columns.iter().filter(|column| keeps(&column.name)).cloned().collect();
+        Self { columns, ..self.without_columns() }
     }
 
     /// The rows in `rows`, copied.
@@ -106,6 +122,14 @@ impl Panel {
         };
         let cells = rows.start * self.assets()..rows.end * self.assets();
         Ok(self.remade(times.to_vec(), |_, values| values[cells.clone()].to_vec()))
+    }
+
+    /// The rows at these rising positions.
+    pub(crate) fn select_rows(&self, rows: &[usize]) -> Self {
+        let assets = self.assets();
+        self.remade(rows.iter().map(|&row| self.times[row]).collect(), |_, values| {
+            rows.iter().flat_map(|row| &values[row * assets..][..assets]).copied().collect()
+        })
     }
 
     /// The assets at these positions, in this order.
@@ -130,7 +154,12 @@ impl Panel {
         let remake =
             |old: &Column| Column { values: make(&old.name, &old.values).into(), ..old.clone() };
         let columns = self.columns.iter().map(remake).collect();
-        Self { times: times.into(), columns, ..self.clone() }
+        Self { times: times.into(), columns, calendar: Arc::default(), ..self.clone() }
+    }
+
+    /// Where each asset has a bar.
+    pub fn calendar(&self) -> &Calendar {
+        self.calendar.get_or_init(|| Calendar::of(self))
     }
 
     /// The first row at or after `time`, or `rows()` if there is none.
@@ -204,6 +233,16 @@ impl Panel {
     /// The zone whose midnight begins a day; none if the times are the market's own clock.
     pub fn zone(&self) -> Option<&Zone> {
         self.zone.as_ref()
+    }
+
+    /// One asset's zone. It differs from the panel's, which is then UTC, if the assets came with
+    /// different offsets.
+    pub fn zone_of(&self, asset: usize) -> Option<&Zone> {
+        self.own_zones.get(&self.symbols[asset]).or(self.zone())
+    }
+
+    pub(crate) fn own_zones(&self) -> &BTreeMap<String, Zone> {
+        &self.own_zones
     }
 
     /// Whether the data is made up.

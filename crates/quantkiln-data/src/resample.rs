@@ -1,8 +1,11 @@
 //! Longer bars from shorter ones.
 
-use std::ops::Range;
-
-use crate::{Interval, Panel, Result, Session, error::invalid, time::Buckets};
+use crate::{
+    Error, Interval, Panel, Result, Session, Zone,
+    calendar::{DIVIDENDS, SPLITS},
+    error::invalid,
+    time::Buckets,
+};
 
 impl Panel {
     /// Longer bars, counted from midnight; see [`resample_in`](Self::resample_in).
@@ -14,7 +17,7 @@ impl Panel {
     ///
     /// A bar is stamped at its start and holds the rows from there up to, not including, the next
     /// start, so it is known once that time has come. Intervals with no rows get no bar, and the
-    /// last bar may be incomplete. An interval that would split the data's own bars is refused.
+    /// last bar may be incomplete. An interval that would split any asset's own bars is refused.
     ///
     /// `open` takes the first value, `high` the highest and `low` the lowest, also with `adj`,
     /// `bid`, `ask` or `mid` in their names. Volumes, `size`, `trades`, `amount`, `turnover` and
@@ -22,68 +25,73 @@ impl Panel {
     /// other column takes its last value. Missing values are passed over. Call
     /// [`adjusted`](Self::adjusted) first if a bar can span a split.
     pub fn resample_in(&self, interval: Interval, session: &Session) -> Result<Self> {
-        let daily = self.is_daily() && self.rows() > 1;
-        let own = self.interval();
-        let splits_bars = match own {
-            _ if daily && interval.is_intraday() => true,
-            Some(own) if interval.is_intraday() => interval.nanos() % own.nanos() != 0,
-            Some(own) => interval.nanos() < own.nanos(),
-            None => false,
+        let bars = self.cleaned();
+        bars.require_divides(interval)?;
+        let (clocks, clock_of) = bars.clocks(session)?;
+        let (all_day, calendar) = (Session::all_day(), bars.calendar());
+        let starts_on = |(index, clock): (usize, &Clock)| -> Vec<Option<i64>> {
+            let session = if clock.on_dates { &all_day } else { session };
+            let mut buckets = Buckets::new(session, clock.zone);
+            let start = |(row, &time): (usize, &i64)| {
+                let mut assets = calendar.row(row).iter().zip(&clock_of);
+                let is_open = assets.any(|(&has_bar, &clock)| has_bar && clock == index);
+                buckets.start(time, interval, clock.phase).filter(|_| is_open)
+            };
+            bars.times().iter().enumerate().map(start).collect()
         };
-        if splits_bars {
-            let own = own.unwrap_or(Interval::DAY);
-            invalid!("{own} bars cannot be resampled to {interval}; choose a multiple of {own}");
+        let starts: Vec<_> = clocks.iter().enumerate().map(starts_on).collect();
+        let mut times: Vec<i64> = starts.iter().flatten().flatten().copied().collect();
+        times.sort();
+        times.dedup();
+        if times.is_empty() && calendar.cells().contains(&true) {
+            return Err(outside(session));
         }
+        let place = |start: Option<i64>| times.binary_search(&start?).ok();
+        let places = starts.into_iter().map(|own| own.into_iter().map(place).collect()).collect();
 
-        let all_day = Session::all_day();
-        let mut buckets = match daily {
-            true => Buckets::new(&all_day, None),
-            false => Buckets::new(session, self.zone()),
-        };
-        let phase = own.filter(|_| !daily).map_or(0, |own| self.phase(own, &mut buckets));
-        let mut times: Vec<i64> = Vec::new();
-        let mut bars: Vec<(usize, Range<usize>)> = Vec::new();
-        for (row, &time) in self.times().iter().enumerate() {
-            let Some(start) = buckets.start(time, interval, phase) else { continue };
-            if times.last().is_none_or(|&last| last < start) {
-                times.push(start);
-            }
-            // A bar of several days is made of one run of rows for each session.
-            match bars.last_mut() {
-                Some((bar, rows)) if *bar + 1 == times.len() && rows.end == row => rows.end += 1,
-                _ => bars.push((times.len() - 1, row..row + 1)),
-            }
-        }
-        if times.is_empty() && self.rows() > 0 {
-            invalid!("no row lies in the session {session}; check its hours and the data's zone");
-        }
-
-        let folder = Folder { runs: &bars, bars: times.len(), assets: self.assets() };
-        let zone = session.zone_for(self.zone()).filter(|_| interval.is_intraday()).cloned();
-        let panel = self.remade(times, |name, values| match (name, self.column("volume")) {
+        let folder = Folder { places, clock_of, bars: times.len() };
+        let panel = bars.remade(times, |name, values| match (name, bars.column("volume")) {
             ("vwap", Some(volume)) => folder.weighted(values, volume),
             _ => folder.fold(|cell| values[cell], combiner(name)),
         });
-        Ok(panel.with_zone(zone))
+        Ok(if interval.is_intraday() { panel.on_clock_of(session) } else { panel.with_zone(None) })
     }
 
-    /// The rows within `session`. Daily bars are kept whole.
+    /// The bars within `session`. Daily bars are kept whole.
     pub fn in_session(&self, session: &Session) -> Result<Self> {
         if self.is_daily() {
             return Ok(self.clone());
         }
-        let mut buckets = Buckets::new(session, self.zone());
+        let (clocks, clock_of) = self.clocks(session)?;
+        let inside = |clock: &Clock| -> Vec<bool> {
+            let mut buckets = Buckets::new(session, clock.zone);
+            self.times().iter().map(|&at| clock.on_dates || buckets.date(at).is_some()).collect()
+        };
+        let inside: Vec<_> = clocks.iter().map(inside).collect();
         let rows: Vec<usize> =
-            (0..self.rows()).filter(|&row| buckets.date(self.times()[row]).is_some()).collect();
+            (0..self.rows()).filter(|&row| inside.iter().any(|own| own[row])).collect();
         if rows.is_empty() {
-            invalid!("no row lies in the session {session}; check its hours and the data's zone");
+            return Err(outside(session));
         }
-        let assets = self.assets();
         let panel =
             self.remade(rows.iter().map(|&row| self.times()[row]).collect(), |_, values| {
-                rows.iter().flat_map(|row| &values[row * assets..][..assets]).copied().collect()
+                let of_row = |&row: &usize| {
+                    let (assets, inside) =
+                        (values[row * clock_of.len()..].iter().zip(&clock_of), &inside);
+                    assets.map(
+                        move |(&value, &clock)| if inside[clock][row] { value } else { f64::NAN },
+                    )
+                };
+                rows.iter().flat_map(of_row).collect()
             });
-        Ok(panel.with_zone(session.zone_for(self.zone()).cloned()))
+        Ok(panel.on_clock_of(session))
+    }
+
+    fn on_clock_of(self, session: &Session) -> Self {
+        match session.zone().filter(|_| self.zone().is_some()) {
+            Some(zone) => self.with_zone(Some(zone.clone())),
+            None => self,
+        }
     }
 
     /// Each row's trading date under `session`, or none for a row outside it. A row is the last
@@ -96,51 +104,99 @@ impl Panel {
             .collect()
     }
 
-    /// How far the data's own bars are off the session's grid, as hourly bars from 09:30 are.
-    /// Longer bars move by as much, so that none holds a bar that ends after it.
-    fn phase(&self, own: Interval, buckets: &mut Buckets) -> i64 {
-        let since_open = self.times().iter().filter_map(|&time| buckets.since_open(time));
-        let mut phases = since_open.map(|since| since % own.nanos());
-        let first = phases.next().unwrap_or(0);
-        if phases.all(|phase| phase == first) { first } else { 0 }
+    fn require_divides(&self, interval: Interval) -> Result<()> {
+        let of_dates = (self.is_daily() && self.rows() > 1).then_some(Interval::DAY);
+        let of_assets = self.regular_lengths().map(|(_, length)| length);
+        let mut lengths = self.interval().into_iter().chain(of_dates).chain(of_assets);
+        let splits = |own: &Interval| match interval.is_intraday() {
+            true => interval.nanos() % own.nanos() != 0,
+            false => interval.nanos() < own.nanos(),
+        };
+        if let Some(own) = lengths.find(splits) {
+            invalid!("{own} bars cannot be resampled to {interval}; choose a multiple of {own}");
+        }
+        Ok(())
     }
+
+    /// The assets' different clocks, and each asset's place among them.
+    fn clocks(&self, session: &Session) -> Result<(Vec<Clock<'_>>, Vec<usize>)> {
+        let (mut clocks, mut clock_of, is_daily) = (Vec::new(), Vec::new(), self.is_daily());
+        for (asset, spacing) in self.spacings().iter().enumerate() {
+            let on_dates = is_daily && self.rows() > 1 || spacing.on_dates && spacing.is_repeated;
+            let zone = self.zone_of(asset).filter(|_| !on_dates);
+            session.require_zone(zone)?;
+            let length = spacing.length.filter(|_| !on_dates);
+            let phase = length.and_then(|own| self.phase(asset, own, Buckets::new(session, zone)));
+            let clock = Clock { zone, on_dates, phase: phase.unwrap_or(0) };
+            let known = clocks.iter().position(|known| *known == clock);
+            clock_of.push(known.unwrap_or(clocks.len()));
+            clocks.extend(known.is_none().then_some(clock));
+        }
+        Ok((clocks, clock_of))
+    }
+
+    /// How far an asset's first whole bar is off the session's grid, as hourly bars from 09:30 are.
+    /// Longer bars move by as much, so that none holds a bar that ends after it.
+    fn phase(&self, asset: usize, own: Interval, mut buckets: Buckets) -> Option<i64> {
+        // A thin asset's usual step may be several of the market's bars.
+        let length = if self.spacings()[asset].is_regular { own } else { self.interval()? }.nanos();
+        let times = self.times_of(asset);
+        let steps = times.clone().zip(times.skip(1));
+        let mut whole = steps.filter(|(time, next)| next.saturating_sub(*time) % length == 0);
+        whole.find_map(|(time, _)| buckets.since_open(time)).map(|since| since % length)
+    }
+}
+
+/// What decides which longer bar an asset's bar goes into.
+#[derive(PartialEq)]
+struct Clock<'a> {
+    zone: Option<&'a Zone>,
+    on_dates: bool,
+    phase: i64,
+}
+
+fn outside(session: &Session) -> Error {
+    Error::Invalid(format!(
+        "no row lies in the session {session}; check its hours and the data's zone"
+    ))
 }
 
 fn combiner(name: &str) -> fn(f64, f64) -> f64 {
     const SUMS: &str = "volume size trades amount turnover money volumeto volumefrom volumeusd \
-        volumeusdt dividends dividend divcash dividendamount capitalgains 成交额 売買代金";
-    const SPLITS: &str = "stocksplits splitfactor splitcoefficient splitratio";
+        volumeusdt 成交额 売買代金";
     let key = name.replace('_', "");
-    let is_in = |names: &str| names.split(' ').any(|known| known == key);
+    let is_summed = SUMS.split(' ').chain(DIVIDENDS).any(|known| known == key);
     let side = |side: &&str| key.strip_prefix(side).or_else(|| key.strip_suffix(side));
     match ["adj", "bid", "ask", "mid"].iter().find_map(side).unwrap_or(&key) {
         "open" => |first, _| first,
         "high" => f64::max,
         "low" => f64::min,
-        _ if is_in(SUMS) || key.ends_with("volume") => |a, b| a + b,
+        _ if is_summed || key.ends_with("volume") => |a, b| a + b,
         // yfinance writes 0 for no split.
-        _ if is_in(SPLITS) => |a, b| if a == 0.0 || b == 0.0 { a + b } else { a * b },
+        _ if SPLITS.contains(&key.as_str()) => {
+            |a, b| if a == 0.0 || b == 0.0 { a + b } else { a * b }
+        }
         _ => |_, last| last,
     }
 }
 
-struct Folder<'a> {
-    runs: &'a [(usize, Range<usize>)],
+struct Folder {
+    /// For each clock, the bar that each row goes into.
+    places: Vec<Vec<Option<usize>>>,
+    clock_of: Vec<usize>,
     bars: usize,
-    assets: usize,
 }
 
-impl Folder<'_> {
+impl Folder {
     fn fold(&self, value_at: impl Fn(usize) -> f64, combine: fn(f64, f64) -> f64) -> Vec<f64> {
-        let mut folded = vec![f64::NAN; self.bars * self.assets];
-        for (bar, rows) in self.runs {
-            let bar = &mut folded[bar * self.assets..][..self.assets];
-            for row in rows.clone() {
-                for (asset, total) in bar.iter_mut().enumerate() {
-                    let value = value_at(row * self.assets + asset);
-                    if !value.is_nan() {
-                        *total = if total.is_nan() { value } else { combine(*total, value) };
-                    }
+        let (assets, rows) = (self.clock_of.len(), self.places.first().map_or(0, Vec::len));
+        let mut folded = vec![f64::NAN; self.bars * assets];
+        for row in 0..rows {
+            for (asset, &clock) in self.clock_of.iter().enumerate() {
+                let value = value_at(row * assets + asset);
+                if let Some(bar) = self.places[clock][row].filter(|_| !value.is_nan()) {
+                    let total = &mut folded[bar * assets + asset];
+                    *total = if total.is_nan() { value } else { combine(*total, value) };
                 }
             }
         }

@@ -49,7 +49,11 @@ fn stocks_load_with_their_sectors_and_adjust() {
     assert_eq!((panel.rows(), panel.assets()), (1258, 88));
     assert!(panel.group("sector").unwrap().iter().all(Option::is_some));
     assert!((panel.periods_per_year() - 252.0).abs() < 0.5);
-    assert_eq!(panel.adjusted().unwrap().require("close").unwrap()[0], 87.12114);
+    let (adjusted, last) = (panel.adjusted().unwrap(), 1257 * 88);
+    let (close, vendors) =
+        (adjusted.require("close").unwrap(), panel.require("adj_close").unwrap());
+    assert_eq!((close[0], vendors[0]), (panel.require("close").unwrap()[0], 87.12114));
+    assert!((close[last] / close[0] - vendors[last] / vendors[0]).abs() < 1e-12);
     assert!(loaded.account().to_string().lines().count() <= 4);
 }
 

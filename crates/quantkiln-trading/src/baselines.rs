@@ -2,7 +2,11 @@
 
 use rand::{RngExt, SeedableRng};
 
-use crate::{Accounts, Backtest, Generator, Order, Result, Strategy, Turn};
+use crate::{Accounts, Backtest, Generator, Result, Strategy, Turn};
+
+fn open_assets(turn: &Turn<'_>) -> Vec<usize> {
+    (0..turn.symbols().len()).filter(|&asset| turn.has_bar(asset)).collect()
+}
 
 /// Never trades.
 #[derive(Clone, Copy, Debug, Default)]
@@ -24,31 +28,39 @@ pub struct BuyAndHold;
 
 impl Strategy for BuyAndHold {
     fn decide(&mut self, turn: &mut Turn<'_>) -> Result<()> {
-        (0..turn.symbols().len()).try_for_each(|asset| turn.hold(asset, 1.0))
+        open_assets(turn).into_iter().try_for_each(|asset| turn.hold(asset, 1.0))
+    }
+
+    fn accounts(&self) -> Accounts {
+        Accounts::Separate
     }
 }
 
-/// Holds the assets that have a price in equal weights.
-#[derive(Clone, Copy, Debug)]
+/// Holds the listed assets in equal weights.
+#[derive(Clone, Debug)]
 pub struct EqualWeight {
     bars: u64,
+    /// As of the last rebalancing.
+    listed: Vec<bool>,
+    share: f64,
 }
 
 impl EqualWeight {
     /// Trades back to equal weights after this many bars, and at least one.
     pub fn every(bars: usize) -> Self {
-        Self { bars: bars.max(1) as u64 }
+        Self { bars: bars.max(1) as u64, listed: Vec::new(), share: 0.0 }
     }
 }
 
 impl Strategy for EqualWeight {
     fn decide(&mut self, turn: &mut Turn<'_>) -> Result<()> {
-        if !turn.book.turns.is_multiple_of(self.bars) {
-            return Ok(());
+        let is_due = turn.book.turns.is_multiple_of(self.bars);
+        if is_due {
+            let is_listed = |asset| !turn.value("close", asset, 0).is_nan();
+            self.listed = (0..turn.symbols().len()).map(is_listed).collect();
+            self.share = 1.0 / self.listed.iter().filter(|&&is| is).count().max(1) as f64;
         }
-        let priced = turn.book.holdings().filter(|holding| holding.is_tradable());
-        let order = Order::to(1.0 / priced.count().max(1) as f64);
-        (0..turn.symbols().len()).try_for_each(|asset| turn.order(asset, order))
+        turn.book.rebalance(is_due, |asset| if self.listed[asset] { self.share } else { 0.0 })
     }
 
     fn accounts(&self) -> Accounts {
@@ -56,23 +68,29 @@ impl Strategy for EqualWeight {
     }
 }
 
-/// Holds each asset while it is above its close of some bars ago.
-#[derive(Clone, Copy, Debug)]
+/// Holds each asset while it is above its close of some of its own bars ago.
+#[derive(Clone, Debug)]
 pub struct Momentum {
-    bars: usize,
+    /// For each asset, over again if there are more.
+    bars: Vec<usize>,
 }
 
 impl Momentum {
     /// Looks back this many bars, and at least one.
     pub fn over(bars: usize) -> Self {
-        Self { bars: bars.max(1) }
+        Self::over_each(vec![bars])
+    }
+
+    pub(crate) fn over_each(bars: Vec<usize>) -> Self {
+        Self { bars }
     }
 }
 
 impl Strategy for Momentum {
     fn decide(&mut self, turn: &mut Turn<'_>) -> Result<()> {
-        for asset in 0..turn.symbols().len() {
-            let gain = turn.value("close", asset, 0) - turn.value("close", asset, self.bars);
+        for asset in open_assets(turn) {
+            let bars = self.bars[asset % self.bars.len()].max(1);
+            let gain = turn.value("close", asset, 0) - turn.value("close", asset, bars);
             if !gain.is_nan() {
                 turn.hold(asset, f64::from(gain > 0.0))?;
             }
@@ -100,11 +118,11 @@ impl Random {
     /// Takes its habits from a backtest.
     pub fn like(other: &Backtest, seed: u64) -> Self {
         let count =
-            |test: fn(f64) -> bool| other.targets().iter().filter(|&&aim| test(aim)).count() as f64;
+            |test: fn(f64) -> bool| other.own_targets().filter(|&aim| test(aim)).count() as f64;
         let (held, trades) = (count(|aim| aim != 0.0), other.metrics().trades as f64);
         let enter = trades / count(|aim| aim == 0.0).max(1.0);
         let chances = [trades / held.max(1.0), enter, count(|aim| aim < 0.0) / held.max(1.0)];
-        let weight = other.targets().iter().map(|aim| aim.abs()).sum::<f64>() / held.max(1.0);
+        let weight = other.own_targets().map(f64::abs).sum::<f64>() / held.max(1.0);
         let is_shared = other.account_returns().len() == 1;
         let accounts = if is_shared { Accounts::Shared } else { Accounts::Separate };
         let (rng, held_share) = (Generator::seed_from_u64(seed), held / count(|_| true));
@@ -115,10 +133,9 @@ impl Random {
 impl Strategy for Random {
     fn decide(&mut self, turn: &mut Turn<'_>) -> Result<()> {
         self.has_begun.resize(turn.symbols().len(), false);
-        for asset in 0..turn.symbols().len() {
+        for asset in open_assets(turn) {
             let mut chances = self.chances;
-            if !self.has_begun[asset] {
-                self.has_begun[asset] = turn.book.holding(asset).is_tradable();
+            if !std::mem::replace(&mut self.has_begun[asset], true) {
                 chances[1] = self.held_share;
             }
             let [leave, enter, short] = chances.map(|chance| self.rng.random::<f64>() < chance);

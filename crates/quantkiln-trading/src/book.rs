@@ -7,15 +7,22 @@ use crate::{Accounts, Costs, Ledger, Order, Result, Rules, ledger::Holding};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Book {
     pub ledgers: Vec<Ledger>,
-    /// The bars that have been decided on.
+    /// The rows that have been decided on.
     pub turns: u64,
 }
 
 impl Book {
-    pub fn new(assets: usize, accounts: Accounts, costs: Costs, rules: &Rules) -> Result<Self> {
-        let count = if accounts == Accounts::Shared { 1 } else { assets };
-        let share = rules.clone().with_cash(rules.terms.cash / count as f64);
-        Ok(Self { ledgers: vec![Ledger::new(assets / count, costs, &share)?; count], turns: 0 })
+    /// Separate accounts share the cash among the assets that are `funded`.
+    pub fn new(funded: &[bool], accounts: Accounts, costs: Costs, rules: &Rules) -> Result<Self> {
+        if accounts == Accounts::Shared {
+            return Ok(Self { ledgers: vec![Ledger::new(funded.len(), costs, rules)?], turns: 0 });
+        }
+        let share = rules.terms.cash / funded.iter().filter(|&&is| is).count().max(1) as f64;
+        let mut ledgers =
+            vec![Ledger::new(1, costs, &rules.clone().with_cash(share))?; funded.len()];
+        let unfunded = ledgers.iter_mut().zip(funded).filter(|(_, is)| !**is);
+        unfunded.for_each(|(ledger, _)| ledger.deposit(-share));
+        Ok(Self { ledgers, turns: 0 })
     }
 
     /// The assets in each ledger.
@@ -59,17 +66,30 @@ impl Book {
         self.holdings().all(|holding| holding.units == 0.0 && holding.order.is_none())
     }
 
+    /// The order's levels are adjusted prices, as a strategy sees them.
     pub fn order(&mut self, asset: usize, order: Order) -> Result<()> {
+        let order = order.split(self.holding(asset).scale);
         let (ledger, place) = self.ledger_of(asset);
         ledger.place(place, order)
     }
 
     pub fn hold(&mut self, asset: usize, weight: f64) -> Result<()> {
-        if weight == self.holding(asset).stance {
-            Ok(())
-        } else {
-            self.order(asset, Order::to(weight))
+        let (order, stance) = (Order::to(weight), self.holding(asset).stance);
+        order.validate()?;
+        let (ledger, place) = self.ledger_of(asset);
+        ledger.hold(place, stance, order);
+        Ok(())
+    }
+
+    /// If `is_due`, orders each asset's `weight`: now, or on its next bar if its market is closed.
+    pub fn rebalance(&mut self, is_due: bool, weight: impl Fn(usize) -> f64) -> Result<()> {
+        for asset in 0..self.assets() {
+            let (ledger, place) = self.ledger_of(asset);
+            if ledger.takes_turn(place, is_due) {
+                ledger.place(place, Order::to(weight(asset)))?;
+            }
         }
+        Ok(())
     }
 
     pub fn resize(&mut self, asset: usize, size: f64) {

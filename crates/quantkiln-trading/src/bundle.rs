@@ -14,7 +14,7 @@ use crate::{
     playbook::{ForecastModel, Logic},
 };
 
-const FORMAT: Format = Format::new("quantkiln-strategy", 1);
+const FORMAT: Format = Format::new("quantkiln-strategy", 2);
 const FILE_NAME: &str = "strategy.json";
 
 /// A [`Playbook`] with the kind of bars that it was made for, its costs and its rules.
@@ -37,6 +37,9 @@ struct Setting {
     interval: Option<Interval>,
     zone: Option<Zone>,
     synthetic: bool,
+    /// Whether its prices were adjusted, so that a feed's adjusted close counts. Version 1 did not say.
+    #[serde(default)]
+    adjusted: Option<bool>,
     costs: Costs,
     rules: Rules,
 }
@@ -79,8 +82,12 @@ impl Bundle {
         let (bars, has_forecast) = (market.bars(), playbook.forecast.is_some());
         let mut columns: Vec<&str> =
             OHLC.into_iter().filter(|name| has_forecast || bars.column(name).is_some()).collect();
-        for name in playbook.formulas.columns().filter(|&name| !(has_forecast && name == FORECAST))
-        {
+        let adjusted = bars.column("raw_close").is_some();
+        let is_derived = |name: &str| {
+            has_forecast && name == FORECAST
+                || adjusted && ["raw_close", "adj_close"].contains(&name)
+        };
+        for name in playbook.formulas.columns().filter(|name| !is_derived(name)) {
             columns.extend(
                 Some(name).filter(|name| !OHLC.contains(name) || bars.column(name).is_none()),
             );
@@ -94,6 +101,7 @@ impl Bundle {
             interval: bars.interval(),
             zone: bars.zone().cloned(),
             synthetic: bars.is_synthetic(),
+            adjusted: Some(adjusted),
             costs: market.costs(),
             rules: market.rules().clone(),
         };
@@ -126,9 +134,15 @@ impl Bundle {
         Self::decode(files::read(&path)?, &path)
     }
 
-    fn decode(file: Vec<u8>, path: &Path) -> Result<Self> {
-        let Contents { setting, formulas, last_seen, logic, forecast } =
+    pub(crate) fn decode(file: Vec<u8>, path: &Path) -> Result<Self> {
+        let Contents { mut setting, formulas, last_seen, logic, forecast } =
             FORMAT.decode(path, &file)?;
+        // Version 1 took hours with no zone as UTC's.
+        if let Some(hours) =
+            setting.rules.session().filter(|own| own.lacks_zone(setting.zone.as_ref()))
+        {
+            setting.rules = setting.rules.clone().with_flattening(hours.clone().or_in(Zone::utc()));
+        }
         let weights = |part: &Part| {
             BASE64_STANDARD.decode(&part.weights).map_err(|cause| FORMAT.malformed(path, cause))
         };
@@ -200,9 +214,43 @@ impl Bundle {
         Market::new(&self.accept(bars)?, self.costs())?.with_rules(self.rules().clone())
     }
 
+    pub(crate) fn is_adjusted(&self) -> bool {
+        self.setting.adjusted.unwrap_or(true)
+    }
+
+    /// The columns that a live session makes for itself.
+    pub(crate) fn derived_columns(&self) -> impl Iterator<Item = &str> {
+        let is_read = |name: &&str| self.playbook.formulas.columns().any(|own| own == *name);
+        let prices = ["raw_close", "adj_close"].into_iter().filter(is_read);
+        let prices = prices.filter(|name| !self.columns().iter().any(|own| own == name));
+        prices.chain(self.playbook.forecast.as_ref().map(|_| FORECAST))
+    }
+
+    /// Its file.
+    pub(crate) fn text(&self) -> String {
+        String::from_utf8_lossy(&self.file).into_owned()
+    }
+
+    /// Whether it is the same strategy, with the same costs and rules.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.checksum() == other.checksum()
+    }
+
+    /// Whether its factors and models compute the same from the same bars.
+    pub(crate) fn thinks_like(&self, other: &Self) -> Result<bool> {
+        let mind = |bundle: &Self| -> Result<_> {
+            let Playbook { logic, formulas, forecast, .. } = &bundle.playbook;
+            let forecast = forecast.as_ref().map(|model| model.encode()).transpose()?;
+            let bars = (bundle.columns(), bundle.interval(), bundle.is_adjusted());
+            Ok((logic.encode()?, serde_json::json!((formulas, bars)), forecast))
+        };
+        Ok(mind(self)? == mind(other)?)
+    }
+
     /// The bars, in the bundle's order of symbols if that matters.
     pub(crate) fn accept(&self, bars: &Panel) -> Result<Panel> {
         self.columns().iter().try_for_each(|name| bars.require(name).map(drop))?;
+        bars.require_one_length()?;
         // Two or three rows may lie on either side of a night, which says nothing of their length.
         let given = bars.interval().filter(|_| bars.rows() > 3);
         if let Some((own, given)) = self.interval().zip(given).filter(|(own, given)| own != given) {
@@ -220,8 +268,9 @@ impl Bundle {
         if !is_portfolio {
             return Ok(bars.clone());
         }
+        let places = places(bars.symbols());
         let place = |symbol: &String| {
-            bars.symbols().iter().position(|given| given == symbol).ok_or_else(|| {
+            places.get(symbol).copied().ok_or_else(|| {
             Error::Invalid(format!("a portfolio policy needs the symbols that it was trained on, and `{symbol}` is missing"))
         })
         };
@@ -232,9 +281,9 @@ impl Bundle {
     pub(crate) fn layout(&self, symbols: &[String]) -> Result<Panel> {
         let mut layout =
             Panel::new(Vec::new(), symbols.to_vec())?.with_zone(self.setting.zone.clone());
+        let places = places(self.symbols());
         for (name, labels) in &self.setting.groups {
-            let label =
-                |symbol| labels.get(self.symbols().iter().position(|own| own == symbol)?)?.clone();
+            let label = |symbol| labels.get(*places.get(symbol)?)?.clone();
             layout = layout.with_group(name, symbols.iter().map(label).collect())?;
         }
         Ok(self.columns().iter().try_fold(layout, |layout, name| layout.with_column(name, []))?)
@@ -245,6 +294,10 @@ impl Bundle {
         let text = self.file.iter().copied().skip_while(|&byte| byte != b'{');
         crc32fast::hash(&text.filter(|byte| !byte.is_ascii_whitespace()).collect::<Vec<_>>())
     }
+}
+
+fn places(symbols: &[String]) -> BTreeMap<&String, usize> {
+    symbols.iter().zip(0..).collect()
 }
 
 #[cfg(feature = "agents")]

@@ -19,6 +19,8 @@ pub enum Error {
         time: i64,
         /// The time of the session's latest bar.
         latest: i64,
+        /// Whether it is no repeat of a bar that was taken.
+        is_lost: bool,
     },
     /// A stop was requested before there was a result.
     #[error("stopped on request")]

@@ -37,14 +37,14 @@ mod search;
 mod strategy;
 mod walk_forward;
 
-pub use backtest::{Backtest, Trade, backtest};
+pub use backtest::{Backtest, DataEffects, Delisting, Trade, backtest};
 pub use bundle::Bundle;
 pub use comparison::Comparison;
 pub use costs::Costs;
 pub use error::{Error, Result};
 pub use factor_engine as factors;
 pub use ledger::{Fill, Ledger, Ohlc, Order, Reason};
-pub use live::{Live, Target, Targets};
+pub use live::{Booking, Live, StateLock, Target, Targets};
 pub use market::Market;
 pub use metrics::Metrics;
 pub use playbook::{Playbook, Rebalance, Style};

@@ -165,7 +165,7 @@ mod tests {
     use crate::{Accounts, Costs, Rules};
 
     fn of(equity: &[f64], gross_value: f64) -> Metrics {
-        let book = Book::new(1, Accounts::Shared, Costs::NONE, &Rules::default()).unwrap();
+        let book = Book::new(&[true], Accounts::Shared, Costs::NONE, &Rules::default()).unwrap();
         let mut curve = Curve::default();
         equity.chunk_by(f64::eq).for_each(|same| curve.add(same[0], same.len()));
         Metrics::new(curve, gross_value, &book, 16.0)

@@ -26,7 +26,6 @@ pub(crate) struct Terms {
     pub take_profit: Option<f64>,
     #[serde(deserialize_with = "Option::deserialize")]
     pub longest_hold: Option<u32>,
-    pub missing_bars: u32,
 }
 
 impl Default for Terms {
@@ -38,7 +37,6 @@ impl Default for Terms {
             stop_loss: None,
             take_profit: None,
             longest_hold: None,
-            missing_bars: 10,
         }
     }
 }
@@ -54,8 +52,8 @@ impl Terms {
 /// Where a bar lies in a session whose close flattens the account.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Phase {
-    /// The session before ended early, or its last bar is missing.
-    pub flatten_at_open: bool,
+    /// The session's date. What is still held from another is closed at the open.
+    pub date: Option<i64>,
     pub flatten_at_close: bool,
     pub outside: bool,
 }
@@ -99,14 +97,9 @@ impl Rules {
         self
     }
 
-    /// Takes an asset as delisted once it has had no price for this many bars (10).
-    pub fn with_missing_bars(mut self, bars: u32) -> Self {
-        self.terms.missing_bars = bars;
-        self
-    }
-
     /// Closes every position at the close of the bar that ends `session`, and opens none outside it.
-    /// That bar is known by the clock, so after an early close the next open serves.
+    /// That bar is known by the clock, so after an early close the next open serves. On bars that are
+    /// stamped in UTC the session needs a zone.
     pub fn with_flattening(self, session: Session) -> Self {
         Self { session: Some(session), ..self }
     }
@@ -117,8 +110,14 @@ impl Rules {
         Self { terms, session: None }
     }
 
-    pub(crate) fn flattens(&self) -> bool {
-        self.session.is_some()
+    /// Whether they close every position in the end.
+    pub(crate) fn has_exit(&self) -> bool {
+        let Terms { stop_loss, take_profit, longest_hold, .. } = self.terms;
+        stop_loss.or(take_profit).is_some() || longest_hold.is_some() || self.session.is_some()
+    }
+
+    pub(crate) fn session(&self) -> Option<&Session> {
+        self.session.as_ref()
     }
 
     /// Whether the session's close can be found on any later day, for bars in `zone`.
@@ -130,26 +129,24 @@ impl Rules {
     pub(crate) fn phase(
         &self,
         time: i64,
-        before: Option<i64>,
         interval: Option<Interval>,
         zone: Option<&Zone>,
     ) -> Phase {
         let Some(session) = &self.session else { return Phase::default() };
         let Some(length) = interval.filter(|interval| interval.is_intraday()) else {
-            return Phase { flatten_at_close: true, ..Phase::default() };
+            return Phase { date: Some(time), flatten_at_close: true, outside: false };
         };
         let date = session.date_of(time, zone);
         let end = time.saturating_add(length.nanos());
         Phase {
-            flatten_at_open: before.is_some_and(|before| session.date_of(before, zone) != date),
+            date,
             flatten_at_close: date.is_none_or(|date| end >= session.hours_on(date, zone).end),
             outside: date.is_none(),
         }
     }
 
     pub(crate) fn validate(&self, costs: Costs) -> Result<()> {
-        let Terms { cash, leverage, stop_loss, take_profit, longest_hold, missing_bars, .. } =
-            self.terms;
+        let Terms { cash, leverage, stop_loss, take_profit, longest_hold, .. } = self.terms;
         costs.validate()?;
         require(is_price(cash), "the starting cash must be positive and finite")?;
         require(
@@ -164,9 +161,6 @@ impl Rules {
             stop_loss.is_none_or(|fraction| fraction < 1.0),
             "a stop loss must be a fraction under 1; 5% is 0.05",
         )?;
-        require(
-            longest_hold != Some(0) && missing_bars > 0,
-            "the longest hold and the missing bars must be at least 1",
-        )
+        require(longest_hold != Some(0), "the longest hold must be at least 1")
     }
 }

@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use quantkiln_data::Panel;
-
 use crate::{FORECAST, Market, Order, Result, book::Book, error::require, ledger::is_price};
 
 /// How a strategy's capital is divided.
@@ -15,6 +13,37 @@ pub enum Accounts {
     Separate,
     /// All assets are held in one account.
     Shared,
+    /// Separate accounts, for a strategy that does not say. A backtest refuses it if its weights look
+    /// like shares of one account, as each would be a share of a share.
+    Unstated,
+}
+
+impl Accounts {
+    /// A closure as a strategy, with its capital divided in this way.
+    ///
+    /// ```
+    /// use quantkiln_trading::{Accounts, Costs, Market, Turn, backtest, data::Simulator};
+    ///
+    /// let market = Market::new(&Simulator::new(50, 4).generate()?, Costs::NONE)?;
+    /// let quarters = |turn: &mut Turn<'_>| (0..4).try_for_each(|asset| turn.hold(asset, 0.25));
+    /// assert!(backtest(&market, 0..50, &mut Accounts::Shared.of(quarters))?.metrics().exposure > 0.99);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn of<F: FnMut(&mut Turn<'_>) -> Result<()>>(self, decide: F) -> impl Strategy + use<F> {
+        Divided(self, decide)
+    }
+}
+
+struct Divided<F>(Accounts, F);
+
+impl<F: FnMut(&mut Turn<'_>) -> Result<()>> Strategy for Divided<F> {
+    fn decide(&mut self, turn: &mut Turn<'_>) -> Result<()> {
+        self.1(turn)
+    }
+
+    fn accounts(&self) -> Accounts {
+        self.0
+    }
 }
 
 /// Places orders on each bar's close. A closure over a [`Turn`] is one.
@@ -31,7 +60,7 @@ pub enum Accounts {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub trait Strategy {
-    /// Decides on one bar.
+    /// Decides on one row, in which some asset has a close.
     fn decide(&mut self, turn: &mut Turn<'_>) -> Result<()>;
 
     /// Is called once before `rows` are traded, to compute in bulk. The market ends with those rows,
@@ -42,7 +71,7 @@ pub trait Strategy {
 
     /// What its weights are shares of.
     fn accounts(&self) -> Accounts {
-        Accounts::Separate
+        Accounts::Unstated
     }
 
     /// The time of the last bar that it was fitted on, if it was. A result up to there is in sample.
@@ -66,7 +95,7 @@ impl<F: FnMut(&mut Turn<'_>) -> Result<()>> Strategy for F {
 /// One bar's close: the past, the positions, and where orders go. It shows no later bar.
 #[derive(Debug)]
 pub struct Turn<'a> {
-    pub(crate) bars: &'a Panel,
+    pub(crate) market: &'a Market,
     pub(crate) row: usize,
     pub(crate) book: &'a mut Book,
 }
@@ -79,24 +108,34 @@ impl Turn<'_> {
 
     /// The bar's time.
     pub fn time(&self) -> i64 {
-        self.bars.times()[self.row]
+        self.market.bars().times()[self.row]
     }
 
     /// The assets' symbols. An asset is known by its place among them.
     pub fn symbols(&self) -> &[String] {
-        self.bars.symbols()
+        self.market.bars().symbols()
     }
 
     /// A column up to and with this bar, row by row.
     pub fn history(&self, column: &str) -> Result<&[f64]> {
-        Ok(&self.bars.require(column)?[..(self.row + 1) * self.bars.assets()])
+        Ok(&self.market.bars().require(column)?[..(self.row + 1) * self.market.bars().assets()])
     }
 
-    /// An asset's value some bars ago, or NaN if there is none.
+    /// Whether the asset has a close in this row. If not, its market is closed and an order for it waits.
+    pub fn has_bar(&self, asset: usize) -> bool {
+        self.has(asset).is_ok() && self.book.holding(asset).is_tradable()
+    }
+
+    /// An asset's value so many of its own bars before its latest, or NaN if there is none or the asset
+    /// is delisted. While its market is closed, the latest is that of an earlier row.
     pub fn value(&self, column: &str, asset: usize, bars_ago: usize) -> f64 {
-        let row = self.row.checked_sub(bars_ago).filter(|_| asset < self.bars.assets());
-        let cell = row.zip(self.bars.column(column));
-        cell.map_or(f64::NAN, |(row, values)| values[row * self.bars.assets() + asset])
+        if self.has(asset).is_err() || self.book.holding(asset).delisted {
+            return f64::NAN;
+        }
+        let (bars, row) =
+            (self.market.bars(), self.market.calendar().row_before(asset, self.row, bars_ago));
+        row.zip(bars.column(column))
+            .map_or(f64::NAN, |(row, values)| values[row * bars.assets() + asset])
     }
 
     /// The weight that was ordered for what is now held; 0 if nothing is.
@@ -114,7 +153,8 @@ impl Turn<'_> {
         self.book.total(crate::Ledger::equity)
     }
 
-    /// Places an order for the next open. It trades from the drifted weight.
+    /// Places an order for the next open. It trades from the drifted weight. Its levels are on the scale of
+    /// the bars, adjusted or not.
     pub fn order(&mut self, asset: usize, order: Order) -> Result<()> {
         self.has(asset)?;
         self.book.order(asset, order)
@@ -137,7 +177,7 @@ impl Turn<'_> {
     }
 
     fn has(&self, asset: usize) -> Result<()> {
-        require(asset < self.bars.assets(), "there is no such asset")
+        require(asset < self.market.bars().assets(), "there is no such asset")
     }
 }
 

@@ -186,7 +186,9 @@ struct Relay<'a> {
 
 impl Strategy for Relay<'_> {
     fn decide(&mut self, turn: &mut Turn<'_>) -> Result<()> {
-        self.current += usize::from(turn.row() >= self.legs[self.current].0.end);
+        while turn.row() >= self.legs[self.current].0.end {
+            self.current += 1;
+        }
         self.legs[self.current].1.decide(turn)
     }
 

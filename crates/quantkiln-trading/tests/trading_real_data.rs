@@ -11,17 +11,6 @@ fn load(file: &str) -> Panel {
     data::load(format!("{folder}/{file}")).unwrap().into_panel()
 }
 
-/// The peer takes no row without prices.
-fn without_empty_rows(bars: &Panel) -> Panel {
-    let close = bars.require("close").unwrap();
-    let rows = || (0..bars.rows()).filter(|&row| !close[row].is_nan());
-    let kept = Panel::new(rows().map(|row| bars.times()[row]).collect(), bars.symbols().into());
-    bars.column_names().fold(kept.unwrap(), |kept, name| {
-        let values = bars.require(name).unwrap();
-        kept.with_column(name, rows().map(|row| values[row]).collect::<Vec<_>>()).unwrap()
-    })
-}
-
 fn crossover(rules: &str) -> Playbook {
     let (style, text) = match rules {
         "long_only" => (Style::Signal, "signal = gap > 0"),
@@ -47,12 +36,13 @@ fn a_crossover_has_the_trades_and_final_equity_of_backtesting_py() {
         else {
             panic!("{line}")
         };
-        let bars = without_empty_rows(&load(&format!("daily/stocknet88/{symbol}.csv")));
+        let bars = load(&format!("daily/stocknet88/{symbol}.csv"));
         let market = Market::new(&bars, Costs::NONE.with_fee_bps(20.0)).unwrap();
         let market = market.with_rules(Rules::default().with_cash(1e7).with_whole_units(true));
         // The peer first decides one bar after the slow average begins.
-        let mut strategy = crossover(rules).strategy();
-        let result = backtest(&market.unwrap(), 30..bars.rows(), &mut strategy).unwrap();
+        let (first, mut strategy) =
+            (bars.calendar().rows_of(0).nth(30).unwrap(), crossover(rules).strategy());
+        let result = backtest(&market.unwrap(), first..bars.rows(), &mut strategy).unwrap();
         let closed = result.trades().into_iter().filter_map(|trade| {
             let [entry, exit] = [trade.entry_time, trade.exit?.0].map(format_time);
             Some(format!("{entry},{exit},{}\n", trade.units))
@@ -90,4 +80,39 @@ fn seller_exhaustion_walks_forward_on_spy_and_replays_live() {
         assert_eq!(targets.unwrap().unwrap().assets[0].position, expected.targets()[row], "{row}");
     }
     assert!(expected.metrics().trades >= 5);
+}
+
+#[test]
+#[ignore = "needs QUANTKILN_MARKET_DATA"]
+fn each_share_earns_beside_the_others_what_it_does_alone_and_live() {
+    let bars = load("daily/stocknet88");
+    let (adjusted, trend) = (bars.adjusted().unwrap(), crossover("long_short"));
+    let trade = |bars: &Panel| {
+        let market = Market::new(bars, Costs::default()).unwrap();
+        (backtest(&market, 0..bars.rows(), &mut trend.strategy()).unwrap(), market)
+    };
+    let (together, market) = trade(&adjusted);
+    for (asset, &earned) in together.account_returns().iter().enumerate() {
+        let alone = trade(&adjusted.own_bars(asset).unwrap()).0.metrics().total_return;
+        approx::assert_relative_eq!(earned, alone, epsilon = 1e-9);
+    }
+
+    let mut live = Live::new(&Bundle::new(&trend, &market).unwrap(), bars.symbols()).unwrap();
+    let mut doubts = Vec::new();
+    for (row, &time) in bars.times().iter().enumerate() {
+        let column =
+            |name| (name, &bars.require(name).unwrap()[row * bars.assets()..][..bars.assets()]);
+        let columns: Vec<_> = bars.column_names().map(column).collect();
+        let targets = live.push(time, &columns).or_else(|doubt| {
+            doubts.push(doubt.to_string());
+            live.confirm(time);
+            live.push(time, &columns)
+        });
+        approx::assert_relative_eq!(
+            targets.unwrap().unwrap().equity,
+            together.equity()[row],
+            max_relative = 1e-9
+        );
+    }
+    assert!(doubts.len() <= 3, "{doubts:#?}");
 }

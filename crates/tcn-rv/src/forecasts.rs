@@ -51,7 +51,7 @@ fn interpolate(sorted: &[f64], share: f64) -> f64 {
 }
 
 /// A model's forecasts of its target, laid out like a panel column. They are NaN in an asset's
-/// warm-up and on days when it did not trade. The root of a variance is the volatility.
+/// warm-up and on days when it did not trade.
 #[derive(Clone, Debug)]
 pub struct Forecasts {
     /// The times and symbols, with no columns.
@@ -65,17 +65,33 @@ pub struct Forecasts {
 }
 
 impl Forecasts {
-    /// The whole model's forecasts.
-    pub fn values(&self) -> &[f64] {
-        &self.values
+    /// The forecasts of a variance as yearly volatilities, such as 0.2, which is what sizes a position.
+    pub fn volatilities(&self) -> Result<Vec<f64>> {
+        Ok(self.variances()?.iter().map(|variance| variance.sqrt()).collect())
+    }
+
+    /// The same as yearly variances, such as 0.04, which is what [`Target::outcomes`] gives.
+    pub fn variances(&self) -> Result<&[f64]> {
+        require(
+            self.target.quantity() == Quantity::Variance,
+            "the target is no variance; ask for `values`",
+        )?;
+        Ok(&self.values)
+    }
+
+    /// The forecasts of anything but a variance, which could be taken for a volatility.
+    pub fn values(&self) -> Result<&[f64]> {
+        let is_plain = self.target.quantity() != Quantity::Variance;
+        require(is_plain, "the target is a variance; ask for `volatilities` or `variances`")?;
+        Ok(&self.values)
     }
 
     /// The series model's forecasts with its network turned off.
-    pub fn linear_values(&self) -> Option<&[f64]> {
-        self.linear_values.as_deref()
+    pub fn linear(&self) -> Option<Self> {
+        Some(Self { values: self.linear_values.clone()?, errors: None, ..self.clone() })
     }
 
-    /// The range that should hold the outcome of one of these forecasts with probability `level`,
+    /// The range that should hold the outcome of a variance or a value with probability `level`,
     /// from the series model's errors before the test period. Outcomes overlap and regimes change, so an
     /// [`Evaluation`](crate::Evaluation) says how often it really did.
     pub fn interval(&self, forecast: f64, level: f64) -> Result<[f64; 2]> {

@@ -28,6 +28,7 @@ mod least_squares;
 mod measures;
 mod model;
 pub mod nn;
+mod own_year;
 mod series;
 mod target;
 pub mod ticks;
@@ -39,7 +40,9 @@ pub use error::{Error, Result};
 pub use evaluation::{Evaluation, Model, Scores};
 pub use forecasts::{Forecast, Forecasts};
 pub use gpu_profiles as profiles;
-pub use measures::{Measured, Measuring, RangeEstimator, Removed, join_series, yang_zhang};
+pub use measures::{
+    LastClose, Measured, Measuring, RangeEstimator, Removed, join_series, yang_zhang,
+};
 pub use model::{Forecaster, SeriesConfig, Stepper, StepperState, train, walk_forward};
 pub use quantkiln_core::{Device, Event, Progress};
 pub use quantkiln_data as data;

@@ -2,7 +2,7 @@ use std::ops::Range;
 
 use quantkiln_data::{Panel, format_time};
 
-use crate::{DAY, Error, Result, Target, target::Horizon};
+use crate::{DAY, Error, Result, Target, own_year::OwnYear, target::Horizon};
 
 /// Days of history before the first forecast: HAR's longest window.
 pub(crate) const WARM_UP: usize = 22;
@@ -21,6 +21,8 @@ pub(crate) struct Series {
     pub outcomes: Vec<f64>,
     /// The row on which each label becomes known, for the days whose window ends within the data.
     pub known_on: Vec<usize>,
+    /// The asset's year over the target's, from each of these days on. All else here is in the target's.
+    years: Vec<(usize, f64)>,
 }
 
 impl Series {
@@ -47,9 +49,18 @@ impl Series {
                 values: Vec::new(),
                 outcomes: Vec::new(),
                 known_on: Vec::new(),
+                years: vec![(0, 1.0)],
             };
             series.values = series.gather(column);
             series.label(measures.times(), target);
+            if target.has_own_years() {
+                let (mut own, times) = (OwnYear::default(), measures.times());
+                let years = series.rows.iter().map(|&row| own.push(times[row], target)).enumerate();
+                let mut before = 1.0;
+                series.years.extend(
+                    years.filter(|&(_, year)| std::mem::replace(&mut before, year) != year),
+                );
+            }
             series
         };
         Ok((0..assets).map(of_asset).collect())
@@ -119,10 +130,11 @@ impl Series {
         returns.into_iter().map(|value| if value.is_finite() { value } else { 0.0 }).collect()
     }
 
-    /// Writes a value for each of `days` into a column laid out like the panel's.
+    /// Writes a value for each of `days` into a column laid out like the panel's, in the asset's year.
     pub fn scatter(&self, column: &mut [f64], days: Range<usize>, value: impl Fn(usize) -> f64) {
         for day in days {
-            column[self.rows[day] * self.assets + self.asset] = value(day);
+            let (_, year) = self.years[self.years.partition_point(|&(from, _)| from <= day) - 1];
+            column[self.rows[day] * self.assets + self.asset] = value(day) * year;
         }
     }
 }

@@ -3,7 +3,7 @@ use std::fmt;
 use quantkiln_data::Panel;
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, error::require, series::Series};
+use crate::{Result, error::require, own_year::YEARS, series::Series};
 
 const LONGEST_HORIZON: usize = 100_000;
 
@@ -55,13 +55,16 @@ pub(crate) enum Horizon {
 }
 
 /// What is forecast: the mean of a column over an asset's next rows. By default that is the
-/// annualised mean of `rv` over 21 trading days, about 30 on the calendar, in a year of 252.
+/// annualised mean of `rv` over 21 trading days, about 30 on the calendar, in each asset's
+/// [own year](Self::with_own_years).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Target {
     column: String,
     quantity: Quantity,
     pub(crate) ahead: Horizon,
     year: f64,
+    #[serde(default)]
+    own_years: bool,
 }
 
 impl Default for Target {
@@ -71,6 +74,7 @@ impl Default for Target {
             quantity: Quantity::Variance,
             ahead: Horizon::Rows(21),
             year: 252.0,
+            own_years: true,
         }
     }
 }
@@ -78,12 +82,14 @@ impl Default for Target {
 impl Target {
     /// The next `horizon` rows, days or bars, in a year of `year` of them (365 days for crypto).
     pub fn new(horizon: usize, year: f64) -> Result<Self> {
-        Self { ahead: Horizon::Rows(horizon), year, ..Self::default() }.validated()
+        Self { ahead: Horizon::Rows(horizon), year, own_years: false, ..Self::default() }
+            .validated()
     }
 
     /// The rows of the next `days` calendar days, in a year of `year` rows.
     pub fn calendar_days(days: usize, year: f64) -> Result<Self> {
-        Self { ahead: Horizon::CalendarDays(days), year, ..Self::default() }.validated()
+        Self { ahead: Horizon::CalendarDays(days), year, own_years: false, ..Self::default() }
+            .validated()
     }
 
     /// Forecasts another column than `rv`.
@@ -91,13 +97,35 @@ impl Target {
         Self { column: name.to_lowercase(), quantity, ..self }
     }
 
-    /// The usual length of a year for these rows: 252 or 365 for days, and for bars their own count.
+    /// Annualises each asset by its own calendar so far, so that a share's year has 252 days and a
+    /// coin's 365 in one panel. It is on by default, and off in a target that is given a year.
+    pub fn with_own_years(self, own_years: bool) -> Self {
+        Self { own_years, ..self }
+    }
+
+    /// The length of the median asset's year: 252, 312 or 365 for days, and for other rows their own count.
     pub fn year_of(measures: &Panel) -> f64 {
-        match measures.periods_per_year() {
+        let (calendar, assets) = (measures.calendar(), 0..measures.assets());
+        let assets = assets.take(if calendar.is_full() { 1 } else { usize::MAX });
+        let known = assets.filter(|&asset| calendar.rows_of(asset).nth(1).is_some());
+        let mut years: Vec<f64> = known.map(|asset| measures.periods_per_year_of(asset)).collect();
+        years.sort_by(f64::total_cmp);
+        match years.get(years.len().saturating_sub(1) / 2).copied().unwrap_or(252.0) {
             rows if !measures.is_daily() || rows < 100.0 => rows,
-            ..310.0 => 252.0,
-            _ => 365.0,
+            ..290.0 => YEARS[0],
+            ..340.0 => YEARS[1],
+            _ => YEARS[2],
         }
+    }
+
+    pub(crate) fn has_own_years(&self) -> bool {
+        self.own_years && self.quantity == Quantity::Variance
+    }
+
+    /// If assets have their own years, with the usual one of `measures`, in which a model is fitted.
+    pub(crate) fn fitted_to(&self, measures: &Panel) -> Self {
+        let year = if self.has_own_years() { Self::year_of(measures) } else { self.year };
+        Self { year, ..self.clone() }
     }
 
     pub(crate) fn validated(self) -> Result<Self> {
@@ -118,7 +146,7 @@ impl Target {
         }
     }
 
-    /// The rows in a year.
+    /// The rows in a year; where assets have their own, in the usual one.
     pub fn year(&self) -> f64 {
         self.year
     }

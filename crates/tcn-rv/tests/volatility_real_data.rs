@@ -123,10 +123,10 @@ fn the_tick_model_fits_five_days_of_spy() {
             .mse
     };
     let (own, constant) =
-        (error(forecasts.values()), error(&[outcomes.iter().sum::<f64>() / 5.0; 5]));
+        (error(forecasts.variances().unwrap()), error(&[outcomes.iter().sum::<f64>() / 5.0; 5]));
     assert!(
         own < 0.05 * constant,
         "{own} against {constant}: {:?} for {outcomes:?}",
-        forecasts.values()
+        forecasts.variances().unwrap()
     );
 }

@@ -32,7 +32,7 @@ pub struct Flags {
     /// Count the horizon in calendar days
     #[arg(long)]
     calendar_days: bool,
-    /// Days or bars in a year [default: from the data; 252 for ticks]
+    /// Days or bars in a year [default: each asset's own]
     #[arg(long, value_name = "N")]
     year: Option<f64>,
     /// Go on from the folder's newest checkpoint
@@ -141,10 +141,11 @@ impl Flags {
 
     fn target(&self, usual_year: f64) -> Result<Target> {
         let year = self.year.unwrap_or(usual_year);
-        Ok(match self.calendar_days {
+        let target = match self.calendar_days {
             true => Target::calendar_days(self.horizon.unwrap_or(30), year)?,
             false => Target::new(self.horizon.unwrap_or(21), year)?,
-        })
+        };
+        Ok(target.with_own_years(self.year.is_none()))
     }
 
     /// Checkpoints guard a folder only where they lie, which for several folds is further in.

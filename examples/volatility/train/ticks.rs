@@ -5,7 +5,7 @@ use quantkiln::{
     data::{LoadOptions, Panel, TickStore},
     runtime::Tuner,
     volatility::{
-        Measuring,
+        Measuring, Target,
         nn::TickNetConfig,
         ticks::{self, Encoding, Stream, TickConfig, TickEncoder, Tuning},
     },
@@ -81,10 +81,13 @@ pub fn run(flags: &Flags, progress: &Progress) -> Result {
     let encoding = flags.measuring.session.iter().fold(encoding, Encoding::with_session);
     let encoding = own.sample_chunks.into_iter().fold(encoding, Encoding::with_sample_chunks);
     let network = TickNetConfig::new(flags.channels.unwrap_or(512), flags.blocks.unwrap_or(12))?;
+    // Ticks of scattered days say nothing of the days between.
+    let year = Target::year_of(&Panel::new(store.dates().to_vec(), vec![String::from("ticks")])?)
+        .max(252.0);
     let mut config = TickConfig::new(stream)
         .with_encoding(own.most_traded.into_iter().fold(encoding, Encoding::with_most_traded))
         .with_network(own.dropout.into_iter().try_fold(network, TickNetConfig::with_dropout)?)
-        .with_target(flags.target(252.0)?);
+        .with_target(flags.target(year)?);
     config = own.checkpointing.asked().into_iter().fold(config, TickConfig::with_checkpointing);
     if let Some(encoder) = pretrained {
         config = config

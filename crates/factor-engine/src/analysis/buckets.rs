@@ -39,7 +39,7 @@ impl Buckets {
         let alone = panel.without_columns().with_column("x", values);
         let alone = alone.map_err(|error| Error::Invalid(error.to_string()))?;
         let set = FactorSet::new().with("bucket", &formula)?;
-        let numbers = Engine::new(Device::Cpu)?.run(&set, &alone)?;
+        let numbers = Engine::new(Device::Cpu)?.run_on_any(&set, &alone)?;
         let numbers = numbers.values("bucket").unwrap_or_default();
         Ok(Self {
             names: (1..=count).map(|number| format!("Q{number}")).collect(),
@@ -60,15 +60,13 @@ impl Buckets {
         self.means(|row, cell| returns[cell] - baselines[row])
     }
 
-    /// The share of each bucket's assets on each row that were not in it `bars` rows earlier.
-    pub(super) fn turnover(&self, bars: usize) -> Vec<RowSeries> {
+    /// The share of each bucket's assets on each row that were not in it at their `earlier` cell.
+    pub(super) fn turnover(&self, earlier: &[Option<usize>]) -> Vec<RowSeries> {
         let rows = self.of_cell.chunks(self.assets);
         let has_buckets: Vec<bool> = rows.map(|row| row.iter().any(Option::is_some)).collect();
-        self.means(|row, cell| {
-            if row < bars || !has_buckets[row - bars] {
-                return f64::NAN;
-            }
-            f64::from(self.of_cell[cell - bars * self.assets] != self.of_cell[cell])
+        self.means(|_, cell| match earlier[cell].filter(|then| has_buckets[then / self.assets]) {
+            Some(then) => f64::from(self.of_cell[then] != self.of_cell[cell]),
+            None => f64::NAN,
         })
     }
 

@@ -8,8 +8,8 @@ use crate::{Error, Result};
 pub struct ForwardReturns(Vec<f64>);
 
 impl ForwardReturns {
-    /// The simple return of the column `price` over `bars` rows, starting `lag` rows after each
-    /// row. It is missing unless both prices are there and positive.
+    /// The simple return of the column `price` over `bars` of the asset's own bars, starting `lag`
+    /// bars after each. It is missing unless both prices are there and positive.
     pub fn new(panel: &Panel, price: &str, lag: usize, bars: usize) -> Result<Self> {
         if bars == 0 {
             return Err(Error::Invalid("a return needs a horizon of at least one bar".into()));
@@ -17,13 +17,18 @@ impl ForwardReturns {
         let prices = panel
             .require(&price.to_lowercase())
             .map_err(|error| Error::MissingInput(format!("returns need prices: {error}")))?;
-        let from = |rows: usize| prices.iter().skip(rows.saturating_mul(panel.assets()));
-        let returns = from(lag).zip(from(lag.saturating_add(bars))).map(|(&start, &end)| {
-            let growth = end / start;
-            if start > 0.0 && growth > 0.0 && growth.is_finite() { growth - 1.0 } else { f64::NAN }
-        });
-        let mut values: Vec<f64> = returns.collect();
-        values.resize(prices.len(), f64::NAN);
+        let mut values = vec![f64::NAN; prices.len()];
+        for cells in own_cells(panel) {
+            let from = |bars: usize| cells.iter().skip(bars).map(|&cell| prices[cell]);
+            for (&cell, (start, end)) in
+                cells.iter().zip(from(lag).zip(from(lag.saturating_add(bars))))
+            {
+                let growth = end / start;
+                if start > 0.0 && growth > 0.0 && growth.is_finite() {
+                    values[cell] = growth - 1.0;
+                }
+            }
+        }
         Ok(Self(values))
     }
 
@@ -31,4 +36,23 @@ impl ForwardReturns {
     pub fn values(&self) -> &[f64] {
         &self.0
     }
+}
+
+/// For each asset, the cells of its bars.
+fn own_cells(panel: &Panel) -> impl Iterator<Item = Vec<usize>> {
+    let cells =
+        move |asset| panel.calendar().rows_of(asset).map(move |row| row * panel.assets() + asset);
+    (0..panel.assets()).map(move |asset| cells(asset).collect())
+}
+
+/// For each cell, that of its asset so many of its own bars earlier.
+pub(super) fn earlier_cells(panel: &Panel, bars: usize) -> Vec<Option<usize>> {
+    let mut earlier = vec![None; panel.rows() * panel.assets()];
+    for cells in own_cells(panel) {
+        cells
+            .iter()
+            .zip(cells.iter().skip(bars))
+            .for_each(|(&then, &now)| earlier[now] = Some(then));
+    }
+    earlier
 }

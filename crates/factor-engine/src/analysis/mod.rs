@@ -9,6 +9,7 @@ use std::sync::OnceLock;
 
 use buckets::Buckets;
 pub use labels::ForwardReturns;
+use labels::earlier_cells;
 use quantkiln_data::Panel;
 use ranks::{Ranked, RowSeries};
 use rayon::prelude::*;
@@ -108,17 +109,19 @@ struct Curves {
 /// Returns, with their order on each row and along each asset once a factor needs it.
 struct Label {
     returns: ForwardReturns,
+    /// For a horizon, each cell's own a horizon earlier.
+    earlier: Vec<Option<usize>>,
     ranked: [OnceLock<Ranked>; 2],
 }
 
 impl Default for Analyzer {
     fn default() -> Self {
-        Self { horizons: vec![1, 5, 10], quantiles: 5, lag: 0, price: None }
+        Self { horizons: vec![1, 5, 10], quantiles: 5, lag: 1, price: None }
     }
 }
 
 impl Analyzer {
-    /// Horizons of 1, 5 and 10 bars, five quantiles and no lag.
+    /// Horizons of 1, 5 and 10 bars, five quantiles, and returns that start a bar later.
     pub fn new() -> Self {
         Self::default()
     }
@@ -137,7 +140,7 @@ impl Analyzer {
         self
     }
 
-    /// The bars between a factor's value and the start of its return. With none, the return starts
+    /// The bars between a factor's value and the start of its return (1). With none, the return starts
     /// at the price of the factor's own bar, at which it is too late to trade.
     pub fn with_lag(mut self, bars: usize) -> Self {
         self.lag = bars;
@@ -158,7 +161,8 @@ impl Analyzer {
         let price = self.price.as_deref().unwrap_or(usual);
         let label = |bars, later| {
             let returns = ForwardReturns::new(panel, price, self.lag + later, bars)?;
-            Ok(Label { returns, ranked: Default::default() })
+            let earlier = if later == 0 { earlier_cells(panel, bars) } else { Vec::new() };
+            Ok(Label { returns, earlier, ranked: Default::default() })
         };
         let horizons: Vec<_> =
             self.horizons.iter().map(|&bars| label(bars, 0)).collect::<Result<_>>()?;
@@ -225,10 +229,11 @@ impl Analyzer {
                 ic_t: ic.t_statistic(bars),
                 rows: ic.present().count(),
                 bucket_returns: means(buckets.returns(label.returns.values(), across_assets)),
-                bucket_turnover: means(buckets.turnover(bars)),
+                bucket_turnover: means(buckets.turnover(&label.earlier)),
             }
         });
-        let earlier = [&vec![f64::NAN; assets], &values[..values.len() - assets]].concat();
+        let value_at = |cell: &Option<usize>| cell.map_or(f64::NAN, |cell| values[cell]);
+        let earlier: Vec<f64> = single_bars[0].earlier.iter().map(value_at).collect();
         Ok(FactorScores {
             name: name.to_owned(),
             coverage: values.iter().filter(|v| !v.is_nan()).count() as f64 / values.len() as f64,

@@ -10,14 +10,19 @@ mod spares;
 mod tile;
 mod wide;
 
+use std::sync::OnceLock;
+
 pub(crate) use buffer::Buffer;
+use kernels::{Strips, packed};
 use quantkiln_data::Panel;
 pub(crate) use rows::across_row_major;
 pub(crate) use simd::{Element, Kernel, Level, MOST_LANES, Vector};
 
 use crate::{
     Result,
+    ops::{Counting, Window},
     plan::{Groups, Plan},
+    timeline::{Axis, Timeline},
 };
 
 /// Below this much work, in the units of [`Plan::cost`], waking other threads costs more than it saves.
@@ -30,13 +35,45 @@ pub(crate) struct Job<'a> {
     pub groups: Groups,
     pub level: Level,
     pub threads: usize,
+    /// By axis and by a strip's first asset. None is needed where the strip has every bar.
+    timelines: [Vec<OnceLock<Option<Timeline>>>; 3],
 }
 
 impl<'a> Job<'a> {
     pub(crate) fn new(plan: &'a Plan, panel: &'a Panel, level: Level, most_threads: usize) -> Self {
         let work = plan.cost() * (panel.rows() * panel.assets()) as f64;
         let threads = if work < WORK_FOR_THREADS { 1 } else { most_threads };
-        Self { plan, panel, groups: Groups::new(plan, panel), level, threads }
+        let mut timelines: [Vec<_>; 3] = Default::default();
+        plan.axes()
+            .for_each(|axis| timelines[axis as usize].resize_with(panel.assets(), OnceLock::new));
+        Self { plan, panel, groups: Groups::new(plan, panel), level, threads, timelines }
+    }
+
+    /// Has `run` compute a window for the `lanes` assets from `first` on, along whatever it counts.
+    fn count_along<T: Element>(
+        &self,
+        window: Window,
+        (first, lanes): (usize, usize),
+        strips: Strips<T>,
+        scratch: &mut packed::Packed<T>,
+        run: impl FnOnce(Strips<T>),
+    ) {
+        if window.counting == Counting::Values {
+            let timeline = packed::of_values(window, lanes, strips.x, strips.y);
+            return packed::along(&timeline, strips, scratch, run);
+        }
+        let timeline = window.axis().and_then(|axis| {
+            let has_all =
+                |row| self.panel.calendar().row(row)[first..].iter().take(lanes).all(|&bar| bar);
+            let is_needed = || axis != Axis::Bars || !(0..self.panel.rows()).all(has_all);
+            let make =
+                || is_needed().then(|| Timeline::new(self.panel, first..first + lanes, axis));
+            self.timelines[axis as usize][first].get_or_init(make).as_ref()
+        });
+        match timeline {
+            Some(timeline) => packed::along(timeline, strips, scratch, run),
+            None => run(strips),
+        }
     }
 
     fn cells(&self) -> usize {
@@ -69,7 +106,9 @@ impl<'a> Job<'a> {
             _ if self.is_narrow::<T>() => narrow::peak_values(self),
             _ => wide::peak_values::<T>(self),
         };
-        values.saturating_mul(size_of::<T>())
+        let places = self.plan.axes().map(|axis| axis.rows(self.panel) + self.panel.rows());
+        let timelines = places.sum::<usize>() * self.panel.assets() * size_of::<u32>();
+        values.saturating_mul(size_of::<T>()).saturating_add(timelines)
     }
 }
 

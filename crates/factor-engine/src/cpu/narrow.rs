@@ -9,11 +9,11 @@ use board::Board;
 
 use super::{
     Buffer, Element, Job, Level, MOST_LANES, across_row_major,
-    kernels::{self, AcrossScratch, Strips},
+    kernels::{self, AcrossScratch, Strips, packed::Packed},
 };
 use crate::{
     Error, Result,
-    ops::{Window, WindowKind},
+    ops::{Counting, Window, WindowKind},
     plan::{Step, Task},
 };
 
@@ -22,6 +22,7 @@ const FOLDED_ROWS: usize = 128;
 
 struct Scratch<T> {
     folded: [Buffer<T>; 3],
+    packed: Packed<T>,
     carry: Buffer<T>,
     across: AcrossScratch<T>,
 }
@@ -89,6 +90,7 @@ impl<'a, T: Element> Run<'a, T> {
         };
         let mut scratch = state.scratches.pop().unwrap_or_else(|| Scratch {
             folded: Default::default(),
+            packed: Packed::default(),
             carry: Buffer::default(),
             across: AcrossScratch::default(),
         });
@@ -130,36 +132,32 @@ fn compute<T: Element>(
                 out,
             );
         }
-        Task::Window(Window { kind: WindowKind::Delay, rows, own_rows: false, .. }) => {
+        Task::Window(Window {
+            kind: WindowKind::Delay, rows, counting: Counting::Rows, ..
+        }) => {
             kernels::delay(job.level, (rows - 1) * assets, inputs[0], out);
         }
-        Task::Recurrence(op) => by_asset(job, inputs, out, |x, _, out| {
+        Task::Recurrence(op) => by_asset(job, inputs, out, |_, x, _, out| {
             kernels::recurrence(Level::Scalar, *op, x, out, &mut [T::zeroed(); 2]);
         }),
-        Task::Window(window) => by_asset(job, inputs, out, |x, y, out| {
-            let Scratch { folded, carry, .. } = scratch;
-            let strips = Strips { x, y, out, carry };
-            if window.own_rows {
-                kernels::window_over_own_rows(*window, 1, strips, |strips| {
-                    fold(job, *window, strips, folded)
-                });
-            } else {
-                fold(job, *window, strips, folded);
-            }
+        Task::Window(window) => by_asset(job, inputs, out, |asset, x, y, out| {
+            let Scratch { folded, packed, carry, .. } = scratch;
+            let run = |strips: Strips<T>| fold(job, *window, strips, folded);
+            job.count_along(*window, (asset, 1), Strips { x, y, out, carry }, packed, run);
         }),
     }
 }
 
-/// Calls `run` with each asset's first input, last input and result as series.
+/// Calls `run` with each asset and its first input, last input and result as series.
 fn by_asset<T: Element>(
     job: &Job,
     inputs: &[&[T]],
     out: &mut [T],
-    mut run: impl FnMut(&[T], &[T], &mut [T]),
+    mut run: impl FnMut(usize, &[T], &[T], &mut [T]),
 ) {
     let (rows, assets) = (job.panel.rows(), job.panel.assets());
     if assets == 1 {
-        return run(&inputs[0][..rows], &inputs[inputs.len() - 1][..rows], &mut out[..rows]);
+        return run(0, &inputs[0][..rows], &inputs[inputs.len() - 1][..rows], &mut out[..rows]);
     }
     let mut result = vec![T::NAN; rows];
     for asset in 0..assets {
@@ -167,7 +165,7 @@ fn by_asset<T: Element>(
             .iter()
             .map(|input| input[asset..].iter().step_by(assets).take(rows).copied().collect())
             .collect();
-        run(&series[0], &series[series.len() - 1], &mut result);
+        run(asset, &series[0], &series[series.len() - 1], &mut result);
         for (out, &value) in out[asset..].iter_mut().step_by(assets).zip(&result) {
             *out = value;
         }

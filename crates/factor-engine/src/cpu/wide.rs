@@ -18,7 +18,7 @@ use rayon::prelude::*;
 use super::{
     Buffer, Element, Job, MOST_LANES,
     buffer::Shared,
-    kernels::{self, AcrossScratch, Strips},
+    kernels::{self, AcrossScratch, Strips, packed::Packed},
     rows::{Band, Gather, Scatter, Source},
     tile::{Load, Store, Tile, TileWriter},
 };
@@ -35,6 +35,7 @@ const MOST_TILE_ROW_BYTES: usize = 512;
 struct Worker<T> {
     slots: Buffer<T>,
     carry: Buffer<T>,
+    packed: Packed<T>,
     across: AcrossScratch<T>,
 }
 
@@ -96,7 +97,12 @@ pub(super) fn run<T: Element>(job: &Job) -> Result<Vec<Buffer<T>>> {
     let mut kept = allocate(homes.kept, kept_len)?;
     let mut workers: Vec<_> = allocate(job.threads, slots_len)?
         .into_iter()
-        .map(|slots| Worker { slots, carry: Buffer::default(), across: AcrossScratch::default() })
+        .map(|slots| Worker {
+            slots,
+            carry: Buffer::default(),
+            packed: Packed::default(),
+            across: AcrossScratch::default(),
+        })
         .collect();
     share_out(&mut workers, &mut kept, |_, buffer| _ = buffer.first(kept_len));
 
@@ -188,8 +194,10 @@ impl<T: Element> Run<'_, T> {
                 _ => {
                     let (x, y) =
                         (inputs[0].chunks(strip_len), inputs[inputs.len() - 1].chunks(strip_len));
-                    for ((x, y), out) in x.zip(y).zip(out.chunks_mut(strip_len)) {
-                        self.strip(step, Strips { x, y, out, carry: &mut worker.carry });
+                    let outs = out.chunks_mut(strip_len).zip(tile.strips.clone());
+                    for ((x, y), (out, strip)) in x.zip(y).zip(outs) {
+                        let strips = Strips { x, y, out, carry: &mut worker.carry };
+                        self.strip(step, strip, strips, &mut worker.packed);
                     }
                 }
             }
@@ -201,7 +209,7 @@ impl<T: Element> Run<'_, T> {
         }
     }
 
-    fn strip(&self, step: &Step, strips: Strips<T>) {
+    fn strip(&self, step: &Step, strip: usize, strips: Strips<T>, packed: &mut Packed<T>) {
         let Job { plan, level, .. } = *self.job;
         match step.task {
             Task::Recurrence(op) => {
@@ -211,11 +219,7 @@ impl<T: Element> Run<'_, T> {
             Task::Window(window) => {
                 let run =
                     |strips: Strips<T>| kernels::window(level, window, &plan.functions, strips);
-                if window.own_rows {
-                    kernels::window_over_own_rows(window, self.lanes, strips, run);
-                } else {
-                    run(strips);
-                }
+                self.job.count_along(window, (strip * self.lanes, self.lanes), strips, packed, run);
             }
             _ => unreachable!("only windows and recurrences go strip by strip"),
         }

@@ -10,6 +10,7 @@ use crate::{
     Result,
     cpu::Buffer,
     plan::{Plan, StepId, Task},
+    timeline::Timeline,
 };
 
 /// The words that one thread converts at a time.
@@ -29,6 +30,12 @@ impl Host<'_> {
         match source {
             Source::Table(name) => {
                 words.copy_from_slice(&self.tables[name].words[first..][..words.len()]);
+            }
+            Source::Sources(axis) | Source::Places(axis) => {
+                let Timeline { sources, places } =
+                    Timeline::new(self.panel, piece.assets.clone(), *axis);
+                let cells = if matches!(source, Source::Sources(_)) { sources } else { places };
+                words.copy_from_slice(&cells[first..][..words.len()]);
             }
             Source::Step(id) => match &self.plan.steps[*id].task {
                 Task::Column(name) => {

@@ -6,7 +6,10 @@ use quantkiln_data::Panel;
 use quantkiln_kernels::backend::Adopt;
 
 use super::Card;
-use crate::{Engine, Error, FactorSet, Result, engine::check_width};
+use crate::{
+    Engine, Error, FactorSet, Result,
+    inputs::{Inputs, require_one_length},
+};
 
 /// A `Cuda`, `Rocm` or `Wgpu` backend in f32: `quantkiln_runtime::nn`'s, or Burn's with or without fusion.
 pub trait GpuBackend: Adopt {}
@@ -22,8 +25,8 @@ impl Engine {
         set: &FactorSet,
         panel: &Panel,
     ) -> Result<Vec<Tensor<B, 2>>> {
-        set.check_inputs(panel)?;
-        check_width(panel.assets())?;
+        require_one_length(panel)?;
+        let Inputs { plan, panel, .. } = &Inputs::new(set, panel)?;
         let refuse = |why: &str| Error::Device(format!("cannot leave factors on a GPU: {why}"));
         if let Some(need) = self.cpu_only(set) {
             return Err(refuse(&format!("only the CPU has {need}")));
@@ -37,7 +40,7 @@ impl Engine {
             refuse(&format!("the engine is on {}, which is another backend", gpu.device()))
         })?;
         let shape = Shape::new([panel.rows(), panel.assets()]);
-        let (_, buffers) = card.compute(set.plan(), panel, self.limits_on(card)?, true)?;
+        let (_, buffers) = card.compute(plan, panel, self.limits_on(card)?, true)?;
         let tensors: Vec<_> =
             buffers.into_iter().map(|buffer| B::adopt(buffer, shape.clone(), device)).collect();
         Ok(set.plan().factors.iter().map(|&result| tensors[result].clone()).collect())

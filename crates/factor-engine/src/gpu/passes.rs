@@ -11,6 +11,7 @@ use super::{
 use crate::{
     Error, Result,
     plan::{Plan, StepId, Task},
+    timeline::Axis,
 };
 
 /// What opening the device has reserved, and the rounding of large allocations.
@@ -57,7 +58,7 @@ impl Room {
         }
         let work = |mut steps: Vec<StepId>, streams| {
             steps.retain(|&id| !matches!(plan.steps[id].task, Task::Column(_)));
-            Work { plan, tables, steps, streams, resident }
+            Work { plan, tables, days: Axis::Days.rows(panel), steps, streams, resident }
         };
         for streams in [self.streams, 1] {
             let work = work((0..plan.steps.len()).collect(), streams);

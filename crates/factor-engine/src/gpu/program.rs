@@ -4,7 +4,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use super::kernels::{Kernel, THREADS};
-use crate::plan::StepId;
+use crate::{plan::StepId, timeline::Axis};
 
 /// WGPU allows 65,535 cubes along an axis.
 const CUBES_AN_AXIS: usize = 1 << 15;
@@ -19,6 +19,9 @@ pub(super) enum Source {
     /// A column, or what an earlier pass kept.
     Step(StepId),
     Table(Option<String>),
+    /// The two sides of the piece's [`Timeline`](crate::timeline::Timeline).
+    Sources(Axis),
+    Places(Axis),
 }
 
 pub(super) struct Launch {

@@ -8,8 +8,11 @@ use super::{
     table::Table,
 };
 use crate::{
-    ops::{Across, AcrossKind, Recurrence, Summary, Ties, Window, WindowKind, with_summary},
+    ops::{
+        Across, AcrossKind, Counting, Recurrence, Summary, Ties, Window, WindowKind, with_summary,
+    },
     plan::{Plan, Step, StepId, Task},
+    timeline::Axis,
 };
 
 /// The table of each grouping that a plan uses.
@@ -19,6 +22,8 @@ pub(super) type Tables = HashMap<Option<String>, Table>;
 pub(super) struct Work<'a> {
     pub plan: &'a Plan,
     pub tables: &'a Tables,
+    /// The rows of a timeline of the panel's days.
+    pub days: usize,
     pub steps: Vec<StepId>,
     pub streams: usize,
     /// Whether results stay on the device, in place of being downloaded.
@@ -38,6 +43,7 @@ impl Work<'_> {
         };
         let mut builder = Builder {
             tables: self.tables,
+            days: self.days,
             rows,
             assets,
             buffers: Buffers::new(rows * assets, self.streams),
@@ -84,6 +90,7 @@ impl Work<'_> {
 
 struct Builder<'a> {
     tables: &'a Tables,
+    days: usize,
     rows: usize,
     assets: usize,
     buffers: Buffers,
@@ -146,8 +153,11 @@ impl Builder<'_> {
                 let constants: Vec<u32> = program.constants.iter().copied().map(bits).collect();
                 self.map(Kind::Fused(program.instructions.clone()), [inputs, &[out]], &constants);
             }
-            Task::Window(window) if window.own_rows => self.over_own_rows(*window, pair(), out),
-            Task::Window(window) => self.window(*window, pair(), out),
+            Task::Window(window) => match (window.axis(), window.counting) {
+                (Some(axis), _) => self.along(axis, *window, pair(), out),
+                (None, Counting::Values) => self.over_own_rows(*window, pair(), out),
+                (None, _) => self.window(*window, pair(), out),
+            },
             Task::Recurrence(op) => self.recurrence(*op, inputs[0], out),
             Task::Across(across) => self.across(across, pair(), out),
             Task::Column(_) => unreachable!("columns are uploaded, not run"),
@@ -202,6 +212,23 @@ impl Builder<'_> {
 
     fn stretches(&self) -> usize {
         self.rows.div_ceil(series::STRETCH as usize) * self.assets
+    }
+
+    fn along(&mut self, axis: Axis, window: Window, [x, y]: [BufferId; 2], out: BufferId) {
+        let (rows, length) = (self.rows, if axis == Axis::Bars { self.rows } else { self.days });
+        let (words, stream) = (length * self.assets, self.stream);
+        let sources = self.upload(Source::Sources(axis), words);
+        let places = self.upload(Source::Places(axis), rows * self.assets);
+        let [packed_x, packed_y, packed] =
+            [2, 3, 4].map(|at| self.buffers.scratch(stream, at, words));
+        self.rows = length;
+        self.map(Kind::Unpack, [&[x, sources], &[packed_x]], &[]);
+        if x != y {
+            self.map(Kind::Unpack, [&[y, sources], &[packed_y]], &[]);
+        }
+        self.window(window, [packed_x, if x == y { packed_x } else { packed_y }], packed);
+        self.rows = rows;
+        self.map(Kind::Unpack, [&[packed, places], &[out]], &[]);
     }
 
     fn over_own_rows(&mut self, window: Window, [x, y]: [BufferId; 2], out: BufferId) {

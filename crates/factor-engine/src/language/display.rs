@@ -44,6 +44,7 @@ fn write(f: &mut Formatter<'_>, expr: &Expr, min_power: u8) -> fmt::Result {
                 UNITS.iter().find(|(_, size)| seconds % size == 0).unwrap_or(&("s", 1));
             write!(f, "{}{unit}", seconds / size)
         }
+        Kind::Weeks(weeks) => write!(f, "{weeks}w"),
         Kind::Name(name) if is_plain_name(name) => f.write_str(name),
         Kind::Name(name) => {
             let quote = ['`', '"'].into_iter().find(|&quote| !name.contains(quote)).unwrap_or('\'');

@@ -2,7 +2,7 @@ use std::{str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{MAX_DEPTH, MAX_FORMULA_BYTES, Scope, parse};
+use super::{MAX_DEPTH, MAX_FORMULA_BYTES, Scope, parse, parser::WEEK};
 use crate::{Error, Result};
 
 /// A factor expression, built with Rust operators and methods or parsed from a formula.
@@ -35,6 +35,8 @@ struct Node {
 pub(super) enum Kind {
     Number(f64),
     Seconds(u64),
+    /// Apart from days, which on daily bars are bars.
+    Weeks(u64),
     Name(String),
     /// Operators are calls too, named by their symbol.
     Call(String, Vec<Argument>),
@@ -115,6 +117,22 @@ impl Expr {
         let mut scope = Scope::default();
         let node = scope.lower(self)?;
         Ok(scope.graph.warm_up(node))
+    }
+
+    /// The same with each duration that is whole weeks spelled as weeks.
+    pub(crate) fn with_days_as_weeks(&self) -> Self {
+        let respelled = |Argument { name, value }: &Argument| Argument {
+            name: name.clone(),
+            value: value.with_days_as_weeks(),
+        };
+        let kind = match self.kind() {
+            Kind::Seconds(seconds) if seconds % WEEK == 0 => Kind::Weeks(seconds / WEEK),
+            Kind::Call(name, given) => {
+                Kind::Call(name.clone(), given.iter().map(respelled).collect())
+            }
+            other => other.clone(),
+        };
+        Self::new(kind, None)
     }
 
     pub(super) fn kind(&self) -> &Kind {

@@ -38,7 +38,7 @@ pub(super) enum Body {
 use Body::*;
 
 /// What `..` stands for in the signature of a window, and of a function across assets.
-const WINDOW_OPTIONS: &str = "min_periods=n, own_rows=false";
+const WINDOW_OPTIONS: &str = "min_periods=n, own_rows=bars";
 const ACROSS_OPTIONS: &str = "mask=true, group=none";
 
 /// Functions that only other functions call start with `_`.
@@ -64,9 +64,9 @@ const FUNCTIONS: &[(&str, Body)] = &[
     ("fill(x, y)", Elementwise(E::Fill)),
     ("ffill(x)", ForwardFill),
 
-    ("delay(x, n=1, own_rows=false)", Delay),
-    ("delta(x, n=1, own_rows=false)", Formula("x - delay(x, n, own_rows)")),
-    ("pct_change(x, n=1, own_rows=false)", Formula("x / delay(x, n, own_rows) - 1")),
+    ("delay(x, n=1, own_rows=bars)", Delay),
+    ("delta(x, n=1, own_rows=bars)", Formula("x - delay(x, n, own_rows)")),
+    ("pct_change(x, n=1, own_rows=bars)", Formula("x / delay(x, n, own_rows) - 1")),
     ("cross_above(x, y)", Formula("x > y && delay(x <= y)")),
     ("cross_below(x, y)", Formula("x < y && delay(x >= y)")),
     ("cumsum(x)", CumulativeSum),

@@ -1,5 +1,6 @@
 //! [`Expr`] to nodes of the graph: resolves names, binds arguments and expands formulas.
 
+mod calendar;
 mod primitive;
 
 use std::{
@@ -10,7 +11,7 @@ use std::{
 use super::{
     expr::{Argument, Expr, Kind},
     functions::{self, Body, Function},
-    parser::{is_plain_name, too_large},
+    parser::{WEEK, is_plain_name, too_large},
 };
 use crate::{
     Error, Result,
@@ -18,6 +19,8 @@ use crate::{
     ops::CustomFunction,
     plan::{Graph, NodeId},
 };
+
+const DAY: Duration = Duration::from_secs(WEEK / 7);
 
 /// The graph being built, and what names and durations mean in it.
 #[derive(Clone, Default)]
@@ -32,6 +35,10 @@ pub(crate) struct Scope {
     /// Only assets where this is true take part in functions across assets.
     pub universe: Option<NodeId>,
     pub own_rows: bool,
+    /// Whether windows count the panel's rows unless told otherwise.
+    pub panel_rows: bool,
+    /// The bars in a week, once a formula on daily bars has asked for it.
+    week: Option<NodeId>,
     /// Groupings that stand in for others; `None` is the whole market.
     pub group_stand_ins: HashMap<String, Option<String>>,
     /// Lets a duration pass as one row, when only the form of an expression matters.
@@ -41,7 +48,7 @@ pub(crate) struct Scope {
 #[derive(Clone)]
 enum Value {
     Series(NodeId),
-    /// A method or a grouping.
+    /// A method, a grouping, or the `bars` of `own_rows`.
     Word(String),
 }
 
@@ -91,6 +98,10 @@ impl Scope {
         match expr.kind() {
             Kind::Number(number) => Ok(self.graph.constant(*number)),
             Kind::Seconds(seconds) => self.duration(*seconds, expr),
+            Kind::Weeks(weeks) if self.interval == Some(DAY) && !self.panel_rows => {
+                Ok(self.weeks(*weeks as f64))
+            }
+            Kind::Weeks(weeks) => self.duration(weeks * WEEK, expr),
             Kind::Name(name) => Ok(self.name(name, frame)),
             Kind::Call(name, arguments) => self.call(name, arguments, expr, frame),
             Kind::TooLarge => Err(expr.error(too_large())),
@@ -235,10 +246,9 @@ impl Scope {
         match expr.kind() {
             Kind::Name(name) => {
                 frame.is_none()
-                    && self
-                        .names
-                        .get(name)
-                        .is_some_and(|&node| self.graph.as_constant(node).is_some())
+                    && self.names.get(name).is_some_and(|&node| {
+                        self.graph.as_constant(node).or(self.as_weeks(node)).is_some()
+                    })
             }
             Kind::Call(_, arguments) => {
                 !arguments.is_empty()
@@ -264,6 +274,7 @@ impl Scope {
         let source = frame.map_or(expr, |frame| frame.call);
         let value = match (name, expr.kind()) {
             ("method" | "group", Kind::Name(word)) => Value::Word(word.clone()),
+            ("own_rows", Kind::Name(word)) if word == "bars" => Value::Word(word.clone()),
             ("method" | "group", _) => return Err(source.error(format!("`{name}` takes a name"))),
             _ => Value::Series(self.series(expr, frame)?),
         };

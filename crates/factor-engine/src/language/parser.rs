@@ -37,8 +37,9 @@ const INFIX: [(&str, &str, u8); 18] = [
     ("^", "^", POWER),
 ];
 
-pub(super) const UNITS: [(&str, u64); 6] =
-    [("w", 604_800), ("d", 86_400), ("h", 3600), ("m", 60), ("min", 60), ("s", 1)];
+pub(super) const WEEK: u64 = 604_800;
+pub(super) const UNITS: [(&str, u64); 5] =
+    [("d", 86_400), ("h", 3600), ("m", 60), ("min", 60), ("s", 1)];
 
 /// The name of unary minus, which no formula can spell as a call.
 pub(super) const NEGATE: &str = "-x";
@@ -212,9 +213,11 @@ impl<'a> Parser<'a> {
         let duration = UNITS.iter().find_map(|(unit, seconds)| {
             token.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(*seconds)
         });
-        let kind = match (token.parse::<f64>(), duration) {
-            (Ok(number), _) if number.is_finite() => Kind::Number(number),
-            (_, Some(seconds)) => Kind::Seconds(seconds),
+        let weeks = token.strip_suffix('w').and_then(|count| count.parse::<u64>().ok());
+        let kind = match (token.parse::<f64>(), duration, weeks) {
+            (Ok(number), ..) if number.is_finite() => Kind::Number(number),
+            (_, Some(seconds), _) => Kind::Seconds(seconds),
+            (.., Some(weeks)) if weeks <= u64::MAX / WEEK => Kind::Weeks(weeks),
             _ => {
                 return self.fail(format!("`{token}` is neither a number nor a duration like 15m"));
             }

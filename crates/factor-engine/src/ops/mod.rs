@@ -13,6 +13,8 @@ pub(crate) use real::Real;
 pub(crate) use recurrence::Recurrence;
 pub(crate) use summary::*;
 
+use crate::timeline::Axis;
+
 /// A number that can be compared and hashed, by its bits.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Number(u64);
@@ -42,11 +44,33 @@ pub(crate) struct Window {
     pub rows: usize,
     /// With fewer values present, the result is missing.
     pub min_values: usize,
-    /// Rows where an input is missing are left out, instead of counting as gaps.
-    pub own_rows: bool,
+    pub counting: Counting,
+}
+
+/// What a window's length is a number of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Counting {
+    /// The asset's own bars.
+    Bars,
+    /// The panel's rows.
+    Rows,
+    /// The bars in which its inputs are present.
+    Values,
+    /// Calendar days.
+    Days,
 }
 
 impl Window {
+    /// The axis that it runs along, if the calendar gives one.
+    pub(crate) fn axis(self) -> Option<Axis> {
+        match (self.counting, self.kind) {
+            (Counting::Bars, _) => Some(Axis::Bars),
+            (Counting::Days, WindowKind::Delay) => Some(Axis::LatestByDay),
+            (Counting::Days, _) => Some(Axis::Days),
+            (Counting::Rows | Counting::Values, _) => None,
+        }
+    }
+
     /// Whether a row is an asset's own only if the second input is present too.
     pub(crate) fn needs_both_inputs(self) -> bool {
         self.kind != WindowKind::MeanDistance

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::{Operand, Plan, Program, Step, Task};
-use crate::ops::{AcrossKind, WindowKind};
+use crate::ops::{AcrossKind, Counting, WindowKind};
 
 impl Plan {
     /// One line for each step, by stage. `names` are the factors'.
@@ -44,7 +44,12 @@ fn describe(step: &Step) -> String {
         }
         Task::Recurrence(recurrence) => format!("{} of {of}", lower(recurrence)),
         Task::Window(window) => {
-            let rows = if window.own_rows { "own rows" } else { "rows" };
+            let rows = match window.counting {
+                Counting::Bars => "bars",
+                Counting::Rows => "rows",
+                Counting::Values => "own rows",
+                Counting::Days => "days",
+            };
             let what = match &window.kind {
                 WindowKind::Delay => return format!("{of} delayed by {} {rows}", window.rows - 1),
                 WindowKind::Summary(statistic) | WindowKind::Timed(statistic) => lower(statistic),

@@ -1,5 +1,6 @@
 use std::collections::HashMap;
 
+use super::presence::{Blank, blank};
 use crate::ops::{Across, Elementwise, Number, Real, Recurrence, Window};
 
 pub(crate) type NodeId = usize;
@@ -35,6 +36,7 @@ pub(crate) struct Node {
 pub(crate) struct Graph {
     nodes: Vec<Node>,
     warm_ups: Vec<usize>,
+    blanks: Vec<Blank>,
     known: HashMap<Node, NodeId>,
 }
 
@@ -51,6 +53,10 @@ impl Graph {
         self.warm_ups[id]
     }
 
+    pub(crate) fn blank(&self, id: NodeId) -> Blank {
+        self.blanks[id]
+    }
+
     pub(crate) fn add(&mut self, op: Op, inputs: Vec<NodeId>) -> NodeId {
         let node = Node { op, inputs };
         if let Some(&id) = self.known.get(&node) {
@@ -63,6 +69,8 @@ impl Graph {
         };
         let inherited = node.inputs.iter().map(|&input| self.warm_ups[input]).max().unwrap_or(0);
         self.warm_ups.push(inherited.saturating_add(own));
+        let blanks: Vec<Blank> = node.inputs.iter().map(|&input| self.blanks[input]).collect();
+        self.blanks.push(blank(&node.op, &blanks));
         self.known.insert(node.clone(), self.nodes.len());
         self.nodes.push(node);
         self.nodes.len() - 1

@@ -4,6 +4,7 @@ mod explain;
 mod fuse;
 mod graph;
 mod groups;
+mod presence;
 mod stages;
 
 use std::collections::BTreeSet;
@@ -13,9 +14,18 @@ pub(crate) use fuse::Instruction;
 pub(crate) use fuse::{Operand, Program};
 pub(crate) use graph::{Graph, NodeId, Op};
 pub(crate) use groups::{Grouping, Groups};
+pub(crate) use presence::Blank;
 pub(crate) use stages::Stage;
 
-use crate::ops::{Across, AcrossKind, CustomFunction, Recurrence, Statistic, Window, WindowKind};
+use crate::{
+    ops::{
+        Across, AcrossKind, Counting, CustomFunction, Recurrence, Statistic, Window, WindowKind,
+    },
+    timeline::Axis,
+};
+
+/// A column that the executors are given: 1 where the asset has a bar, and otherwise missing.
+pub(crate) const HAS_BAR: &str = "has a bar";
 
 pub(crate) type StepId = usize;
 
@@ -39,6 +49,7 @@ pub(crate) struct Step {
     pub result: Option<usize>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Plan {
     /// Each step comes after its inputs, and each factor's steps are close together.
     pub steps: Vec<Step>,
@@ -69,6 +80,27 @@ impl Plan {
         });
         let factors = factors.collect();
         Self { stages: stages::stages(&steps), steps, results, factors, functions }
+    }
+
+    /// The same steps for a panel with no closed markets, whose rows are every asset's bars.
+    pub(crate) fn on_full_calendar(&self) -> Self {
+        let mut plan = self.clone();
+        for step in &mut plan.steps {
+            if let Task::Window(Window { counting: counting @ Counting::Bars, .. }) = &mut step.task
+            {
+                *counting = Counting::Rows;
+            }
+        }
+        plan
+    }
+
+    /// The axes that its windows run along.
+    pub(crate) fn axes(&self) -> impl Iterator<Item = Axis> {
+        Axis::ALL.into_iter().filter(|&axis| {
+            let is_along =
+                |step: &Step| matches!(step.task, Task::Window(w) if w.axis() == Some(axis));
+            self.steps.iter().any(is_along)
+        })
     }
 
     pub(crate) fn columns(&self) -> impl Iterator<Item = &str> {

@@ -10,7 +10,8 @@ use crate::{Error, FactorSet, Result, error::suggestion, language::parse, plan::
 const NAMES: [&str; 3] = ["alpha101", "alpha158", "seller_exhaustion"];
 
 /// Columns that daily files seldom have: a formula for each, and what it is.
-const COLUMN_STAND_INS: [(&str, &str, &str); 2] = [
+const COLUMN_STAND_INS: [(&str, &str, &str); 3] = [
+    ("raw_close", "close", "the close, which was not adjusted,"),
     ("cap", "ts_mean(close * volume, 20)", "the mean dollar volume of 20 bars"),
     ("vwap", "(high + low + close) / 3", "the mean of high, low and close"),
 ];
@@ -22,7 +23,8 @@ impl FactorSet {
     /// A built-in set:
     ///
     /// - `alpha101`: `alpha001` to `alpha101`, from Zura Kakushadze, "101 Formulaic Alphas" (2015).
-    /// - `alpha158`: the 158 features of that name in Microsoft's Qlib.
+    /// - `alpha158`: the 158 features of that name in Microsoft's Qlib. As there, its windows count
+    ///   the panel's rows.
     /// - `seller_exhaustion`: a volume and range spike in a downtrend, with a strong close.
     ///
     /// The first two read columns and groupings that price files lack; see
@@ -35,7 +37,12 @@ impl FactorSet {
     pub fn with_named(self, name: &str) -> Result<Self> {
         match name {
             "alpha101" => self.with_text(include_str!("alpha101.txt")),
-            "alpha158" => self.with_text(&alpha158::formulas()),
+            "alpha158" => {
+                let (first, mut set) = (self.entries.len(), self.with_text(&alpha158::formulas())?);
+                let counts_bars = !set.settings.panel_rows;
+                set.entries[first..].iter_mut().for_each(|entry| entry.panel_rows = counts_bars);
+                set.rebuilt()
+            }
             "seller_exhaustion" => self.with_text(include_str!("seller_exhaustion.txt")),
             _ => Err(Error::Invalid(format!(
                 "unknown set `{name}`; the sets are {}{}",
@@ -57,11 +64,7 @@ impl FactorSet {
                 self.settings
                     .notes
                     .push(format!("{users} `{column}`, which the data lacks; {what} stands in."));
-                definitions.push(Entry {
-                    name: column.into(),
-                    formula: parse(formula)?,
-                    definition: true,
-                });
+                definitions.push(Entry::new(column, parse(formula)?, true));
             }
         }
         for (index, level) in INDUSTRY_LEVELS.into_iter().enumerate() {

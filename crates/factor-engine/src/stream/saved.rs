@@ -14,10 +14,13 @@ pub struct StreamState {
     last_time: Option<i64>,
     latest: Vec<Vec<Option<f64>>>,
     steps: Vec<StepMemory>,
+    /// Of the values in the steps. Each asset may have another number, so only this shows a loss.
+    #[serde(default)]
+    count: Option<usize>,
 }
 
-fn identity(set: &FactorSet) -> serde_json::Value {
-    serde_json::to_value(set).unwrap_or_default()
+fn count_of(steps: &[StepMemory]) -> usize {
+    steps.iter().flatten().flatten().map(Vec::len).sum()
 }
 
 impl Stream {
@@ -25,18 +28,20 @@ impl Stream {
     pub fn state(&self) -> StreamState {
         let labels = |name: &str| Some((name.to_owned(), self.layout.group(name)?.to_vec()));
         let present = |row: &Vec<f64>| row.iter().map(|&v| v.is_finite().then_some(v)).collect();
+        let steps = match &self.states {
+            States::F32(state) => state.memories(),
+            States::F64(state) => state.memories(),
+        };
         StreamState {
             version: VERSION,
-            set: identity(&self.set),
+            set: serde_json::to_value(&self.set).unwrap_or_default(),
             dtype: self.dtype(),
             symbols: self.symbols().to_vec(),
             groups: self.layout.group_names().filter_map(labels).collect(),
             last_time: self.last_time,
             latest: self.latest.iter().map(present).collect(),
-            steps: match &self.states {
-                States::F32(state) => state.memories(self.set.plan()),
-                States::F64(state) => state.memories(self.set.plan()),
-            },
+            count: Some(count_of(&steps)),
+            steps,
         }
     }
 
@@ -51,23 +56,24 @@ impl Stream {
             last_time,
             latest,
             steps,
+            count,
         } = state;
         if version > VERSION {
             return Err(Error::Invalid(format!(
                 "the stream's state has version {version}, and this release reads up to {VERSION}"
             )));
         }
-        if saved_set != identity(set) {
-            return Err(Error::Invalid(
-                "the stream's state was saved for other formulas or settings".into(),
-            ));
-        }
-        let mut stream = Self::empty(set, symbols, groups, dtype)?;
+        let set = set.as_saved(&saved_set).ok_or_else(|| {
+            Error::Invalid("the stream's state was saved for other formulas or settings".into())
+        })?;
+        let mut stream = Self::empty(&set, symbols, groups, dtype)?;
         let recalled = match &mut stream.states {
-            States::F32(state) => state.recall(set.plan(), &steps),
-            States::F64(state) => state.recall(set.plan(), &steps),
+            States::F32(state) => state.restore(&set, &stream.layout, &steps),
+            States::F64(state) => state.restore(&set, &stream.layout, &steps),
         };
-        if recalled.is_none() || !latest.iter().map(Vec::len).eq(stream.latest.iter().map(Vec::len))
+        if recalled.is_none()
+            || count.is_some_and(|count| count != count_of(&steps))
+            || !latest.iter().map(Vec::len).eq(stream.latest.iter().map(Vec::len))
         {
             return Err(Error::Invalid(
                 "the stream's state is damaged: it does not fit its formulas".into(),

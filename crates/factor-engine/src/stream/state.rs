@@ -1,13 +1,16 @@
 //! What each step remembers from bar to bar.
 
+use std::sync::Arc;
+
 use quantkiln_data::Panel;
 
 use crate::{
+    FactorSet,
     cpu::{
         Buffer, Element, Level, across_row_major,
         kernels::{self, AcrossScratch, Strips},
     },
-    ops::{CustomFunction, Window, WindowKind},
+    ops::{Counting, CustomFunction, Window, WindowKind},
     plan::{Groups, Plan, Step, Task},
 };
 
@@ -22,6 +25,8 @@ struct Track<T: Element> {
 
 #[derive(Clone)]
 pub(super) struct State<T: Element> {
+    /// The one for a full calendar until some asset misses a row, as whole vectors then move together.
+    plan: Arc<Plan>,
     assets: usize,
     level: Level,
     groups: Groups,
@@ -34,8 +39,21 @@ pub(super) struct State<T: Element> {
 /// A step's memory as plain numbers: for each asset, the lanes of its [`Track::strips`].
 pub(super) type StepMemory = Vec<Vec<Vec<Option<f64>>>>;
 
+/// One row of cleaned bars.
+pub(super) struct Row<'a, 'b> {
+    pub column: &'b dyn Fn(&str) -> &'a [f64],
+    /// None if every asset has a bar.
+    pub has_bar: Option<&'b [bool]>,
+    /// Since the row before.
+    pub days: usize,
+}
+
 impl<T: Element> State<T> {
-    pub(super) fn new(plan: &Plan, layout: &Panel) -> Self {
+    pub(super) fn new(set: &FactorSet, layout: &Panel) -> Self {
+        Self::on(set.plan_for(true), layout)
+    }
+
+    fn on(plan: &Arc<Plan>, layout: &Panel) -> Self {
         let assets = layout.assets();
         let level = if assets == 1 { Level::Scalar } else { Level::best() };
         let padded = assets.next_multiple_of(level.lanes::<T>());
@@ -49,6 +67,7 @@ impl<T: Element> State<T> {
             vec![Track { strips, carry: Buffer::default() }; assets.div_ceil(lanes)]
         });
         Self {
+            plan: plan.clone(),
             assets,
             level,
             groups: Groups::new(plan, layout),
@@ -58,15 +77,21 @@ impl<T: Element> State<T> {
         }
     }
 
-    pub(super) fn advance<'a>(
+    pub(super) fn advance(
         &mut self,
-        plan: &Plan,
-        column: &dyn Fn(&str) -> &'a [f64],
+        set: &FactorSet,
+        layout: &Panel,
+        row: &Row,
         results: &mut [Vec<f64>],
     ) {
         if self.assets == 0 {
             return;
         }
+        if row.has_bar.is_some() && !Arc::ptr_eq(&self.plan, set.plan()) {
+            let memories = std::mem::replace(self, Self::on(set.plan(), layout)).memories();
+            self.recall(&memories).expect("both plans have the same steps");
+        }
+        let plan = &*self.plan;
         let (mut across_scratch, mut inputs) = (AcrossScratch::default(), [&[][..]; 8]);
         let mut rows: Vec<&mut [T]> = self.rows.iter_mut().map(Vec::as_mut_slice).rev().collect();
         let mut done: Vec<&[T]> = Vec::with_capacity(rows.len());
@@ -76,7 +101,7 @@ impl<T: Element> State<T> {
             let (inputs, level) = (&inputs[..step.inputs.len()], level_of(step, self.level));
             let lanes = level.lanes::<T>();
             match &step.task {
-                Task::Column(name) => kernels::convert(level, column(name), out),
+                Task::Column(name) => kernels::convert(level, (row.column)(name), out),
                 Task::Fused(program) => {
                     kernels::fused(level, program, inputs, out, &mut self.scratch)
                 }
@@ -103,19 +128,30 @@ impl<T: Element> State<T> {
                     for (index, (track, out)) in
                         tracks.iter_mut().zip(out.chunks_mut(lanes)).enumerate()
                     {
-                        if window.own_rows
-                            && !window.is_own_row(inputs[0][index], inputs[inputs.len() - 1][index])
-                        {
-                            out.fill(T::NAN);
-                            continue;
-                        }
-                        for (strip, input) in track.strips.iter_mut().zip(inputs) {
-                            if strip.len() == 2 * window.rows * lanes {
-                                strip.drain(..window.rows * lanes);
+                        let has_bar = || row.has_bar.is_none_or(|has_bar| has_bar[index]);
+                        let counts = match window.counting {
+                            Counting::Rows => true,
+                            Counting::Bars | Counting::Days => has_bar(),
+                            Counting::Values => {
+                                window.is_own_row(inputs[0][index], inputs[inputs.len() - 1][index])
                             }
-                            strip.extend_from_slice(&input[index * lanes..][..lanes]);
+                        };
+                        if window.counting == Counting::Days {
+                            track.pass_days(
+                                *window,
+                                &plan.functions,
+                                row.days - usize::from(counts),
+                            );
                         }
-                        track.compute(level, *window, &plan.functions, out);
+                        if counts {
+                            track.push(
+                                *window,
+                                inputs.iter().map(|input| &input[index * lanes..][..lanes]),
+                            );
+                            track.compute(level, *window, &plan.functions, out);
+                        } else {
+                            out.fill(T::NAN);
+                        }
                     }
                 }
             }
@@ -130,8 +166,9 @@ impl<T: Element> State<T> {
     }
 
     /// The memories of the steps that have one, in a form that does not depend on the SIMD level.
-    pub(super) fn memories(&self, plan: &Plan) -> Vec<StepMemory> {
-        let with_memory = plan.steps.iter().zip(&self.tracks).filter(|(step, _)| has_memory(step));
+    pub(super) fn memories(&self) -> Vec<StepMemory> {
+        let with_memory =
+            self.plan.steps.iter().zip(&self.tracks).filter(|(step, _)| has_memory(step));
         let memories = with_memory.map(|(step, tracks)| {
             let lanes = level_of(step, self.level).lanes::<T>();
             let lane_of = |strip: &Vec<T>, asset: usize| {
@@ -148,10 +185,22 @@ impl<T: Element> State<T> {
     }
 
     /// The reverse of [`memories`](Self::memories); `None` if they do not fit the plan.
-    pub(super) fn recall(&mut self, plan: &Plan, memories: &[StepMemory]) -> Option<()> {
+    pub(super) fn restore(
+        &mut self,
+        set: &FactorSet,
+        layout: &Panel,
+        memories: &[StepMemory],
+    ) -> Option<()> {
+        self.recall(memories).or_else(|| {
+            *self = Self::on(set.plan(), layout);
+            self.recall(memories)
+        })
+    }
+
+    fn recall(&mut self, memories: &[StepMemory]) -> Option<()> {
         let mut memories = memories.iter();
         for (step, tracks) in
-            plan.steps.iter().zip(&mut self.tracks).filter(|(step, _)| has_memory(step))
+            self.plan.steps.iter().zip(&mut self.tracks).filter(|(step, _)| has_memory(step))
         {
             let memory = memories.next().filter(|memory| memory.len() == self.assets)?;
             let level = level_of(step, self.level);
@@ -186,6 +235,25 @@ impl<T: Element> State<T> {
 }
 
 impl<T: Element> Track<T> {
+    fn push<'a>(&mut self, window: Window, vectors: impl Iterator<Item = &'a [T]>) {
+        for (strip, vector) in self.strips.iter_mut().zip(vectors) {
+            if strip.len() == 2 * window.rows * vector.len() {
+                strip.drain(..window.rows * vector.len());
+            }
+            strip.extend_from_slice(vector);
+        }
+    }
+
+    /// Takes in days with no bar, once the asset has had one.
+    fn pass_days(&mut self, window: Window, functions: &[CustomFunction], days: usize) {
+        let Some(&latest) = self.strips[0].last() else { return };
+        let value = [if window.kind == WindowKind::Delay { latest } else { T::NAN }];
+        for _ in 0..days {
+            self.push(window, std::iter::repeat(&value[..]));
+            self.compute(Level::Scalar, window, functions, &mut [T::NAN]);
+        }
+    }
+
     /// Computes the last rows of the strips, as many as `out` holds.
     fn compute(
         &mut self,
@@ -205,9 +273,8 @@ fn has_memory(step: &Step) -> bool {
 
 /// Over their own rows assets do not advance together, so they cannot share a vector.
 fn level_of(step: &Step, level: Level) -> Level {
-    if matches!(step.task, Task::Window(Window { own_rows: true, .. })) {
-        Level::Scalar
-    } else {
-        level
+    match step.task {
+        Task::Window(window) if window.counting != Counting::Rows => Level::Scalar,
+        _ => level,
     }
 }

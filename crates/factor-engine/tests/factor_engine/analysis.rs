@@ -18,8 +18,12 @@ fn with_foresight(rows: usize, assets: usize, ahead: usize) -> Panel {
 #[test]
 fn scores_are_those_of_alphalens() {
     let want = golden::load().analysis;
-    let panel = panel(want.assets, &[("x", &want.factor.0), ("close", &want.close.0)]);
-    let analysis = analyze(Analyzer::new().with_horizons([3, 1]).with_quantiles(4), "x", &panel);
+    // It counts the panel's rows, which a value in each makes everyone's bars.
+    let listed = vec![1.0; want.close.0.len()];
+    let columns = [("x", &want.factor.0[..]), ("close", &want.close.0), ("listed", &listed)];
+    let panel = panel(want.assets, &columns);
+    let analysis =
+        analyze(Analyzer::new().with_lag(0).with_horizons([3, 1]).with_quantiles(4), "x", &panel);
     let check = |what, want: golden::Numbers, figures: fn(&HorizonScores) -> Vec<f64>| {
         let got: Vec<f64> = analysis.factors()[0].horizons.iter().flat_map(figures).collect();
         assert_close(what, &got, &want.0, 1e-9, |_| 0.0);
@@ -31,12 +35,12 @@ fn scores_are_those_of_alphalens() {
 }
 
 #[test]
-fn forward_returns_start_after_the_lag_and_need_both_prices() {
-    let prices = panel(1, &[("close", &[1.0, 2.0, 4.0, 3.0, NAN, 0.0, 5.0])]);
+fn forward_returns_start_after_the_lag_and_count_own_bars() {
+    let prices = panel(1, &[("close", &[1.0, 2.0, 4.0, 3.0, NAN, 6.0, -5.0])]);
     let returns =
         |lag, bars| bits(ForwardReturns::new(&prices, "Close", lag, bars).unwrap().values());
-    assert_eq!(returns(0, 1), bits(&[1.0, 1.0, -0.25, NAN, NAN, NAN, NAN]));
-    assert_eq!(returns(1, 2), bits(&[0.5, NAN, NAN, NAN, NAN, NAN, NAN]));
+    assert_eq!(returns(0, 1), bits(&[1.0, 1.0, -0.25, 1.0, NAN, NAN, NAN]));
+    assert_eq!(returns(1, 2), bits(&[0.5, 0.5, NAN, NAN, NAN, NAN, NAN]));
     assert_eq!(returns(usize::MAX, usize::MAX), [None; 7]);
 }
 
@@ -49,7 +53,7 @@ fn decay_and_lag_find_the_bar_that_a_factor_knows() {
         assert_eq!(scores.across_assets, assets > 1);
         for (bar, ic) in (1..).zip(&scores.ic_decay) {
             assert!(
-                if bar == 3 { (ic - 1.0).abs() < 1e-12 } else { ic.abs() < 0.2 },
+                if bar == 2 { (ic - 1.0).abs() < 1e-12 } else { ic.abs() < 0.2 },
                 "{bar}: {ic}"
             );
         }
@@ -61,10 +65,22 @@ fn decay_and_lag_find_the_bar_that_a_factor_knows() {
 }
 
 #[test]
+fn the_bounce_between_bid_and_ask_is_no_edge() {
+    // Closes at random sides of a spread, around a price that never moves.
+    let bars = market(5, 400, 20);
+    let side = |(close, open): (&f64, &f64)| if close > open { 100.1 } else { 99.9 };
+    let prices = bars.require("close").unwrap().iter().zip(bars.require("open").unwrap());
+    let panel = panel(20, &[("close", &prices.map(side).collect::<Vec<_>>())]);
+    let t =
+        |analyzer| analyze(analyzer, "-pct_change(close)", &panel).factors()[0].horizons[0].ic_t;
+    assert!(t(Analyzer::new().with_lag(0)) > 10.0 && t(Analyzer::new()).abs() < 3.0);
+}
+
+#[test]
 fn a_discrete_signal_has_a_bucket_for_each_value() {
     let close = [100.0, 110.0, 99.0, 118.8, 118.8, 59.4];
     let panel = panel(1, &[("close", &close), ("x", &[1.0, 0.0, 1.0, 0.0, 0.0, 1.0])]);
-    let analysis = analyze(Analyzer::new().with_horizons([1]), "x", &panel);
+    let analysis = analyze(Analyzer::new().with_lag(0).with_horizons([1]), "x", &panel);
     let scores = &analysis.factors()[0];
     assert_eq!(scores.buckets, ["0", "1"]);
     assert_close("returns", &scores.horizons[0].bucket_returns, &[-0.2, 0.15], 1e-12, |_| 0.0);
@@ -77,7 +93,7 @@ fn a_discrete_signal_has_a_bucket_for_each_value() {
 
 #[test]
 fn a_signal_for_the_whole_market_is_followed_along_time() {
-    let analysis = analyze(Analyzer::new(), "cs_mean(seen)", &with_foresight(300, 9, 1));
+    let analysis = analyze(Analyzer::new(), "cs_mean(seen)", &with_foresight(300, 9, 2));
     let scores = &analysis.factors()[0];
     assert!(!scores.across_assets && scores.horizons[0].ic_t > 5.0, "{:?}", scores.horizons[0]);
 }

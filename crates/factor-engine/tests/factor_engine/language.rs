@@ -186,8 +186,11 @@ fn a_custom_function_sees_its_window_oldest_first() {
     for assets in [1, 9] {
         let wide =
             |series: [f64; 5]| series.into_iter().flat_map(|v| vec![v; assets]).collect::<Vec<_>>();
-        let factors =
-            run_in(Dtype::F64, &set, &panel(assets, &[("x", &wide([1.0, 2.0, 3.0, NAN, 5.0]))]));
+        let factors = run_in(
+            Dtype::F64,
+            &set,
+            &panel(assets, &[("x", &wide([1.0, 2.0, 3.0, NAN, 5.0])), ("y", &wide([1.0; 5]))]),
+        );
         assert_eq!(
             bits(&factors.values("a").unwrap()),
             bits(&wide([NAN, 12.0, 123.0, 23.0, 35.0]))

@@ -1,6 +1,7 @@
 //! The factor engine on the CPU, in batch and bar by bar.
 
 mod analysis;
+mod calendars;
 mod language;
 mod operators;
 mod planner;

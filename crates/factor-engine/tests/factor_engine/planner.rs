@@ -60,7 +60,11 @@ fn threads_can_share_an_engine_and_a_set() {
 #[test]
 fn gaps_are_counted_and_late_listings_are_not() {
     let x = [NAN, NAN, 1.0, 2.0, 3.0, NAN, 5.0, 6.0, 7.0];
-    let run = |formula| run_in(Dtype::F64, &set_of([formula]), &panel(1, &[("x", &x)]));
+    let run =
+        |formula| run_in(Dtype::F64, &set_of([formula]), &panel(1, &[("x", &x), ("y", &[1.0; 9])]));
+    let closed = |formula| run_in(Dtype::F64, &set_of([formula]), &panel(1, &[("x", &x)]));
+    assert_eq!(closed("ts_mean(x, 3)").suppressed_by_gaps(), 0);
+    assert_eq!(closed("ts_mean(x, 3, own_rows=false)").suppressed_by_gaps(), 2);
     assert_eq!(run("ts_mean(x, 3)").suppressed_by_gaps(), 2);
     assert!(run("ts_mean(x, 3)").gap_warning().unwrap().contains("min_periods"));
     for remedy in

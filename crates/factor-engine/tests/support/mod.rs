@@ -18,7 +18,7 @@ pub fn panel(assets: usize, columns: &[(&str, &[f64])]) -> Panel {
     columns.iter().fold(empty, |panel, (name, values)| panel.with_column(name, *values).unwrap())
 }
 
-/// Columns `x`, `y` and `z` with gaps, infinities, ties, flat runs, outliers and late starts, all
+/// Columns `x`, `y` and `z` with gaps, infinities, ties, flat runs, outliers, late starts and closed rows, all
 /// exact in f32, and a grouping `sector` that leaves some assets out.
 pub fn hostile(seed: u64, rows: usize, assets: usize) -> Panel {
     let mut rng = StdRng::seed_from_u64(seed);
@@ -43,7 +43,13 @@ pub fn hostile(seed: u64, rows: usize, assets: usize) -> Panel {
         values
     };
     let sectors = (0..assets).map(|asset| (asset % 7 != 6).then(|| (asset % 3).to_string()));
-    panel(assets, &[("x", &column()), ("y", &column()), ("z", &column())])
+    let mut columns = [column(), column(), column()];
+    for cell in
+        (0..rows * assets).filter(|cell| (cell % assets).is_multiple_of(2) && cell * cell % 23 == 3)
+    {
+        columns.iter_mut().for_each(|column| column[cell] = NAN);
+    }
+    panel(assets, &[("x", &columns[0]), ("y", &columns[1]), ("z", &columns[2])])
         .with_group("sector", sectors.collect())
         .unwrap()
 }
@@ -79,6 +85,49 @@ pub fn market(seed: u64, rows: usize, assets: usize) -> Panel {
                 .unwrap()
         },
     )
+}
+
+/// The time of a day, from 0 for a Monday.
+pub fn day(number: usize) -> i64 {
+    (18_267 + number as i64) * 86_400_000_000_000
+}
+
+/// A [`market`] on consecutive days, where most assets rest at weekends, and some list late, are halted
+/// or end early.
+pub fn ragged(seed: u64, rows: usize, assets: usize) -> Panel {
+    let (bars, mut rng) = (market(seed, rows, assets), StdRng::seed_from_u64(seed));
+    let mut is_open = vec![false; rows * assets];
+    for asset in 0..assets {
+        let listed = rng.random_range(0..rows / 2).saturating_sub(rows / 4)
+            ..rng.random_range(rows * 3 / 4..2 * rows);
+        let (halt, week) = (rng.random_range(0..2 * rows), if asset % 4 == 1 { 7 } else { 5 });
+        for row in (0..rows).filter(|row| listed.contains(row) && row % 7 < week) {
+            is_open[row * assets + asset] =
+                !(halt..halt + 12).contains(&row) && rng.random_bool(0.96);
+        }
+    }
+    let mut panel = Panel::new((0..rows).map(day).collect(), bars.symbols().to_vec()).unwrap();
+    for name in bars.column_names() {
+        let values = bars.column(name).unwrap().iter().zip(&is_open);
+        let values: Vec<_> = values.map(|(&value, &open)| if open { value } else { NAN }).collect();
+        panel = panel.with_column(name, values).unwrap();
+    }
+    let group = |panel: Panel, name| panel.with_group(name, bars.group(name).unwrap().to_vec());
+    bars.group_names().try_fold(panel, group).unwrap()
+}
+
+/// Formulas along time, of every way of counting that keeps to an asset's own calendar.
+pub fn along_time() -> FactorSet {
+    let formulas = [
+        "sma(close, 10) - delay(open, 3)",
+        "ts_corr(close, volume, 6) + ts_rank(high, 5) + ts_slope(low, 4) + ts_median(close, 3)",
+        "rsi(5) + atr(4) + obv() / 1e6 + mfi(3)",
+        "ema(fill(close, 0), 4) + cumsum(1) + ts_sum(1, 3, own_rows=true) + ts_count(close, 9)",
+        "pct_change(close, 1w) + ts_std(close, 2w) + ts_max(high, 1w, min_periods=2) + ema(close, 1w)",
+        "ts_beta(close, delta(open), 3w) + ts_sum(volume, 1w) / 1w / 1e5",
+    ];
+    let set = FactorSet::new().with_interval(std::time::Duration::from_secs(86_400)).unwrap();
+    formulas.iter().fold(set, |set, formula| set.with(&format!("[{formula}]"), formula).unwrap())
 }
 
 /// Some of a panel's rows.

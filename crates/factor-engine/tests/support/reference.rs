@@ -278,6 +278,13 @@ impl Data<'_> {
         (cell % self.panel.assets()..cell + 1).step_by(self.panel.assets())
     }
 
+    /// Those of them that a window counts by default; none if this one is no bar.
+    fn own_history(&self, cell: usize) -> Vec<usize> {
+        let given = ["x", "y", "z"].map(|name| self.panel.column(name).unwrap());
+        let is_bar = |at: &usize| given.iter().any(|column| !column[*at].is_nan());
+        self.history(cell).filter(|at| is_bar(&cell) && is_bar(at)).collect()
+    }
+
     fn is_present(&self, cell: usize, call: &str) -> bool {
         !(self.columns[0][cell].is_nan() || call.contains(", y") && self.columns[1][cell].is_nan())
     }
@@ -290,17 +297,22 @@ impl Data<'_> {
 
     fn rolling(&mut self, call: &str, statistic: Statistic) {
         let few = self.window.div_ceil(3);
-        for (options, least) in
-            [("", self.window), (", min_periods=M", few), (", own_rows=true", self.window)]
-        {
-            let own_rows = options.contains("own_rows");
+        for (options, least) in [
+            ("", self.window),
+            (", min_periods=M", few),
+            (", own_rows=true", self.window),
+            (", min_periods=M, own_rows=false", few),
+        ] {
+            let own_rows = options.contains("own_rows=true");
             self.add(
                 &format!("{call}{})", options.replace('M', &few.to_string())),
                 |data, cell| {
-                    let rows = data
-                        .history(cell)
-                        .rev()
-                        .filter(|&at| !own_rows || data.is_present(at, call));
+                    let rows = match options.contains("own_rows") {
+                        true => data.history(cell).collect(),
+                        false => data.own_history(cell),
+                    };
+                    let rows =
+                        rows.into_iter().rev().filter(|&at| !own_rows || data.is_present(at, call));
                     let mut members: Vec<_> =
                         rows.zip(0..data.window).map(|(at, age)| (at, -(age as f64))).collect();
                     members.retain(|&(at, _)| data.is_present(at, call));
@@ -361,7 +373,7 @@ pub fn cases(panel: &Panel, window: usize) -> Vec<Case> {
         });
     }
     let back = |data: &Data, cell, rows| {
-        data.history(cell).nth_back(rows).map_or(NAN, |at| data.columns[0][at])
+        data.own_history(cell).into_iter().nth_back(rows).map_or(NAN, |at| data.columns[0][at])
     };
     data.add("delay(x, N)", |data, cell| (back(data, cell, window), 0.0));
     data.add("delta(x)", |data, cell| (back(data, cell, 0) - back(data, cell, 1), 0.0));
@@ -372,11 +384,9 @@ pub fn cases(panel: &Panel, window: usize) -> Vec<Case> {
         )
     });
     data.add("ts_count(x, N)", |data, cell| {
-        (
-            data.history(cell).rev().take(window).filter(|&at| data.is_present(at, "")).count()
-                as f64,
-            0.0,
-        )
+        let bars = data.own_history(cell);
+        let count = bars.iter().rev().take(window).filter(|&&at| data.is_present(at, "")).count();
+        (if bars.is_empty() { NAN } else { count as f64 }, 0.0)
     });
     for (call, statistic) in BOTH {
         data.rolling(&format!("ts_{call}"), *statistic);

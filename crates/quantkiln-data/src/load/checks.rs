@@ -5,13 +5,16 @@ use std::collections::HashMap;
 use rayon::prelude::*;
 
 use crate::{
-    Interval, NoteKind, Panel, Result,
+    Interval, Note, NoteKind, Panel, Result,
     account::Notes,
     error::excerpt,
     format_time,
     read::fields::narrow,
     time::{DAY, HOUR, weekday},
 };
+
+/// Beside another calendar these are only closed markets.
+const HOLES: &str = "closes missing between others";
 
 /// How many cells have a fault, and the first.
 type Found = (usize, Option<usize>);
@@ -23,22 +26,46 @@ fn find(cells: impl Iterator<Item = bool> + Clone) -> Found {
     (count, if count > 0 { { cells }.position(|faulty| faulty) } else { None })
 }
 
+fn note(panel: &Panel, notes: &mut Notes, kind: NoteKind, text: &str, (count, first): Found) {
+    let place = first.map(|cell| {
+        let time = format_time(panel.times()[cell / panel.assets()]);
+        match panel.assets() {
+            1 => time,
+            assets => format!("{} {time}", excerpt(&panel.symbols()[cell % assets])),
+        }
+    });
+    notes.add(kind, text, count, place);
+}
+
+impl Panel {
+    /// What looks wrong in its bars, as a loader's [account](crate::Account) has it.
+    pub fn suspicious_bars(&self) -> Vec<Note> {
+        let mut notes = Notes::default();
+        for (text, check) in checks(self).iter().filter(|(text, _)| *text != HOLES) {
+            note(self, &mut notes, NoteKind::Suspicious, text, check());
+        }
+        notes.into()
+    }
+}
+
+/// Whether the move from one price to the next is near the ratio of a usual split or reverse split.
+pub fn is_like_a_split(previous: f64, price: f64) -> bool {
+    const RATIOS: [f64; 16] =
+        [1.5, 2., 3., 4., 5., 6., 7., 8., 10., 15., 20., 25., 30., 40., 50., 100.];
+    let change = (price / previous).max(previous / price);
+    // A rare one must be met more closely.
+    let is_rare = |ratio: f64| ratio < 2.0 || ratio == 8.0 && price > previous;
+    RATIOS
+        .iter()
+        .any(|&ratio| (change / ratio - 1.0).abs() < if is_rare(ratio) { 0.02 } else { 0.06 })
+}
+
 pub(super) fn run(mut panel: Panel, notes: &mut Notes) -> Result<Panel> {
-    let mut note = |panel: &Panel, kind, text: &str, (count, first): Found| {
-        let place = first.map(|cell| {
-            let time = format_time(panel.times()[cell / panel.assets()]);
-            match panel.assets() {
-                1 => time,
-                assets => format!("{} {time}", excerpt(&panel.symbols()[cell % assets])),
-            }
-        });
-        notes.add(kind, text, count, place);
-    };
     for name in ["open", "high", "low", "close", "adj_close", "volume"] {
         let Some(values) = panel.column(name) else { continue };
         let found = find(values.iter().map(|value| value.is_infinite()));
         if found.0 > 0 {
-            note(&panel, NoteKind::Dropped, &format!("infinite {name}"), found);
+            note(&panel, notes, NoteKind::Dropped, &format!("infinite {name}"), found);
             let finite: Vec<f64> =
                 values.iter().map(|&v| if v.is_finite() { v } else { f64::NAN }).collect();
             panel = panel.with_column(name, finite)?;
@@ -47,7 +74,7 @@ pub(super) fn run(mut panel: Panel, notes: &mut Notes) -> Result<Panel> {
     let findings: Vec<_> =
         checks(&panel).par_iter().map(|(text, check)| (*text, check())).collect();
     for (text, found) in findings {
-        note(&panel, NoteKind::Suspicious, text, found);
+        note(&panel, notes, NoteKind::Suspicious, text, found);
     }
 
     odd_times(&panel).into_iter().for_each(|text| notes.suspicious(text, None));
@@ -113,8 +140,15 @@ fn checks(panel: &Panel) -> Vec<Check<'_>> {
             "negative volume",
             Box::new(move || find(volume.iter().map(|&volume| volume < 0.0))),
         ));
+        let is_still =
+            |(&volume, [_, high, low, _]): (&f64, [f64; 4])| (volume == 0.0) & (high == low);
+        let untraded = move || match find(volume.iter().zip(bars()).map(is_still)) {
+            (1.., _) if !volume.iter().any(|&volume| volume > 0.0) => (0, None),
+            found => found,
+        };
+        checks.push(("bars with no volume and no move", Box::new(untraded)));
     }
-    checks.push(("closes missing between others", Box::new(move || holes(panel, close))));
+    checks.push((HOLES, Box::new(move || holes(panel, close))));
     checks.push(("gaps of over 10 days", Box::new(move || gaps(panel, close))));
     checks.push(("likely unadjusted splits", Box::new(move || splits(panel, close))));
     checks
@@ -178,8 +212,6 @@ fn gaps(panel: &Panel, values: &[f64]) -> Found {
 
 /// A bar that opens and closes near a whole multiple or fraction of the previous close.
 fn splits(panel: &Panel, close: &[f64]) -> Found {
-    const RATIOS: [f64; 16] =
-        [1.5, 2., 3., 4., 5., 6., 7., 8., 10., 15., 20., 25., 30., 40., 50., 100.];
     let (prices, open) = match panel.column("adj_close") {
         Some(adjusted) => (adjusted, None),
         None => (close, panel.column("open")),
@@ -189,11 +221,7 @@ fn splits(panel: &Panel, close: &[f64]) -> Found {
         if prices[cell] < 1.4 * previous && previous < 1.4 * prices[cell] {
             return 0;
         }
-        let is_near = |price: f64, ratio: f64| {
-            let change = (price / previous).max(previous / price);
-            (change / ratio - 1.0).abs() < if ratio < 2.0 { 0.02 } else { 0.06 }
-        };
         let opening = open.map(|open| open[cell]).filter(|open| !open.is_nan());
-        usize::from(RATIOS.iter().any(|&ratio| is_near(opening.unwrap_or(prices[cell]), ratio)))
+        usize::from(is_like_a_split(previous, opening.unwrap_or(prices[cell])))
     })
 }

@@ -1,7 +1,7 @@
 //! From files to a panel.
 
 mod assemble;
-mod checks;
+pub(crate) mod checks;
 pub(crate) mod days;
 pub(crate) mod folder;
 mod groups;
@@ -11,7 +11,7 @@ use std::path::Path;
 
 use rayon::prelude::*;
 
-use self::part::{Content, Part};
+use self::part::{Content, Part, own_zones};
 use crate::{
     Account, DateOrder, Error, LoadOptions, Panel, Result,
     account::{Notes, counted},
@@ -150,9 +150,11 @@ impl LoadOptions {
             .clone()
             .filter(|named| parts.iter().all(|p| p.zone.as_ref() == Some(named)));
         let zone = zone.map(|of_offsets| named_zone.unwrap_or(of_offsets));
+        let own_zones = own_zones(&parts, zone.as_ref());
 
         let mut panel = assemble::panel(parts, path, self, &mut notes)?
             .with_zone(zone)
+            .with_own_zones(own_zones)
             .with_synthetic(saved.iter().any(|saved| saved.synthetic));
         if !is_exact {
             panel = with_stand_ins(panel, &mut notes)?;
@@ -173,6 +175,9 @@ impl LoadOptions {
             (None, Some(session)) => panel.in_session(session)?,
             (None, None) => panel,
         };
+        if let Err(mixed) = panel.require_one_length() {
+            notes.suspicious(mixed.to_string(), None);
+        }
         Ok(Loaded { account: Account::new(summary(&panel, files), notes), panel })
     }
 }

@@ -1,13 +1,21 @@
 //! One file's content, on its way into a panel.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use super::folder;
 use crate::{
     DateOrder, LoadOptions, Zone,
     account::Notes,
     error::Fault,
-    read::{Reader, batch::Batch, saved::Saved, source::Source},
+    read::{
+        Reader,
+        batch::{Batch, zone_of},
+        saved::Saved,
+        source::Source,
+    },
     ticks::bars::TickBars,
 };
 
@@ -35,6 +43,29 @@ impl Part {
     pub fn place(&self, row: usize) -> String {
         format!("{} {}", if self.has_lines { "line" } else { "row" }, self.batch.lines[row])
     }
+}
+
+/// The zones of the symbols that do not keep the `common` one, which is UTC where they disagree.
+pub(super) fn own_zones(parts: &[Part], common: Option<&Zone>) -> BTreeMap<String, Zone> {
+    if !common.is_some_and(Zone::is_utc) {
+        return BTreeMap::new();
+    }
+    let is_local = |part: &&Part| part.batch.stamps().any(|stamp| stamp.offset.unwrap_or(0) != 0);
+    let mut stamps: BTreeMap<&String, Vec<_>> = BTreeMap::new();
+    for Part { batch, .. } in parts.iter().filter(is_local) {
+        for row in 0..batch.len() {
+            stamps.entry(&batch.symbols.names[batch.id(row)]).or_default().push(batch.stamp(row));
+        }
+    }
+    let of_offsets = stamps
+        .into_iter()
+        .filter_map(|(symbol, stamps)| Some((symbol.clone(), zone_of(stamps.iter().copied())?)));
+    let named = parts.iter().flat_map(|part| {
+        let symbols = part.batch.symbols.names.iter();
+        symbols.filter_map(|symbol| Some((symbol.clone(), part.zone.clone()?)))
+    });
+    let saved = parts.iter().flat_map(|part| &part.saved).flat_map(|saved| saved.own_zones.clone());
+    of_offsets.chain(named).chain(saved).filter(|(_, zone)| !zone.is_utc()).collect()
 }
 
 pub(super) struct Content {

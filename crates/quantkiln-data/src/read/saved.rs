@@ -11,6 +11,9 @@ pub(crate) struct Saved {
     pub synthetic: bool,
     pub daily: bool,
     pub zone: Option<Zone>,
+    /// By symbol, where the assets' clocks differ.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub own_zones: BTreeMap<String, Zone>,
     /// Labels by group and symbol.
     pub groups: BTreeMap<String, BTreeMap<String, String>>,
 }
@@ -44,6 +47,7 @@ mod metadata {
                 synthetic: panel.is_synthetic(),
                 daily: panel.is_daily(),
                 zone: panel.zone().cloned(),
+                own_zones: panel.own_zones().clone(),
                 groups: panel.group_names().map(group).collect(),
             };
             Ok(FORMAT.encode(Path::new(Self::KEY), &saved)?)

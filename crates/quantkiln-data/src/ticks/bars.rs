@@ -79,6 +79,7 @@ impl TickBars {
         let ids: Vec<u32> = batch.symbols.names.iter().map(|name| self.symbols.id(name)).collect();
         let (columns, zone) = (TickColumns::of(plan), zone_for(batch, plan));
         let session = self.session.clone();
+        session.check_zone(zone.as_ref())?;
         let mut buckets = Buckets::new(&session, zone.as_ref());
         let mut run: Option<((u32, i64), Bar)> = None;
         for row in 0..batch.len() {

@@ -62,6 +62,9 @@ impl TickFile {
             (0, 0, [false; 2], 0_u64);
         while let Some(batches) = reader.next()? {
             for batch in &batches {
+                if let Some(session) = &options.session {
+                    session.check_zone(zone_for(batch, &plan).as_ref())?;
+                }
                 for run in dates(batch, &plan, options).chunk_by(Option::eq) {
                     let Some(date) = run[0] else {
                         left_out += run.len();

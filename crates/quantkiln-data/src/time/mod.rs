@@ -1,9 +1,9 @@
 //! Times as nanoseconds since 1970: dates, zones, sessions, intervals and their spellings.
 
-mod calendar;
 mod interval;
 pub(crate) mod order;
 mod session;
+mod spacing;
 pub(crate) mod spelled;
 pub(crate) mod stamps;
 mod zone;
@@ -14,6 +14,7 @@ pub use interval::Interval;
 use jiff::{Timestamp, civil::Date, tz::Offset};
 pub(crate) use session::Buckets;
 pub use session::Session;
+pub(crate) use spacing::Spacing;
 pub use spelled::DateOrder;
 pub use stamps::EpochUnit;
 pub use zone::Zone;

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     Error, Result,
-    error::{excerpt, invalid},
+    error::{Fault, excerpt, invalid},
 };
 
 /// The hours of a trading day, parsed from text such as `09:30-16:00`, `09:30-16:00
@@ -14,7 +14,8 @@ use crate::{
 ///
 /// A session that runs past midnight, such as `18:00-17:00`, belongs to the date on which it
 /// closes. Its zone applies to data whose times are UTC; times that came with no zone are taken as
-/// the market's own clock.
+/// the market's own clock. Hours with no zone are on the clock of the data's offsets, and are
+/// refused if those are UTC's.
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Session {
@@ -59,6 +60,33 @@ impl Session {
     /// The zone of its hours, if one was named.
     pub fn zone(&self) -> Option<&Zone> {
         self.zone.as_ref()
+    }
+
+    /// The same hours in `zone`, unless they have a zone already.
+    #[must_use]
+    pub fn or_in(self, zone: Zone) -> Self {
+        Self { zone: self.zone.or(Some(zone)), ..self }
+    }
+
+    /// Whether its hours have no zone while the data's stamps are in UTC. They are then more likely
+    /// the market's own hours than UTC's, and the data does not say where the market is.
+    pub fn lacks_zone(&self, data: Option<&Zone>) -> bool {
+        self.zone.is_none() && *self != Self::all_day() && data.is_some_and(Zone::is_utc)
+    }
+
+    /// Refuses a session that [lacks a zone](Self::lacks_zone).
+    pub fn require_zone(&self, data: Option<&Zone>) -> Result<()> {
+        self.check_zone(data).map_err(Fault::into_invalid)
+    }
+
+    pub(crate) fn check_zone(&self, data: Option<&Zone>) -> Result<(), Fault> {
+        match self.lacks_zone(data) {
+            false => Ok(()),
+            true => Err(Fault::new(
+                format!("the data's times are in UTC, and the session {self} has no zone"),
+                format!("name one, as in `{self} America/New_York` or `{self} UTC`"),
+            )),
+        }
     }
 
     /// Whether it opens on the evening before its date.

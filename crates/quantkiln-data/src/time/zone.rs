@@ -101,6 +101,11 @@ impl Zone {
         }
     }
 
+    /// Whether it is UTC, which says nothing of where a market is.
+    pub fn is_utc(&self) -> bool {
+        *self == Self::utc() || self.name().is_some_and(|name| name.ends_with("UTC"))
+    }
+
     /// Whether it knows when the clocks will change. One made of offsets does not, unless it is UTC.
     pub fn knows_future_changes(&self) -> bool {
         matches!(self.0, Rules::Named(_)) || *self == Self::utc()

@@ -101,15 +101,19 @@ impl Lines<'_> {
     fn format(&self, rows: Range<usize>) -> Vec<u8> {
         let (mut out, mut time, mut digits) = (Vec::new(), Vec::new(), zmij::Buffer::new());
         let zone = self.panel.zone().filter(|_| self.with_clock);
-        let mut offsets = Offsets::new(zone);
+        let clocks = if self.panel.own_zones().is_empty() { 1 } else { self.symbols.len() };
+        let own = |asset| self.symbols.get(asset).and(zone).and_then(|_| self.panel.zone_of(asset));
+        let mut offsets: Vec<_> = (0..clocks).map(|asset| Offsets::new(own(asset))).collect();
         for row in rows {
             let utc = self.panel.times()[row];
-            time.clear();
-            write_time(&mut time, offsets.local(utc), self.with_clock);
-            if zone.is_some() {
-                time.extend(format_offset(offsets.seconds_at(utc)).bytes());
-            }
             for (asset, symbol) in self.symbols.iter().enumerate() {
+                if let Some(offsets) = offsets.get_mut(asset) {
+                    time.clear();
+                    write_time(&mut time, offsets.local(utc), self.with_clock);
+                    if zone.is_some() {
+                        time.extend(format_offset(offsets.seconds_at(utc)).bytes());
+                    }
+                }
                 let values = self.columns.iter().map(|c| c[row * self.symbols.len() + asset]);
                 if self.options.skip_empty_rows && values.clone().all(f64::is_nan) {
                     continue;

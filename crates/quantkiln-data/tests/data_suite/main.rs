@@ -1,5 +1,6 @@
 //! The crate's behaviour through its public API.
 
+mod calendars;
 mod clocks;
 #[cfg(feature = "parquet")]
 mod columnar;

@@ -6,12 +6,12 @@ fn every(text: &str) -> Interval {
     text.parse().unwrap()
 }
 
-/// One asset whose `close` counts its rows from 0 and whose `volume` is 1.
+/// One asset whose `close` counts its rows from 1 and whose `volume` is 1.
 fn counting(start: &str, step: &str, rows: i64) -> Panel {
     let times =
         (0..rows).map(|row| parse_time(start).unwrap() + row * every(step).nanos()).collect();
     let panel = Panel::new(times, vec!["A".into()]).unwrap();
-    let close: Vec<f64> = (0..rows).map(|row| row as f64).collect();
+    let close: Vec<f64> = (1..=rows).map(|row| row as f64).collect();
     panel
         .with_column("volume", vec![1.0; close.len()])
         .unwrap()
@@ -33,7 +33,7 @@ fn rows_and_assets_are_selected_with_their_groups() {
 }
 
 #[test]
-fn adjusting_undoes_a_split_once() {
+fn adjusting_undoes_a_split_once_and_changes_nothing_before_it() {
     let dates = ["2024-01-02", "2024-01-03", "2024-01-04"];
     let columns: [(&str, &[f64]); 4] = [
         ("open", &[96., 10., 102., 11., 52., 12.]),
@@ -43,9 +43,10 @@ fn adjusting_undoes_a_split_once() {
     ];
     let once = panel(&dates, &["SPLIT", "NONE"], &columns).adjusted().unwrap();
     for adjusted in [&once, &once.adjusted().unwrap()] {
-        assert_column(adjusted, "open", &[48., 10., 51., 11., 52., 12.]);
-        assert_column(adjusted, "close", &[50., 10., 52., 11., 51., 12.]);
-        assert_column(adjusted, "volume", &[20., 1., 40., 1., 50., 1.]);
+        assert_column(adjusted, "open", &[96., 10., 102., 11., 104., 12.]);
+        assert_column(adjusted, "close", &[100., 10., 104., 11., 102., 12.]);
+        assert_column(adjusted, "volume", &[10., 1., 20., 1., 25., 1.]);
+        assert_column(adjusted, "raw_close", &[100., 10., 104., 11., 51., 12.]);
     }
 }
 
@@ -100,7 +101,7 @@ fn no_resampled_bar_holds_one_that_ends_after_it() {
         stamps(&bars),
         ["2024-01-02T08:30:00", "2024-01-02T10:30:00", "2024-01-02T12:30:00"]
     );
-    assert_column(&bars, "close", &[0., 2., 3.]);
+    assert_column(&bars, "close", &[1., 3., 4.]);
 }
 
 #[test]

@@ -9,13 +9,13 @@ use super::{Actions, Forecast, Reward, Trader, TradingEnv, task::Task};
 use crate::{
     Market, Playbook, Result,
     error::require,
-    playbook::{Decider, Logic, SIZE},
+    playbook::{Decider, Logic, SIZE, only_what_is_read},
 };
 
 const ENVIRONMENTS: usize = 64;
 const EPISODE_BARS: usize = 63;
 
-/// None depends on the price's level, which back-adjustment takes from the future. Each is near
+/// None depends on the price's level. Each is near
 /// zero when nothing is happening, which is also how the agent is shown a missing value.
 const STANDARD: [(&str, &str); 13] = [
     ("return_1", "log(close / delay(close, 1))"),
@@ -137,11 +137,13 @@ impl Agent {
         &self.factors
     }
 
-    /// Computes its factors, and first any forecast.
+    /// Computes its factors to learn from, and first any forecast, [out of sample](Forecast::add_out_of_sample_to).
     pub fn features(&self, bars: &Panel, engine: &Engine) -> Result<Factors> {
-        let inputs =
-            self.forecast.as_ref().map_or(Ok(bars.clone()), |forecast| forecast.add_to(bars))?;
-        Ok(engine.run(&self.factors, &inputs)?)
+        let inputs = self
+            .forecast
+            .as_ref()
+            .map_or(Ok(bars.clone()), |forecast| forecast.add_out_of_sample_to(bars))?;
+        Ok(engine.run(&self.factors, &only_what_is_read(&self.factors, inputs))?)
     }
 
     /// An environment on `rows`, from a panel that has its [features](Self::features) as columns. It

@@ -11,13 +11,13 @@ use super::{
     reward::Moments,
     task::{self, Task},
 };
-use crate::{Generator, Ledger, Market, Result, book::Book, error::require, ledger::is_price};
+use crate::{Generator, Ledger, Market, Result, book::Book, error::require};
 
 /// Ruin is rewarded as if this much of the starting equity were left, since zero has no logarithm.
 const RUIN_FLOOR: f64 = 1e-3;
 
 /// An [`Agent`]'s episodes on a market. Each starts in cash on a random row and, unless it holds a
-/// portfolio, a random asset. Ruin is termination; an episode's length and the end of the rows are
+/// portfolio, a random asset, and steps through the bars of what it holds. Ruin is termination; an episode's length and the end of the rows are
 /// truncation. Clones share the data.
 #[derive(Clone, Debug)]
 pub struct TradingEnv {
@@ -31,11 +31,14 @@ struct World {
     task: Task,
     reward: Reward,
     features: usize,
-    /// For each asset its bars in time order, so that a lookback is one slice.
+    /// By an account's first asset, the rows in which it has a close.
+    turns: Vec<Vec<u32>>,
+    /// For each asset its account's turns in time order, so that a lookback is one slice.
     pasts: Vec<Vec<f32>>,
-    /// The rows and first assets that an episode may start on.
+    /// The turns and first assets that an episode may start on.
     starts: Vec<(u32, u32)>,
-    rows: Range<usize>,
+    /// The bars in a year, by first asset.
+    years: Vec<f64>,
     episode_bars: usize,
     fresh: Ledger,
 }
@@ -46,6 +49,9 @@ struct Episode {
     ledger: Ledger,
     first_asset: usize,
     row: usize,
+    /// The row's place among its account's.
+    #[serde(skip)]
+    turn: usize,
     end: usize,
     /// The log of the equity's growth so far, and its highest.
     growth: f64,
@@ -69,33 +75,47 @@ impl TradingEnv {
             .feature_names()
             .map(|name| features.require(&name.to_lowercase()))
             .collect::<Result<Vec<_>, _>>()?;
-        let (assets, width, closes) =
-            (bars.assets(), task.width(bars.assets()), bars.require("close")?);
+        let (assets, width) = (bars.assets(), task.width(bars.assets()));
+        let (mut turns, mut starts) = (vec![Vec::new(); assets / width], Vec::new());
+        for row in 0..rows.end {
+            for (first, turns) in turns.iter_mut().enumerate() {
+                if (first..first + width).any(|asset| market.has_close(row, asset)) {
+                    starts
+                        .extend((row >= rows.start).then_some((turns.len() as u32, first as u32)));
+                    turns.push(row as u32);
+                }
+            }
+        }
+        starts.retain(|&(turn, first)| turn as usize + 1 < turns[first as usize].len());
+        require(!starts.is_empty(), "no asset has two prices in the rows to train on")?;
         let past = |asset: usize| {
-            let mut past = task::unknown(task.lookback - 1 + rows.end, columns.len());
-            for (row, bar) in past.chunks_mut(columns.len() + 1).skip(task.lookback - 1).enumerate()
-            {
-                task::encode(|feature| columns[feature][row * assets + asset], bar);
+            let own = &turns[asset / width];
+            let mut past = task::unknown(task.lookback - 1 + own.len(), columns.len());
+            let bars = past.chunks_mut(columns.len() + 1).skip(task.lookback - 1);
+            for (row, bar) in own.iter().map(|&row| row as usize).zip(bars) {
+                if market.has_close(row, asset) {
+                    task::encode(|feature| columns[feature][row * assets + asset], bar);
+                }
             }
             past
         };
-        let cells = (rows.start * assets..(rows.end - 1) * assets).step_by(width);
-        let priced = cells.filter(|&cell| closes[cell..cell + width].iter().copied().any(is_price));
-        let starts: Vec<_> =
-            priced.map(|cell| ((cell / assets) as u32, (cell % assets) as u32)).collect();
-        require(!starts.is_empty(), "no asset has a price in the rows to train on")?;
-        let fresh = Book::new(assets, task.accounts(), market.costs(), market.rules())?
-            .ledgers
-            .swap_remove(0);
+        let (market, funded) = (market.before(rows.end)?, market.takes_part(&rows));
+        let mut book = Book::new(&funded, task.accounts(), market.costs(), market.rules())?;
+        let fresh = book.ledgers.swap_remove(starts[0].1 as usize);
+        let year = |first| match width {
+            1 => market.bars().periods_per_year_of(first),
+            _ => market.periods_per_year(),
+        };
         let world = World {
-            market: market.before(rows.end)?,
+            years: (0..turns.len()).map(year).collect(),
             reward: agent.reward.clone(),
             features: columns.len(),
             pasts: (0..assets).map(past).collect(),
             episode_bars: agent.episode_bars,
             task,
             starts,
-            rows,
+            turns,
+            market,
             fresh,
         };
         Ok(Self { episode: world.episode(Generator::seed_from_u64(0)), world: world.into() })
@@ -108,7 +128,7 @@ impl TradingEnv {
 
     fn observe(&self, observation: &mut [f32]) {
         let (World { task, pasts, features, .. }, episode) = (&*self.world, &self.episode);
-        let (start, len) = (episode.row * (features + 1), task.window_len(*features));
+        let (start, len) = (episode.turn * (features + 1), task.window_len(*features));
         task.observe(
             &episode.ledger,
             |asset| &pasts[episode.first_asset + asset][start..][..len],
@@ -116,8 +136,9 @@ impl TradingEnv {
         );
         if episode.row < episode.end {
             let assets = episode.first_asset..episode.first_asset + episode.ledger.holdings().len();
-            prefetch(&self.world.market.bars().times()[episode.row + 1..][..1]);
-            prefetch(self.world.market.prices(episode.row + 1, assets.clone()));
+            let next = self.world.turns[episode.first_asset][episode.turn + 1] as usize;
+            prefetch(&self.world.market.bars().times()[next..][..1]);
+            prefetch(self.world.market.prices(next, assets.clone()));
             pasts[assets].iter().for_each(|past| prefetch(&past[start + len..][..features + 1]));
         }
     }
@@ -125,12 +146,14 @@ impl TradingEnv {
 
 impl World {
     fn episode(&self, mut rng: Generator) -> Episode {
-        let (row, asset) = self.starts[rng.random_range(0..self.starts.len())];
-        let (row, first_asset, mut ledger) = (row as usize, asset as usize, self.fresh.clone());
+        let (turn, asset) = self.starts[rng.random_range(0..self.starts.len())];
+        let (turn, first_asset, mut ledger) = (turn as usize, asset as usize, self.fresh.clone());
+        let rows = &self.turns[first_asset];
+        let [row, end] = [turn, turn.saturating_add(self.episode_bars).min(rows.len() - 1)]
+            .map(|turn| rows[turn] as usize);
         self.market.step(&mut ledger, first_asset, row, drop);
-        let end = row.saturating_add(self.episode_bars).min(self.rows.end - 1);
-        let moments = Moments::new(self.market.periods_per_year());
-        Episode { rng, ledger, first_asset, row, end, growth: 0.0, peak: 0.0, moments }
+        let moments = Moments::new(self.years[first_asset]);
+        Episode { rng, ledger, first_asset, row, turn, end, growth: 0.0, peak: 0.0, moments }
     }
 }
 
@@ -156,7 +179,8 @@ impl Env for TradingEnv {
         let (before, traded) = (ledger.equity().max(RUIN_FLOOR * cash), ledger.value_traded());
         if episode.row < episode.end {
             world.task.act(ledger, action);
-            episode.row += 1;
+            episode.turn += 1;
+            episode.row = world.turns[episode.first_asset][episode.turn] as usize;
             world.market.step(ledger, episode.first_asset, episode.row, drop);
         }
         let equity = ledger.equity();
@@ -185,12 +209,22 @@ impl Env for TradingEnv {
 
     fn restore_state(&mut self, state: &str) -> bool {
         let (world, width) = (&self.world, self.world.fresh.holdings().len());
-        let fits = |saved: &Episode| {
-            saved.ledger.holdings().len() == width
-                && saved.first_asset <= world.pasts.len() - width
+        let placed = |mut saved: Episode| {
+            let rows = world.turns.get(saved.first_asset)?;
+            let fits = saved.ledger.holdings().len() == width
                 && saved.row <= saved.end
-                && saved.end < world.rows.end
+                && saved.end < world.market.bars().rows();
+            // Version 1 also stood on rows in which the market was closed.
+            let turn_at =
+                |row: usize| rows.partition_point(|&own| own as usize <= row).checked_sub(1);
+            (saved.turn, saved.end) = (turn_at(saved.row)?, rows[turn_at(saved.end)?] as usize);
+            saved.row = rows[saved.turn] as usize;
+            fits.then_some(saved)
         };
-        serde_json::from_str(state).ok().filter(fits).map(|saved| self.episode = saved).is_some()
+        serde_json::from_str(state)
+            .ok()
+            .and_then(placed)
+            .map(|saved| self.episode = saved)
+            .is_some()
     }
 }

@@ -1,18 +1,13 @@
 //! A forecast made a bar at a time.
 
-use std::collections::VecDeque;
-
 use quantkiln_core::Device;
-use quantkiln_data::{Panel, Session};
+use quantkiln_data::{Panel, Session, clean_prices};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tcn_rv::{Stepper, StepperState};
+use tcn_rv::{LastClose, Stepper, StepperState};
 
 use super::{Forecast, from_json};
-use crate::{OHLC, Result, error::require, playbook::LiveForecast};
-
-/// A measure looks back this many rows for the last close.
-const ROWS_TO_MEASURE: usize = 11;
+use crate::{Result, error::require, playbook::LiveForecast};
 
 /// Each asset's open, high, low and close.
 type Prices = Vec<[Option<f64>; 4]>;
@@ -28,7 +23,11 @@ pub(super) struct Stepping {
 
 #[derive(Default, Serialize, Deserialize)]
 struct Memory {
-    recent: VecDeque<Prices>,
+    #[serde(default)]
+    closes: Vec<LastClose>,
+    /// In place of those, version 1 kept the latest rows.
+    #[serde(default, skip_serializing)]
+    recent: Vec<Prices>,
     /// The date that is not over yet, and its prices so far.
     today: Option<(Option<i64>, Prices)>,
     latest: Vec<Option<f64>>,
@@ -39,26 +38,22 @@ impl Stepping {
         let steppers = (0..like.assets())
             .map(|_| forecast.model.stepper(Device::Cpu))
             .collect::<Result<_, _>>()?;
-        let memory = Memory { latest: vec![None; like.assets()], ..Memory::default() };
+        let (latest, closes) =
+            (vec![None; like.assets()], vec![LastClose::default(); like.assets()]);
+        let memory = Memory { latest, closes, ..Memory::default() };
         Ok(Self { forecast: forecast.clone(), like: like.clone(), by_day, steppers, memory })
     }
 
     /// Gives the model a finished row.
-    fn finish(&mut self, row: Prices, forecasts: bool) -> Result<()> {
-        let recent = &mut self.memory.recent;
-        recent.push_back(row);
-        recent.drain(..recent.len().saturating_sub(ROWS_TO_MEASURE));
-        let mut bars =
-            Panel::new((0..recent.len() as i64).collect(), self.like.symbols().to_vec())?;
-        for (index, name) in OHLC.into_iter().enumerate() {
-            let column = recent.iter().flatten().map(|prices| prices[index].unwrap_or(f64::NAN));
-            bars = bars.with_column(name, column.collect::<Vec<_>>())?;
-        }
-        let measures = self.forecast.measure(&bars)?.slice_rows(recent.len() - 1..recent.len())?;
-        let days = measures.require("rv")?.iter().zip(measures.require("return")?);
-        for ((stepper, latest), (&variance, &change)) in
-            self.steppers.iter_mut().zip(&mut self.memory.latest).zip(days)
+    fn finish(&mut self, time: i64, row: Prices, forecasts: bool) -> Result<()> {
+        let (Memory { closes, latest, .. }, Forecast { estimator, overnight, .. }) =
+            (&mut self.memory, &self.forecast);
+        for (((stepper, latest), last), prices) in
+            self.steppers.iter_mut().zip(latest).zip(closes).zip(row)
         {
+            let prices = prices.map(|price| price.unwrap_or(f64::NAN));
+            let [variance, change] = estimator.measure_next(last, time, prices, *overnight);
+            let stepper = stepper.at(time);
             match forecasts {
                 true => *latest = stepper.push(variance, change, &[])?.map(f64::sqrt).or(*latest),
                 false => stepper.observe(variance, change, &[])?,
@@ -71,11 +66,12 @@ impl Stepping {
 impl LiveForecast for Stepping {
     fn push(&mut self, time: i64, prices: &[[f64; 4]], known: Option<&[f64]>) -> Result<Vec<f64>> {
         let present = |value: f64| value.is_finite().then_some(value);
-        let bar: Prices = prices.iter().map(|prices| prices.map(present)).collect();
+        let bar: Prices = prices.iter().map(|&prices| clean_prices(prices).map(present)).collect();
+        let has_bars: Vec<bool> = bar.iter().map(|own| own.iter().any(Option::is_some)).collect();
         if self.by_day {
             let date = Session::all_day().date_of(time, self.like.zone());
-            if let Some((_, day)) = self.memory.today.take_if(|(own, _)| *own != date) {
-                self.finish(day, known.is_none())?;
+            if let Some((ended, day)) = self.memory.today.take_if(|(own, _)| *own != date) {
+                self.finish(ended.unwrap_or(time), day, known.is_none())?;
             }
             let (_, day) =
                 self.memory.today.get_or_insert_with(|| (date, vec![[None; 4]; bar.len()]));
@@ -87,12 +83,13 @@ impl LiveForecast for Stepping {
                 *so_far = so_far.iter().copied().chain(new).reduce(combine);
             }
         } else {
-            self.finish(bar, known.is_none())?;
+            self.finish(time, bar, known.is_none())?;
         }
-        if let Some(known) = known {
-            self.memory.latest = known.iter().copied().map(present).collect();
+        for (latest, &known) in self.memory.latest.iter_mut().zip(known.unwrap_or_default()) {
+            *latest = present(known).or(*latest);
         }
-        Ok(self.memory.latest.iter().map(|forecast| forecast.unwrap_or(f64::NAN)).collect())
+        let latest = self.memory.latest.iter().zip(has_bars);
+        Ok(latest.map(|(latest, has_bar)| latest.filter(|_| has_bar).unwrap_or(f64::NAN)).collect())
     }
 
     fn state(&self) -> Value {
@@ -100,11 +97,25 @@ impl LiveForecast for Stepping {
     }
 
     fn restore(&mut self, state: Value) -> Result<()> {
-        let (memory, states): (Memory, Vec<StepperState>) = from_json(state)?;
-        let rows = memory.recent.iter().chain(memory.today.iter().map(|(_, day)| day));
-        let fits = rows
-            .map(Vec::len)
-            .chain([memory.latest.len(), states.len()])
+        let (mut memory, states): (Memory, Vec<StepperState>) = from_json(state)?;
+        if memory.closes.is_empty() {
+            let last = |asset| {
+                memory
+                    .recent
+                    .iter()
+                    .rev()
+                    .find_map(|row| row.get(asset).and_then(|own: &[_; 4]| own[3]))
+            };
+            let closes = (0..self.like.assets())
+                .map(|asset| last(asset).map(LastClose::at).unwrap_or_default());
+            memory.closes = closes.collect();
+        }
+        let lengths = [memory.latest.len(), memory.closes.len(), states.len()];
+        let fits = memory
+            .today
+            .iter()
+            .map(|(_, day)| day.len())
+            .chain(lengths)
             .all(|len| len == self.like.assets());
         require(fits, "the saved state does not fit the forecast model")?;
         self.steppers

@@ -104,10 +104,8 @@ impl Task {
         match (&self.actions, action.values()) {
             (Actions::Choices(weights), _) => {
                 let chosen = action.indices().first().and_then(|&choice| weights.get(choice));
-                if let Some(&weight) =
-                    chosen.filter(|&&weight| weight != ledger.holdings()[0].held_stance())
-                {
-                    ledger.enter(0, Order::to(weight));
+                if let Some(&weight) = chosen {
+                    ledger.hold(0, ledger.holdings()[0].held_stance(), Order::to(weight));
                 }
             }
             (_, values) if values.iter().any(|value| value.is_nan()) => {}
@@ -122,14 +120,18 @@ impl Task {
                     |score: &f32| f64::from(score.clamp(-LARGEST_SCORE, LARGEST_SCORE).exp());
                 let (equity, mut total, mut free) = (ledger.equity(), size(cash), 1.0);
                 for (asset, score) in scores.iter().enumerate() {
-                    match ledger.holdings()[asset].is_tradable() {
+                    let holding = &ledger.holdings()[asset];
+                    let ordered = holding.order.map_or(0.0, |order| order.weight);
+                    match holding.is_tradable() {
                         true => total += size(score),
-                        false => free -= ledger.weight(asset, equity),
+                        false => free -= ledger.weight(asset, equity).max(ordered),
                     }
                 }
                 let scale = free.max(0.0) / total;
                 for (asset, score) in scores.iter().enumerate() {
-                    ledger.enter(asset, Order::to(scale * size(score)));
+                    if ledger.holdings()[asset].is_tradable() {
+                        ledger.enter(asset, Order::to(scale * size(score)));
+                    }
                 }
             }
             _ => {}

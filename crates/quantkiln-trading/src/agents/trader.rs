@@ -12,6 +12,7 @@ use crate::{
     Accounts, Result,
     book::Book,
     error::require,
+    ledger::Holding,
     playbook::{Pilot, PolicyModel},
 };
 
@@ -70,11 +71,16 @@ struct AtWork {
 }
 
 impl Pilot for AtWork {
-    fn observe(&mut self, value: &dyn Fn(usize, usize) -> f64) {
+    fn observe(&mut self, value: &dyn Fn(usize, usize) -> f64, has_close: &dyn Fn(usize) -> bool) {
+        let is_portfolio = self.task.accounts() == Accounts::Shared;
         for (asset, window) in self.windows.iter_mut().enumerate() {
-            window.rotate_left(self.features + 1);
-            let newest = window.len() - self.features - 1;
-            task::encode(|feature| value(feature, asset), &mut window[newest..]);
+            let is_open = has_close(asset);
+            if is_open || is_portfolio {
+                window.rotate_left(self.features + 1);
+                let newest = window.len() - self.features - 1;
+                let value = |feature| if is_open { value(feature, asset) } else { f64::NAN };
+                task::encode(value, &mut window[newest..]);
+            }
         }
     }
 
@@ -86,9 +92,17 @@ impl Pilot for AtWork {
         for ((ledger, windows), observation) in accounts.zip(observations.chunks_mut(len)) {
             self.task.observe(ledger, |asset| &windows[asset], observation);
         }
+        let before = self.actor.memory().to_vec();
         let actions = self.actor.act(&observations)?;
+        let mut memory = self.actor.memory().to_vec();
         let (indices, values) = (actions.as_action().indices(), actions.as_action().values());
         for (account, ledger) in book.ledgers.iter_mut().enumerate() {
+            if !ledger.holdings().iter().any(Holding::is_tradable) {
+                // For a closed market no time passes.
+                let own = account * memory.len() / count..(account + 1) * memory.len() / count;
+                own.for_each(|at| memory[at] = before.get(at).copied().unwrap_or(0.0));
+                continue;
+            }
             let action = match indices.get(account..=account) {
                 Some(choice) => Action::discrete(choice),
                 None => Action::continuous(
@@ -97,6 +111,7 @@ impl Pilot for AtWork {
             };
             self.task.act(ledger, action);
         }
+        self.actor.remember(memory);
         Ok(())
     }
 

@@ -14,10 +14,10 @@ impl Backtest {
         Ok(write_atomic_with(path, |file| {
             writeln!(
                 file,
-                "symbol,entry_time,entry_price,units,exit_time,exit_price,reason,costs,profit"
+                "symbol,entry_time,entry_price,units,exit_time,exit_price,reason,costs,profit,exit_units"
             )?;
             for trade in self.trades() {
-                let Trade { entry_price, units, exit_price, costs, profit, .. } = trade;
+                let Trade { entry_price, units, exit_price, costs, profit, exit_units, .. } = trade;
                 let (symbol, entry) =
                     (csv_text(&self.grid.symbols()[trade.asset]), format_time(trade.entry_time));
                 let exit = trade.exit.map(|(time, _)| format_time(time)).unwrap_or_default();
@@ -25,7 +25,7 @@ impl Backtest {
                 let reason = reason.as_str().unwrap_or("open");
                 writeln!(
                     file,
-                    "{symbol},{entry},{entry_price},{units},{exit},{exit_price},{reason},{costs},{profit}"
+                    "{symbol},{entry},{entry_price},{units},{exit},{exit_price},{reason},{costs},{profit},{exit_units}"
                 )?;
             }
             Ok(())

@@ -1,16 +1,19 @@
 //! Running a strategy over history.
 
+mod effects;
 mod export;
 mod trades;
 
 use std::ops::Range;
 
+pub use effects::{DataEffects, Delisting};
 use quantkiln_data::Panel;
 pub use trades::Trade;
 
 use crate::{
-    Fill, Ledger, Market, Metrics, Result, Strategy, Turn,
+    Accounts, Error, Fill, Ledger, Market, Metrics, Result, Strategy, Turn,
     book::Book,
+    ledger::Mishaps,
     metrics::{CHANCE, Curve},
 };
 
@@ -19,9 +22,12 @@ use crate::{
 pub struct Backtest {
     /// The times and symbols, with no columns.
     grid: Panel,
+    market: Market,
+    rows: Range<usize>,
     record: Record,
-    /// What each asset was last worth.
-    last_prices: Vec<f64>,
+    mishaps: Mishaps,
+    /// What each asset was last worth, and its scale then.
+    last_prices: Vec<(f64, f64)>,
     account_returns: Vec<f64>,
     pub(crate) metrics: Metrics,
     in_sample: bool,
@@ -38,7 +44,7 @@ struct Record {
 
 /// Runs a strategy over `rows`, starting in cash. Earlier rows serve as its history.
 ///
-/// An order placed on one row's close fills at the next row's open. Cash earns nothing, and positions
+/// An order placed on one row's close fills at the asset's next open. Cash earns nothing, and positions
 /// still open at the end are valued at the close, with no cost of selling.
 pub fn backtest(
     market: &Market,
@@ -50,12 +56,19 @@ pub fn backtest(
     strategy.start(market, rows.clone())?;
     let mut record = Record::default();
     let (book, metrics) = play(market, rows.clone(), strategy, Some(&mut record))?;
-    let (first_time, cash) =
-        (market.bars().times()[rows.start], record.equity[0] / book.ledgers.len() as f64);
+    let (first_time, funded) = (market.bars().times()[rows.start], market.takes_part(&rows));
+    let accounts = funded.iter().filter(|&&is| is).count().min(book.ledgers.len());
+    let gain = |(ledger, &is_funded): (&Ledger, &bool)| match is_funded || book.ledgers.len() == 1 {
+        true => ledger.equity() / (record.equity[0] / accounts as f64) - 1.0,
+        false => 0.0,
+    };
     Ok(Backtest {
-        grid: market.bars().without_columns().slice_rows(rows)?,
-        last_prices: book.holdings().map(|holding| holding.last_price).collect(),
-        account_returns: book.ledgers.iter().map(|ledger| ledger.equity() / cash - 1.0).collect(),
+        grid: market.bars().without_columns().slice_rows(rows.clone())?,
+        market: market.clone(),
+        rows,
+        mishaps: book.ledgers.iter().map(|own| own.mishaps).fold(Mishaps::default(), Mishaps::plus),
+        last_prices: book.holdings().map(|holding| (holding.last_price, holding.scale)).collect(),
+        account_returns: book.ledgers.iter().zip(&funded).map(gain).collect(),
         in_sample: strategy.last_seen().is_some_and(|seen| seen > first_time),
         record,
         metrics,
@@ -77,24 +90,32 @@ fn play(
     strategy: &mut dyn Strategy,
     mut record: Option<&mut Record>,
 ) -> Result<(Book, Metrics)> {
-    let (bars, assets) = (market.bars(), market.bars().assets());
-    let mut book = Book::new(assets, strategy.accounts(), market.costs(), market.rules())?;
+    let (assets, calendar) = (market.bars().assets(), market.calendar());
+    let mut book =
+        Book::new(&market.takes_part(&rows), strategy.accounts(), market.costs(), market.rules())?;
     let (width, mut gross_value, mut row) = (book.width(), 0.0, rows.start);
     let mut curve = Curve::default();
+    let mut doubt = (strategy.accounts() == Accounts::Unstated).then(Doubt::default);
     while row < rows.end {
         for (index, ledger) in book.ledgers.iter_mut().enumerate() {
             market.step(ledger, index * width, row, |fill| {
                 record.iter_mut().for_each(|record| record.fills.push(fill))
             });
         }
-        gross_value += book.total(Ledger::gross_value);
-        let mut turn = Turn { bars, row, book: &mut book };
-        strategy.decide(&mut turn)?;
-        let rests_until = if turn.book.is_flat() { strategy.rests_until(&turn) } else { 0 };
+        let mut rests_until = 0;
+        if calendar.open_rows(row..row + 1) > 0 {
+            gross_value += book.total(Ledger::gross_value);
+            let mut turn = Turn { market, row, book: &mut book };
+            strategy.decide(&mut turn)?;
+            rests_until = if turn.book.is_flat() { strategy.rests_until(&turn) } else { 0 };
+            doubt.iter_mut().for_each(|doubt| doubt.see(&book));
+        }
         let next = rests_until.clamp(row + 1, rows.end);
-        book.turns += (next - row) as u64;
-        let closing = book.total(Ledger::equity);
-        curve.add(closing, next - row);
+        let (turns, closing) = (calendar.open_rows(row..next), book.total(Ledger::equity));
+        book.turns += turns as u64;
+        if turns > 0 {
+            curve.add(closing, turns);
+        }
         row = next;
         if let Some(Record { equity, positions, targets, .. }) = &mut record {
             equity.resize(row - rows.start, closing);
@@ -105,11 +126,61 @@ fn play(
                 .for_each(|series| series.resize(equity.len() * assets, 0.0));
         }
     }
+    doubt.map_or(Ok(()), |doubt| doubt.settle(market.rules().terms.leverage))?;
     let metrics = Metrics::new(curve, gross_value, &book, market.periods_per_year());
     Ok((book, metrics))
 }
 
+/// Signs that a strategy takes its weights for shares of one account.
+#[derive(Default)]
+struct Doubt {
+    /// Up to two assets that were ordered in part.
+    in_part: Vec<usize>,
+    largest_total: f64,
+}
+
+impl Doubt {
+    fn see(&mut self, book: &Book) {
+        let mut total = 0.0;
+        for (asset, holding) in book.holdings().enumerate() {
+            let weight = holding.order.map_or(holding.held_stance(), |order| order.weight).abs();
+            total += weight;
+            if weight > 0.0
+                && weight < 1.0
+                && self.in_part.len() < 2
+                && !self.in_part.contains(&asset)
+            {
+                self.in_part.push(asset);
+            }
+        }
+        self.largest_total = self.largest_total.max(total);
+    }
+
+    fn settle(self, leverage: f64) -> Result<()> {
+        if self.in_part.len() < 2 || self.largest_total > leverage * (1.0 + 1e-9) {
+            return Ok(());
+        }
+        Err(Error::Invalid(
+            "the strategy's weights look like shares of one account, and each asset has its own; say which \
+            is meant, with `Accounts::Shared.of(closure)`, `Accounts::Separate.of(closure)` or `Strategy::accounts`"
+                .into(),
+        ))
+    }
+}
+
 impl Backtest {
+    /// The targets in the cells in which the asset had a close.
+    pub(crate) fn own_targets(&self) -> impl Iterator<Item = f64> + Clone {
+        let rows = self.rows.clone().zip(self.targets().chunks(self.grid.assets()));
+        rows.flat_map(move |(row, targets)| {
+            let own = targets
+                .iter()
+                .enumerate()
+                .filter(move |&(asset, _)| self.market.has_close(row, asset));
+            own.map(|(_, &target)| target)
+        })
+    }
+
     /// Each row's time.
     pub fn times(&self) -> &[i64] {
         self.grid.times()
@@ -144,7 +215,8 @@ impl Backtest {
         &self.record.fills
     }
 
-    /// The total return of each account: one for each asset, or one in all.
+    /// The total return of each account: one for each asset, or one in all. An asset with no bar in the
+    /// rows gets no cash, and has 0.
     pub fn account_returns(&self) -> &[f64] {
         &self.account_returns
     }

@@ -3,9 +3,9 @@
 use serde::Serialize;
 
 use super::Backtest;
-use crate::Reason;
+use crate::{Reason, ledger::traded};
 
-/// A position from its opening to its close.
+/// A position from its opening to its close, in the prices and units that were traded at each end.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Trade {
@@ -19,6 +19,9 @@ pub struct Trade {
     pub units: f64,
     /// The time of the bar that closed it, and why; `None` if it is still open.
     pub exit: Option<(i64, Reason)>,
+    /// All the units that were taken out, with any rest. They differ from those added by splits, and by
+    /// dividends, which buy more.
+    pub exit_units: f64,
     /// The mean price of what was taken out, with any rest at the last close.
     pub exit_price: f64,
     /// Its fees, spread and slippage. The cost of borrowing is the account's, and is not in here.
@@ -30,52 +33,62 @@ pub struct Trade {
 impl Backtest {
     /// Each position that was opened, in that order.
     pub fn trades(&self) -> Vec<Trade> {
-        // The prices hold sums of value until the end.
+        // Until the end the prices hold sums of value, and the units are adjusted ones. Each trade
+        // has its adjustment at the entry and at the exit beside it.
         let (mut trades, mut open) =
-            (Vec::<Trade>::new(), vec![None::<(usize, f64)>; self.last_prices.len()]);
+            (Vec::<(Trade, [f64; 2])>::new(), vec![None::<(usize, f64)>; self.last_prices.len()]);
         for fill in self.fills() {
-            let (mut added, cost_a_unit) = (fill.units, fill.cost / fill.units.abs());
-            if let Some((index, held)) =
-                open[fill.asset].filter(|(_, held)| held * fill.units < 0.0)
-            {
-                let closes = fill.held * held <= 0.0;
-                let (trade, taken) = (&mut trades[index], if closes { held } else { -fill.units });
-                trade.exit_price += taken * fill.price;
+            let [units, left] = [fill.units, fill.held].map(|units| units / fill.adjustment);
+            let (price, cost_a_unit) = (fill.price * fill.adjustment, fill.cost / units.abs());
+            let mut added = units;
+            if let Some((index, held)) = open[fill.asset].filter(|(_, held)| held * units < 0.0) {
+                let closes = left * held <= 0.0;
+                let ((trade, scales), taken) =
+                    (&mut trades[index], if closes { held } else { -units });
+                trade.exit_price += taken * price;
                 trade.costs += taken.abs() * cost_a_unit;
                 trade.exit = closes.then_some((fill.time, fill.reason));
-                open[fill.asset] = (!closes).then_some((index, fill.held));
-                added = if closes { fill.held } else { 0.0 };
+                scales[1] = fill.adjustment;
+                open[fill.asset] = (!closes).then_some((index, left));
+                added = if closes { left } else { 0.0 };
             }
             if added == 0.0 {
                 continue;
             }
             let index = open[fill.asset].map_or(trades.len(), |(index, _)| index);
             if index == trades.len() {
-                trades.push(Trade {
+                let trade = Trade {
                     asset: fill.asset,
                     entry_time: fill.time,
                     entry_price: 0.0,
                     units: 0.0,
                     exit: None,
+                    exit_units: 0.0,
                     exit_price: 0.0,
                     costs: 0.0,
                     profit: 0.0,
-                });
+                };
+                trades.push((trade, [fill.adjustment; 2]));
             }
-            let trade = &mut trades[index];
+            let (trade, _) = &mut trades[index];
             trade.units += added;
-            trade.entry_price += added * fill.price;
+            trade.entry_price += added * price;
             trade.costs += added.abs() * cost_a_unit;
-            open[fill.asset] = Some((index, fill.held));
+            open[fill.asset] = Some((index, left));
         }
         for (index, held) in open.into_iter().flatten() {
-            trades[index].exit_price += held * self.last_prices[trades[index].asset];
+            let (trade, scales) = &mut trades[index];
+            let (price, scale) = self.last_prices[trade.asset];
+            (trade.exit_price, scales[1]) = (trade.exit_price + held * price * scale, scale);
         }
-        for trade in &mut trades {
-            trade.profit = trade.exit_price - trade.entry_price - trade.costs;
-            trade.entry_price /= trade.units;
-            trade.exit_price /= trade.units;
-        }
-        trades
+        let finish = |(trade, [entry, exit]): (Trade, [f64; 2])| Trade {
+            units: traded(trade.units, entry.recip()),
+            entry_price: traded(trade.entry_price / trade.units, entry),
+            exit_units: traded(trade.units, exit.recip()),
+            exit_price: traded(trade.exit_price / trade.units, exit),
+            profit: trade.exit_price - trade.entry_price - trade.costs,
+            ..trade
+        };
+        trades.into_iter().map(finish).collect()
     }
 }

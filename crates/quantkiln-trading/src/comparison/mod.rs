@@ -7,7 +7,7 @@ use std::ops::Range;
 use serde::Serialize;
 
 use crate::{
-    Backtest, Costs, Market, Result, Strategy, backtest,
+    Backtest, Costs, DataEffects, Market, Result, Strategy, backtest,
     baselines::{BuyAndHold, Cash, EqualWeight, Momentum, Random},
     error::require,
 };
@@ -26,12 +26,14 @@ const BASELINES: [(&str, &str); 5] = [
 /// trading, on the same rows and at the same costs.
 ///
 /// It displays as a table. It serialises as the [median](Self::median) run's figures, with `runs`,
-/// `baselines` and `folds`.
+/// `baselines`, `folds` and `data`.
 #[derive(Clone, Debug)]
 pub struct Comparison {
     runs: Vec<Backtest>,
     baselines: Vec<Backtest>,
     costs: Costs,
+    /// Of the median run.
+    effects: DataEffects,
     pub(crate) periods: Vec<Period>,
 }
 
@@ -62,13 +64,21 @@ impl Comparison {
         )?;
         let market = market.before(rows.end)?.with_rules(market.rules().without_exits())?;
         let bars_in = |years: f64| (market.periods_per_year() * years).round() as usize;
+        let own_bars = |asset, row| market.calendar().bars_before(asset, row);
+        let quarter = |asset| {
+            let (history, all) = (own_bars(asset, rows.start), own_bars(asset, rows.end));
+            let quarter = (market.bars().periods_per_year_of(asset) / 4.0).round() as usize;
+            quarter.min(history.max((all - history) / 4))
+        };
+        let quarters = (0..market.bars().assets()).map(quarter).collect();
+        let (effects, costs) = (median(&runs).data_effects()?, market.costs());
         let mut comparison =
-            Self { runs, baselines: Vec::new(), costs: market.costs(), periods: Vec::new() };
+            Self { runs, baselines: Vec::new(), costs, effects, periods: Vec::new() };
         let baselines: [&mut dyn Strategy; 5] = [
             &mut Cash,
             &mut BuyAndHold,
             &mut EqualWeight::every(bars_in(1.0 / 12.0)),
-            &mut Momentum::over(bars_in(0.25).min(rows.start.max(rows.len() / 4))),
+            &mut Momentum::over_each(quarters),
             &mut Random::like(comparison.median(), seed),
         ];
         let run = |baseline| backtest(&market, rows.clone(), baseline);
@@ -83,9 +93,7 @@ impl Comparison {
 
     /// The run with the median Sharpe ratio, or the lower of the middle two. Never report the best.
     pub fn median(&self) -> &Backtest {
-        let mut runs: Vec<&Backtest> = self.runs.iter().collect();
-        runs.sort_by(|a, b| a.metrics().sharpe.total_cmp(&b.metrics().sharpe));
-        runs[(runs.len() - 1) / 2]
+        median(&self.runs)
     }
 
     /// Each baseline, under its key in JSON.
@@ -97,4 +105,10 @@ impl Comparison {
     pub fn buy_and_hold(&self) -> &Backtest {
         &self.baselines[BUY_AND_HOLD]
     }
+}
+
+fn median(runs: &[Backtest]) -> &Backtest {
+    let mut runs: Vec<&Backtest> = runs.iter().collect();
+    runs.sort_by(|a, b| a.metrics().sharpe.total_cmp(&b.metrics().sharpe));
+    runs[(runs.len() - 1) / 2]
 }

@@ -7,7 +7,7 @@ use quantkiln_report::{Chart, Report, Table, Tone};
 use serde::{Serialize, Serializer};
 
 use super::{BASELINES, Comparison, Period};
-use crate::{Backtest, Metrics};
+use crate::{Backtest, DataEffects, Metrics};
 
 const HEADERS: [&str; 11] = [
     "Strategy",
@@ -130,6 +130,7 @@ impl Comparison {
             .chart(equity)
             .chart(drawdown.percent())
             .table(self.rows(name).fold(Table::new(HEADERS), Table::row));
+        let report = self.effects.sentences().into_iter().fold(report, Report::paragraph);
         if self.periods.is_empty() {
             return report;
         }
@@ -157,7 +158,8 @@ impl fmt::Display for Comparison {
             writeln!(f)?;
         }
         write!(f, "\n{}", self.verdict())?;
-        self.warnings().iter().try_for_each(|warning| write!(f, "\n{warning}"))
+        let mut remarks = self.warnings().into_iter().chain(self.effects.sentences());
+        remarks.try_for_each(|remark| write!(f, "\n{remark}"))
     }
 }
 
@@ -175,6 +177,7 @@ impl Serialize for Comparison {
             runs: Vec<&'a Metrics>,
             baselines: BTreeMap<&'static str, &'a Metrics>,
             folds: &'a [Period],
+            data: &'a DataEffects,
         }
         let ([from, to], run) = (self.span(), self.median());
         Summary {
@@ -187,6 +190,7 @@ impl Serialize for Comparison {
             runs: self.runs.iter().map(Backtest::metrics).collect(),
             baselines: self.baselines().map(|(key, run)| (key, run.metrics())).collect(),
             folds: &self.periods,
+            data: &self.effects,
         }
         .serialize(serializer)
     }

@@ -18,17 +18,31 @@ impl Ledger {
     #[inline(always)]
     fn step_through(&mut self, time: i64, bars: &[Ohlc], phase: Phase) {
         self.latest.clear();
-        self.pay_for_borrowing(time);
+        // Interest is then the same whatever rows other markets add.
+        if bars.iter().any(Ohlc::is_bar) {
+            self.pay_for_borrowing(time);
+        }
         let mut has_orders = false;
         for (asset, bar) in bars.iter().enumerate() {
-            self.open(asset, bar.open, phase);
-            has_orders |= self.holdings[asset].order.is_some();
+            self.review_order(asset, bar, phase);
+            has_orders |= self.open(asset, bar.open, phase);
         }
         if has_orders {
             self.fill_orders();
         }
+        let mut lacks_open = false;
         for (asset, bar) in bars.iter().enumerate() {
-            self.close(asset, bar, phase);
+            self.close(asset, bar);
+            lacks_open |= bar.open.is_nan();
+        }
+        if lacks_open {
+            self.open_at_the_close(bars, phase);
+        }
+        if phase.flatten_at_close {
+            let closing = bars.iter().enumerate();
+            for (asset, _) in closing.filter(|(_, bar)| bar.has_trades() && !bar.close.is_nan()) {
+                self.exit_at_last_price(asset, Reason::SessionEnd);
+            }
         }
         if self.equity() <= 0.0 {
             (0..bars.len()).for_each(|asset| self.exit_at_last_price(asset, Reason::Ruin));
@@ -39,7 +53,8 @@ impl Ledger {
     fn pay_for_borrowing(&mut self, time: i64) {
         let last = self.time.replace(time).unwrap_or(time);
         let (mut long, mut short) = (0.0, 0.0);
-        for value in self.holdings.iter().map(|holding| holding.value()) {
+        for holding in &self.holdings {
+            let value = holding.units * holding.last_price.max(0.0);
             (long, short) = (long + value.max(0.0), short - value.min(0.0));
         }
         // Being fully invested leaves rounding of either sign in the cash.
@@ -50,32 +65,48 @@ impl Ledger {
         }
     }
 
+    /// Ends an order that real fills stood for or that no session can take, and counts one that waits.
     #[inline(always)]
-    fn open(&mut self, asset: usize, open: f64, phase: Phase) {
+    fn review_order(&mut self, asset: usize, bar: &Ohlc, phase: Phase) {
         let holding = &mut self.holdings[asset];
-        if std::mem::take(&mut holding.order_is_booked) || open.is_nan() || phase.outside {
+        if bar.is_bar() && std::mem::take(&mut holding.order_is_booked) {
             holding.order = None;
         }
-        if open.is_nan() {
-            return;
+        if bar.is_bar() && phase.outside {
+            self.mishaps.dropped += u64::from(holding.order.take().is_some());
         }
-        holding.last_price = open;
-        if holding.units == 0.0 {
-            return;
+        let waits = holding.order.is_some() && !bar.has_trades();
+        self.mishaps.waited += u64::from(waits && !holding.has_waited);
+        holding.has_waited = waits;
+    }
+
+    /// Takes the exits that are due at the asset's first price of the bar. Gives whether an order can fill.
+    #[inline(always)]
+    fn open(&mut self, asset: usize, price: f64, phase: Phase) -> bool {
+        let holding = &mut self.holdings[asset];
+        holding.is_open = !price.is_nan();
+        if !holding.is_open {
+            return false;
         }
-        let reason = match holding.touched(open, open) {
-            Some((_, reason)) => reason,
-            None if holding.has_expired() => Reason::LongestHold,
-            None if phase.flatten_at_open => Reason::SessionEnd,
-            None => return,
-        };
-        self.exit(asset, open, reason);
+        holding.last_price = price;
+        let before = std::mem::replace(&mut holding.date, phase.date);
+        if holding.units != 0.0 {
+            match holding.touched(price, price) {
+                Some((_, reason)) => self.exit(asset, price, reason),
+                None if holding.has_expired() => self.exit(asset, price, Reason::LongestHold),
+                None if before.is_some() && before != phase.date => {
+                    self.exit(asset, price, Reason::SessionEnd)
+                }
+                None => {}
+            }
+        }
+        self.holdings[asset].order.is_some()
     }
 
     #[inline(always)]
-    fn close(&mut self, asset: usize, bar: &Ohlc, phase: Phase) {
+    fn close(&mut self, asset: usize, bar: &Ohlc) {
         let holding = &self.holdings[asset];
-        // A position that has just been opened may be past a level already.
+        // An order may have moved a level past the open.
         if holding.units != 0.0
             && let Some((price, reason)) =
                 holding.touched(bar.open, bar.open).or_else(|| holding.touched(bar.low, bar.high))
@@ -87,14 +118,29 @@ impl Ledger {
         if holding.priced {
             holding.last_price = bar.close;
         }
-        let traded = holding.priced || !bar.open.is_nan();
-        holding.missing_bars = if traded { 0 } else { holding.missing_bars.saturating_add(1) };
-        holding.bars_left = holding.bars_left.map(|bars| bars.saturating_sub(1));
-        if holding.missing_bars >= self.terms.missing_bars {
-            self.exit_at_last_price(asset, Reason::Delisted);
-        } else if phase.flatten_at_close && holding.priced {
-            self.exit_at_last_price(asset, Reason::SessionEnd);
+        if !bar.open.is_nan() {
+            holding.count_bar();
         }
+    }
+
+    /// In a bar with no open, what would have happened there happens at the close.
+    #[cold]
+    fn open_at_the_close(&mut self, bars: &[Ohlc], phase: Phase) {
+        let (fills, mut has_orders) = (self.fills, false);
+        for (asset, bar) in bars.iter().enumerate() {
+            let is_late = bar.open.is_nan() && bar.has_trades();
+            if is_late && phase.flatten_at_close {
+                self.mishaps.dropped += u64::from(self.holdings[asset].order.take().is_some());
+            }
+            has_orders |= self.open(asset, if is_late { bar.close } else { f64::NAN }, phase);
+            if bar.open.is_nan() && bar.is_bar() {
+                self.holdings[asset].count_bar();
+            }
+        }
+        if has_orders {
+            self.fill_orders();
+        }
+        self.mishaps.at_close += self.fills - fills;
     }
 
     pub(super) fn exit_at_last_price(&mut self, asset: usize, reason: Reason) {
@@ -111,6 +157,7 @@ impl Ledger {
             holding.stance = 0.0;
         }
         holding.clear();
-        self.trade(asset, 0.0, price, None, reason);
+        // No trade ends a delisted position.
+        self.trade(asset, 0.0, price, (reason == Reason::Delisted).then_some(0.0), reason);
     }
 }

@@ -4,13 +4,21 @@ use super::{Order, Reason};
 use crate::rules::Terms;
 
 /// What an account has of one asset.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Holding {
+    /// As traded, like its prices.
     pub units: f64,
     pub last_price: f64,
-    /// Whether the latest bar had a close to decide on.
+    /// The adjusted price that a strategy sees, over the traded one.
+    pub scale: f64,
+    /// Whether the latest row had a close to decide on.
     pub priced: bool,
-    pub missing_bars: u32,
+    /// Whether it can trade at this point of the bar.
+    #[serde(skip)]
+    pub is_open: bool,
+    /// Where sessions end in flattening, the session of its latest trade.
+    pub date: Option<i64>,
     pub delisted: bool,
     /// The weight of the last order that filled. It outlasts a stop, a target or the longest hold,
     /// so that a signal which is still true does not undo them.
@@ -25,6 +33,33 @@ pub(crate) struct Holding {
     pub order: Option<Order>,
     /// Whether real fills stand for that order, so that it does not fill by itself.
     pub order_is_booked: bool,
+    pub has_waited: bool,
+    /// Whether its market was closed when a rebalancing came.
+    pub is_due: bool,
+}
+
+impl Default for Holding {
+    fn default() -> Self {
+        Self {
+            units: 0.0,
+            last_price: 0.0,
+            scale: 1.0,
+            priced: false,
+            is_open: false,
+            date: None,
+            delisted: false,
+            stance: 0.0,
+            size: 0.0,
+            position: 0.0,
+            stop: None,
+            target: None,
+            bars_left: None,
+            order: None,
+            order_is_booked: false,
+            has_waited: false,
+            is_due: false,
+        }
+    }
 }
 
 impl Holding {
@@ -39,6 +74,19 @@ impl Holding {
 
     pub fn is_tradable(&self) -> bool {
         self.priced && !self.delisted
+    }
+
+    /// Whether it has had a price and is not gone, though its market may be closed.
+    pub fn is_listed(&self) -> bool {
+        !self.delisted && (self.priced || self.last_price != 0.0 || self.units != 0.0)
+    }
+
+    pub fn has_exit(&self) -> bool {
+        self.stop.is_some() || self.target.is_some() || self.bars_left.is_some()
+    }
+
+    pub fn count_bar(&mut self) {
+        self.bars_left = self.bars_left.map(|bars| bars.saturating_sub(1));
     }
 
     pub fn has_expired(&self) -> bool {

@@ -1,6 +1,7 @@
 //! The one account that backtests, environments and live sessions keep their books in.
 
 mod bar;
+mod handover;
 mod holding;
 mod order;
 mod outside;
@@ -9,8 +10,9 @@ mod sizing;
 
 pub(crate) use holding::Holding;
 pub use order::{Fill, Order, Reason};
+pub(crate) use outside::require_ratio;
 pub use prices::Ohlc;
-pub(crate) use prices::is_price;
+pub(crate) use prices::{is_price, next_scale, traded};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -47,9 +49,31 @@ pub struct Ledger {
     fills: u64,
     trades: u64,
     capped_bars: u64,
+    #[serde(default)]
+    pub(crate) mishaps: Mishaps,
     /// The latest bar's fills.
     #[serde(skip)]
     latest: Vec<Fill>,
+}
+
+/// The orders that did not simply fill at the next open; see [`DataEffects`](crate::DataEffects).
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Mishaps {
+    pub waited: u64,
+    pub dropped: u64,
+    pub at_close: u64,
+    pub skipped: u64,
+}
+
+impl Mishaps {
+    pub fn plus(self, more: Self) -> Self {
+        Self {
+            waited: self.waited + more.waited,
+            dropped: self.dropped + more.dropped,
+            at_close: self.at_close + more.at_close,
+            skipped: self.skipped + more.skipped,
+        }
+    }
 }
 
 impl Ledger {
@@ -68,12 +92,13 @@ impl Ledger {
             fills: 0,
             trades: 0,
             capped_bars: 0,
+            mishaps: Mishaps::default(),
             latest: Vec::new(),
         })
     }
 
-    /// Leaves an order for the next open, in place of any earlier one for the asset. It is dropped
-    /// if the asset had no close in the latest bar, or has no open in the next.
+    /// Leaves an order for the next open, in place of any earlier one for the asset. It waits while
+    /// the market is closed, and is dropped if the asset has had no price yet or is delisted.
     pub fn place(&mut self, asset: usize, order: Order) -> Result<()> {
         require(asset < self.holdings.len(), "there is no such asset")?;
         order.validate()?;
@@ -147,18 +172,40 @@ impl Ledger {
     pub(crate) fn enter(&mut self, asset: usize, order: Order) {
         let holding = &mut self.holdings[asset];
         let outstays = holding.has_expired() && order.weight * holding.units > 0.0;
-        holding.order = (holding.is_tradable() && !outstays).then_some(order);
+        holding.order = (holding.is_listed() && !outstays).then_some(order);
         holding.order_is_booked = false;
+        self.mishaps.dropped += u64::from(!holding.is_listed() && order.weight != 0.0);
+    }
+
+    /// Orders `weight` unless that is the stance already, in which case no order for another waits on.
+    #[inline]
+    pub(crate) fn hold(&mut self, asset: usize, stance: f64, order: Order) {
+        if order.weight == stance {
+            self.holdings[asset].order.take_if(|waiting| waiting.weight != stance);
+        } else {
+            self.enter(asset, order);
+        }
+    }
+
+    /// Whether the asset is to be rebalanced now. One whose market is closed is at its next bar.
+    pub(crate) fn takes_turn(&mut self, asset: usize, is_due: bool) -> bool {
+        let holding = &mut self.holdings[asset];
+        let is_due = is_due || holding.is_due;
+        holding.is_due = is_due && !holding.is_tradable();
+        is_due && holding.is_tradable()
     }
 
     pub(crate) fn move_stop(&mut self, asset: usize, price: f64) {
         let holding = &mut self.holdings[asset];
-        holding.stop = Some(price).filter(|_| holding.units != 0.0);
+        holding.stop = Some(price / holding.scale).filter(|_| holding.units != 0.0);
     }
 
     /// Multiplies the asset's order by `size`, or resizes what is held. With no size, nothing opens.
     pub(crate) fn resize(&mut self, asset: usize, size: f64) {
         let (holding, is_known) = (self.holdings[asset], size.is_finite() && size >= 0.0);
+        if !holding.priced && holding.order.is_none() {
+            return;
+        }
         let has_moved = (size / holding.size - 1.0).abs() > RESIZE_AT;
         match holding.order {
             Some(order) if is_known => self.enter(asset, Order { size, ..order }),
@@ -176,7 +223,7 @@ impl Ledger {
     fn trade(&mut self, asset: usize, units: f64, price: f64, cost: Option<f64>, reason: Reason) {
         let before = std::mem::replace(&mut self.holdings[asset].units, units);
         let bought = (units - before) * price;
-        if bought == 0.0 {
+        if units == before {
             return;
         }
         let cost = cost.unwrap_or(bought.abs() * self.costs.per_trade());
@@ -193,6 +240,7 @@ impl Ledger {
             units: units - before,
             held: units,
             price,
+            adjustment: self.holdings[asset].scale,
             cost,
             reason,
         });

@@ -35,6 +35,28 @@ impl Order {
         Self { longest_hold: Some(bars), ..self }
     }
 
+    /// With its levels divided by `ratio`.
+    pub(crate) fn split(self, ratio: f64) -> Self {
+        let [stop, target] = [self.stop, self.target].map(|level| Some(level? / ratio));
+        Self { stop, target, ..self }
+    }
+
+    /// With each exit that it lacks taken from `other`.
+    pub(crate) fn or_exits_of(self, other: Self) -> Self {
+        let (stop, target) = (self.stop.or(other.stop), self.target.or(other.target));
+        Self { stop, target, longest_hold: self.longest_hold.or(other.longest_hold), ..self }
+    }
+
+    pub(crate) fn has_exit(&self) -> bool {
+        self.stop.is_some() || self.target.is_some() || self.longest_hold.is_some()
+    }
+
+    /// Whether a position that it opened at `price` would be closed at once.
+    pub(crate) fn is_past_a_level(&self, price: f64) -> bool {
+        self.stop.is_some_and(|stop| self.weight * (price - stop) <= 0.0)
+            || self.target.is_some_and(|target| self.weight * (price - target) >= 0.0)
+    }
+
     pub(super) fn sized(&self) -> f64 {
         self.weight * self.size
     }
@@ -68,7 +90,7 @@ pub enum Reason {
     LongestHold,
     /// The session ended.
     SessionEnd,
-    /// The asset was delisted, or had no price for too long.
+    /// The asset was delisted, or its data ended.
     Delisted,
     /// The account's equity was gone.
     Ruin,
@@ -86,8 +108,10 @@ pub struct Fill {
     pub units: f64,
     /// The units held afterwards.
     pub held: f64,
-    /// The price before costs.
+    /// The price as traded, before costs.
     pub price: f64,
+    /// The adjusted price over that. Splits and dividends multiply the units held as they do this.
+    pub adjustment: f64,
     /// The fee, the spread and the slippage.
     pub cost: f64,
     /// Why it happened.

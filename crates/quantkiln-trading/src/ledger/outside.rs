@@ -3,8 +3,12 @@
 use super::{Ledger, Order, Reason, is_price};
 use crate::{Result, error::require};
 
+pub(crate) fn require_ratio(ratio: f64) -> Result<()> {
+    require(is_price(ratio), "a split's ratio must be above zero, such as 2 for two for one")
+}
+
 impl Ledger {
-    /// Closes the asset at its last price, and never trades it again.
+    /// Closes the asset at its last price and no cost, and never trades it again.
     pub fn delist(&mut self, asset: usize) -> Result<()> {
         require(asset < self.holdings.len(), "there is no such asset")?;
         self.strike_off(asset);
@@ -21,8 +25,12 @@ impl Ledger {
     /// stands for the asset's waiting order, which may take several and no longer fills by itself.
     pub fn book_fill(&mut self, asset: usize, units: f64, price: f64, fee: f64) -> Result<()> {
         require(asset < self.holdings.len(), "there is no such asset")?;
+        let may_be_negative = self.holdings[asset].units * units < 0.0;
         require(
-            units.is_finite() && fee.is_finite() && is_price(price),
+            units.is_finite()
+                && fee.is_finite()
+                && price.is_finite()
+                && (price > 0.0 || may_be_negative),
             "a fill needs finite units and fee, and a price above zero",
         )?;
         let (before, (weight, _)) = (self.holdings[asset], self.aim(asset, self.solve()));
@@ -36,6 +44,10 @@ impl Ledger {
         self.trade(asset, held.unwrap_or(0.0), price, Some(fee), Reason::Order);
         let actual = self.weight(asset, self.equity());
         let holding = &mut self.holdings[asset];
+        if before.units == 0.0 {
+            // It belongs to the session of the bar to come.
+            holding.date = None;
+        }
         match before.order {
             Some(order) if order.weight * holding.units > 0.0 => {
                 holding.adopt(order, weight, before.units, price, &self.terms);
@@ -56,14 +68,24 @@ impl Ledger {
     /// Turns each unit into `ratio` units, and divides its price, stop and target by that.
     pub fn split(&mut self, asset: usize, ratio: f64) -> Result<()> {
         require(asset < self.holdings.len(), "there is no such asset")?;
-        require(is_price(ratio), "a split's ratio must be above zero, such as 2 for two for one")?;
+        require_ratio(ratio)?;
+        self.divide(asset, ratio);
+        Ok(())
+    }
+
+    /// Follows adjusted prices to a new [scale](super::Holding::scale). A dividend buys more units.
+    #[inline]
+    pub(crate) fn rescale(&mut self, asset: usize, scale: f64) {
+        let before = std::mem::replace(&mut self.holdings[asset].scale, scale);
+        if scale != before {
+            self.divide(asset, scale / before);
+        }
+    }
+
+    fn divide(&mut self, asset: usize, ratio: f64) {
         let holding = &mut self.holdings[asset];
         (holding.units, holding.last_price) = (holding.units * ratio, holding.last_price / ratio);
-        let waiting =
-            holding.order.iter_mut().flat_map(|order| [&mut order.stop, &mut order.target]);
-        for level in waiting.chain([&mut holding.stop, &mut holding.target]).flatten() {
-            *level /= ratio;
-        }
-        Ok(())
+        holding.order = holding.order.map(|order| order.split(ratio));
+        [&mut holding.stop, &mut holding.target].into_iter().flatten().for_each(|at| *at /= ratio);
     }
 }

@@ -1,6 +1,6 @@
 //! From orders to units.
 
-use super::{Ledger, Reason};
+use super::{Holding, Ledger, Order, Reason};
 
 /// Each pass is exact but for the sides of the trades and the cap, so two or three do.
 const MOST_PASSES: usize = 32;
@@ -15,14 +15,23 @@ pub(crate) struct Solution {
 }
 
 impl Ledger {
-    /// Solves `after = equity - rate * sum |weight * after - held|` over the orders.
-    #[inline(always)]
+    /// As if every market opened next.
     pub(crate) fn solve(&self) -> Solution {
-        let (mut kept, mut wanted) = (0.0, 0.0);
+        self.solve_for(|_| true)
+    }
+
+    /// Solves `after = equity - rate * sum |weight * after - held|` over the orders that can fill.
+    #[inline(always)]
+    fn solve_for(&self, is_open: impl Fn(&Holding) -> bool) -> Solution {
+        let (mut kept, mut wanted, mut locked, mut waiting) = (0.0, 0.0, 0.0, 0.0);
         for holding in &self.holdings {
             match holding.order {
-                Some(order) => wanted += order.sized().abs(),
-                None if holding.has_expired() => {}
+                Some(order) if is_open(holding) => wanted += order.sized().abs(),
+                Some(order) => {
+                    (locked, waiting) =
+                        (locked + holding.value().abs(), waiting + order.sized().abs())
+                }
+                None if holding.has_expired() && is_open(holding) => {}
                 None => kept += holding.value().abs(),
             }
         }
@@ -32,14 +41,21 @@ impl Ledger {
             if solution.equity <= 0.0 {
                 return Solution { equity: 0.0, scale: 0.0 };
             }
-            let (cap, asked) = (self.terms.leverage, wanted * solution.equity + kept);
-            solution.scale = match wanted > 0.0 && asked > cap * solution.equity {
-                true => ((cap - kept / solution.equity) / wanted).clamp(0.0, 1.0),
+            let (cap, after) = (self.terms.leverage, solution.equity);
+            let room = |wanted: f64, kept: f64| match wanted > 0.0
+                && wanted * after + kept > cap * after
+            {
+                true => ((cap - kept / after) / wanted).clamp(0.0, 1.0),
                 false => 1.0,
             };
+            // A waiting purchase keeps its share, and a waiting sale has freed nothing yet.
+            solution.scale = room(wanted, kept + locked);
+            if waiting > 0.0 {
+                solution.scale = solution.scale.min(room(wanted + waiting, kept));
+            }
             let (mut above, mut below) = (equity, 1.0);
             for holding in &self.holdings {
-                let Some(order) = holding.order else { continue };
+                let Some(order) = holding.order.filter(|_| is_open(holding)) else { continue };
                 let (weight, held) = (order.sized() * solution.scale, holding.value());
                 let rate = rate.copysign(weight * solution.equity - held);
                 (above, below) = (above + rate * held, below + rate * weight);
@@ -66,6 +82,10 @@ impl Ledger {
                 (holding.position, holding.units)
             };
         };
+        if holding.last_price <= 0.0 {
+            let stays = order.weight * holding.units > 0.0;
+            return if stays { (holding.position, holding.units) } else { (0.0, 0.0) };
+        }
         let weight = order.sized() * solution.scale;
         let mut units = weight * solution.equity / holding.last_price;
         if self.terms.whole_units {
@@ -77,14 +97,27 @@ impl Ledger {
         (weight, if same { holding.units } else { units })
     }
 
+    /// Fills the orders of the assets that are open, at their last prices.
     #[inline(always)]
     pub(super) fn fill_orders(&mut self) {
-        let solution = self.solve();
+        for holding in self.holdings.iter_mut().filter(|holding| holding.is_open) {
+            let Some(order) = holding.order.filter(|order| order.weight != 0.0) else { continue };
+            let (opens, price) = (order.weight * holding.units <= 0.0, holding.last_price);
+            let count = match () {
+                _ if price <= 0.0 => &mut self.mishaps.dropped,
+                _ if opens && order.is_past_a_level(price) => &mut self.mishaps.skipped,
+                _ => continue,
+            };
+            *count += 1;
+            // A reversal still closes what is held.
+            holding.order = (opens && holding.units != 0.0).then_some(Order::to(0.0));
+        }
+        let solution = self.solve_for(|holding| holding.is_open);
         self.capped_bars += u64::from(solution.equity > 0.0 && solution.scale < 1.0 - 1e-9);
         for asset in 0..self.holdings.len() {
             let (weight, units) = self.aim(asset, solution);
             let holding = &mut self.holdings[asset];
-            let Some(order) = holding.order.take() else { continue };
+            let Some(order) = holding.order.take_if(|_| holding.is_open) else { continue };
             let (before, price) = (holding.units, holding.last_price);
             self.trade(asset, units, price, None, Reason::Order);
             self.holdings[asset].adopt(order, weight, before, price, &self.terms);

@@ -1,27 +1,39 @@
 //! What a bar must be like. All of it is checked before anything changes.
 
-use quantkiln_data::{Bar, Session, format_time};
+use std::time::{SystemTime, UNIX_EPOCH};
 
-use super::Live;
-use crate::{DAY, Error, OHLC, Result};
+use quantkiln_data::{Bar, Session, format_time, is_like_a_split};
 
-/// Under a year, to catch a mistyped one. Every true bar after it would be late.
-const LONGEST_GAP: i64 = 360 * DAY;
+use super::{
+    Live,
+    quote::{OPTIONAL, Quote},
+};
+use crate::{DAY, Error, Result};
+
+/// Longer than any holiday, and shorter than a mistyped month, after which every true bar would be late.
+const LONGEST_GAP: i64 = 21 * DAY;
+/// How far rounding may put an open or a close outside the range, as a share of the price.
+const ROUNDING: f64 = 1e-4;
+/// Below this price a single tick can be a split's ratio.
+const PENNIES: f64 = 0.25;
+/// A price within this log of the last close is back at the old level.
+const NEAR: f64 = 0.2;
+/// A held asset that gaps by this multiple, either way, is doubted whatever the ratio.
+const FAR: f64 = 3.0;
 
 impl Live {
     pub(super) fn asset(&self, symbol: &str) -> Result<usize> {
-        let exact = self.symbols().iter().position(|own| own == symbol);
-        let place = exact
-            .or_else(|| self.symbols().iter().position(|own| own.eq_ignore_ascii_case(symbol)));
-        place.ok_or_else(|| {
+        let place =
+            self.places.get(symbol).or_else(|| self.places.get(&symbol.to_ascii_lowercase()));
+        place.copied().ok_or_else(|| {
             Error::Rejected(format!(
                 "the session does not trade `{symbol}`, which it was not started with"
             ))
         })
     }
 
-    /// The bar's asset, and its value in each of the bundle's columns.
-    pub(super) fn read(&self, bar: &Bar) -> Result<(usize, Vec<f64>)> {
+    /// The bar's asset and values.
+    pub(super) fn read(&self, bar: &Bar) -> Result<(usize, Quote)> {
         let asset = match (bar.symbol(), self.symbols().len()) {
             (Some(symbol), _) => self.asset(symbol)?,
             (None, 1) => 0,
@@ -36,19 +48,20 @@ impl Live {
                 .ok_or_else(|| Error::Rejected(format!("the bar lacks the column `{name}`")))
         };
         let values = self.bundle.columns().iter().map(value).collect::<Result<Vec<_>>>()?;
-        self.check_values(bar.time(), asset, &values)?;
         self.check_clock(bar)?;
-        Ok((asset, values))
+        let optional = OPTIONAL.map(|name| bar.value(name).unwrap_or(f64::NAN));
+        let quote = Quote::new(&self.bundle, values, optional);
+        Ok((asset, Quote { seems_cut_short: bar.seems_cut_short(), ..quote }))
     }
 
     /// A local time among UTC ones, or the reverse, is hours out.
     fn check_clock(&self, bar: &Bar) -> Result<()> {
         let intraday = self.bundle.interval().is_some_and(|interval| interval.is_intraday());
         let fault = match (bar.is_utc(), self.zone()) {
-            (true, None) if intraday => {
+            (Some(true), None) if intraday => {
                 "has an offset, and the session's bars had none; give local times with no offset"
             }
-            (false, Some(_)) if intraday => {
+            (Some(false), Some(_)) if intraday => {
                 "has no offset, and the session's bars had one; add it, or tell the reader the zone"
             }
             _ => return Ok(()),
@@ -56,64 +69,96 @@ impl Live {
         Err(Error::Rejected(format!("the bar of {} {fault}", format_time(bar.time()))))
     }
 
-    pub(super) fn check_values(&self, time: i64, asset: usize, values: &[f64]) -> Result<()> {
-        let place = |wanted: &str| self.bundle.columns().iter().position(|name| name == wanted);
-        let prices @ [_, high, low, _] =
-            OHLC.map(|name| place(name).map_or(f64::NAN, |place| values[place]));
-        let fault = match () {
-            _ if values.iter().any(|value| value.is_infinite()) => "an infinite value",
-            _ if prices.iter().any(|&price| price < 0.0) => "a negative price",
-            _ if high < low => "a high below its low",
-            _ => return Ok(()),
+    /// Refuses a new bar that cannot be true, and holds back one that is doubtful.
+    pub(super) fn check(&mut self, time: i64, asset: usize, quote: &Quote) -> Result<()> {
+        let bar =
+            |live: &Self| format!("the bar of {} at {}", live.symbols()[asset], format_time(time));
+        if let Some(fault) = self.fault(time, asset, quote) {
+            return Err(Error::Rejected(format!("{} {fault}", bar(self))));
+        }
+        if self.confirmed.contains(&time) {
+            return Ok(());
+        }
+        let Some(doubt) =
+            doubt(quote).or_else(|| self.leap(time)).or_else(|| self.jump(asset, quote))
+        else {
+            return Ok(());
         };
         Err(Error::Rejected(format!(
-            "the bar of {} at {} has {fault}",
-            self.symbols()[asset],
+            "{} {doubt}; it is held back, so give the true bar or confirm {}",
+            bar(self),
             format_time(time)
         )))
     }
 
-    pub(super) fn check_time(&self, time: i64, latest: Option<i64>) -> Result<()> {
-        let refuse =
-            |why: String| Err(Error::Rejected(format!("the bar of {} {why}", format_time(time))));
-        let step = match latest {
-            Some(latest) if time < latest => return Err(Error::Late { time, latest }),
-            Some(latest) if time == latest => {
-                return refuse("differs from the one that was taken for that time".into());
-            }
-            latest => latest.map(|latest| time.saturating_sub(latest)),
-        };
-        let Some(interval) = self.bundle.interval() else { return Ok(()) };
-        if let Some(step) = step.filter(|&step| step > LONGEST_GAP.max(2 * interval.nanos())) {
-            return refuse(format!(
-                "comes {} days after the last; give the bars between, or start a new session",
-                step / DAY
-            ));
+    fn fault(&self, time: i64, asset: usize, quote: &Quote) -> Option<String> {
+        if quote.values.iter().any(|value| value.is_infinite()) {
+            return Some("has an infinite value".into());
         }
+        if quote.has_bad_adjustment {
+            return Some("has an adjusted close that is not above zero".into());
+        }
+        let (interval, last) = (self.bundle.interval()?, self.state.feeds[asset].last_time);
+        let date = |time| Session::all_day().date_of(time, self.layout.zone_of(asset));
+        let step = last.filter(|_| quote.is_bar).map(|last| time.saturating_sub(last));
         // A change of clocks, a short month, a holiday or a day's end can bring two bars closer.
-        let within_a_day = latest.is_some_and(|latest| self.date(latest) == self.date(time));
-        let too_soon = step.is_some_and(|step| match within_a_day {
-            true => step < interval.nanos() && step + DAY / 24 != interval.nanos(),
-            false => step <= interval.nanos() / 2,
+        let too_soon = step.filter(|&step| step < interval.nanos()).is_some_and(|step| {
+            match date(time - step) == date(time) {
+                true => step + DAY / 24 != interval.nanos(),
+                false => step <= interval.nanos() / 2,
+            }
         });
         let is_a_date = time % DAY == 0;
         let follows_a_date = is_a_date && step.is_some_and(|step| step % DAY == 0);
-        match too_soon || if interval.is_intraday() { follows_a_date } else { !is_a_date } {
-            true => refuse(format!("is not one of {interval}, which the strategy was made for")),
-            false => Ok(()),
-        }
+        (too_soon || if interval.is_intraday() { follows_a_date } else { !is_a_date })
+            .then(|| format!("is not one of {interval}, which the strategy was made for"))
     }
 
-    fn date(&self, time: i64) -> Option<i64> {
-        Session::all_day().date_of(time, self.layout.zone())
-    }
-
-    pub(super) fn skipped_bars(&self, time: i64) -> u64 {
-        match self.last_time().zip(self.bundle.interval()) {
-            Some((last, interval)) if self.date(last) == self.date(time) => {
-                (time.abs_diff(last) / interval.nanos().unsigned_abs()).saturating_sub(1)
+    /// A time far ahead of the session's, or of the machine's.
+    fn leap(&self, time: i64) -> Option<String> {
+        let (latest, usual) = (self.clock(), 3 * self.bundle.interval()?.nanos());
+        let step = latest.map(|latest| time.saturating_sub(latest));
+        match step {
+            Some(step) if step <= usual => return None,
+            Some(step) if step > LONGEST_GAP => {
+                return Some(format!("comes {} days after the last", step / DAY));
             }
-            _ => 0,
+            _ => {}
         }
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).ok()?.as_nanos();
+        // A day covers every zone.
+        let tomorrow = i64::try_from(now).ok()?.saturating_add(DAY);
+        let leaps = time > tomorrow && latest <= Some(tomorrow) && !self.bundle.is_synthetic();
+        leaps.then(|| "is dated in the future".into())
     }
+
+    fn jump(&mut self, asset: usize, quote: &Quote) -> Option<String> {
+        let feed = &mut self.state.feeds[asset];
+        let next = feed.adjustment_at(quote);
+        let last = feed.last_close? * feed.adjustment.scale / next.scale;
+        let prices @ [first, _] =
+            [quote.first_price(), quote.close()].map(|price| price / next.given);
+        let is_far = last.max(first) > PENNIES
+            && prices.iter().all(|price| (price / last).ln().abs() > NEAR);
+        let is_costly =
+            self.state.book.holding(asset).units != 0.0 && (first / last).max(last / first) > FAR;
+        let is_doubtful = is_far && (feed.is_in_doubt || is_costly || is_like_a_split(last, first));
+        feed.is_in_doubt |= is_doubtful;
+        is_doubtful.then(|| {
+            format!("jumps from {last} to {first}, like a split that is still to be declared")
+        })
+    }
+}
+
+fn doubt(quote: &Quote) -> Option<String> {
+    let [open, high, low, close] = quote.prices;
+    let is_outside = |price: f64| (price - high).max(low - price) > ROUNDING * price.abs();
+    let doubt = match () {
+        _ if quote.seems_cut_short => "seems cut short, as the input ends within its line",
+        _ if high < low => "has a high below its low",
+        _ if is_outside(open) => "opens outside its range",
+        _ if is_outside(close) => "closes outside its range",
+        _ => return None,
+    };
+    Some(doubt.into())
 }

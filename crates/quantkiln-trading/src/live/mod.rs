@@ -1,20 +1,37 @@
 //! Trading a bundle one bar at a time.
 
+mod adjustment;
+mod bookings;
 mod checks;
+mod feed;
+mod intake;
+mod lock;
+mod quote;
+mod repeats;
 mod saved;
+mod takeover;
 mod targets;
+mod timetable;
 
-use std::fmt;
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    fmt,
+};
 
+pub use bookings::Booking;
 use factor_engine::{Dtype, Stream};
-use quantkiln_data::{Bar, Panel, Zone};
+use feed::Feed;
+pub use lock::StateLock;
+use quantkiln_data::{Panel, Zone};
+use quote::{Row, is_a_price_column};
 use serde::{Deserialize, Serialize};
 pub use targets::{Target, Targets};
 
 use crate::{
-    Bundle, Error, FORECAST, Ledger, OHLC, Ohlc, Result,
+    Bundle, FORECAST, Ledger, OHLC, Ohlc, Result,
     book::Book,
     error::require,
+    ledger::{Holding, traded},
     playbook::{Decider, LiveForecast},
 };
 
@@ -41,29 +58,29 @@ pub struct Live {
     bundle: Bundle,
     /// No rows: the symbols, groups and zone.
     layout: Panel,
+    /// Each symbol's place, also by its lower case.
+    places: HashMap<String, usize>,
     stream: Stream,
     decider: Decider,
     forecast: Option<Box<dyn LiveForecast>>,
     state: State,
+    /// The symbols that the row being filled still waits for.
+    awaited: usize,
+    /// The times whose bars are not doubted.
+    confirmed: BTreeSet<i64>,
     /// Whether a model failed halfway through a bar.
     broken: bool,
-}
-
-/// A row's time, and for each of the bundle's columns a value for each asset.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Row {
-    time: i64,
-    columns: Vec<Vec<Option<f64>>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 struct State {
     book: Book,
-    /// The product of each asset's splits. The factors go on in the prices from before them.
-    splits: Vec<f64>,
-    latest: Option<Row>,
+    feeds: Vec<Feed>,
+    last_time: Option<i64>,
     /// The row that [`Live::offer`] is filling, and the assets that it has.
     filling: Option<(Row, Vec<bool>)>,
+    /// By their identities.
+    booked: BTreeMap<String, Booking>,
 }
 
 impl Live {
@@ -76,17 +93,14 @@ impl Live {
     pub fn warmed_up(bundle: &Bundle, history: &Panel) -> Result<Self> {
         let (history, playbook) = (bundle.accept(history)?, bundle.playbook());
         let mut live = Self::on(bundle, history.slice_rows(0..0)?)?;
+        let adjusted = if bundle.is_adjusted() { history.adjusted()? } else { history.clone() };
         let forecasts =
-            playbook.forecast.as_ref().map(|model| model.column(&history)).transpose()?;
-        let columns = bundle
-            .columns()
-            .iter()
-            .map(|name| history.require(name))
-            .collect::<Result<Vec<_>, _>>()?;
+            playbook.forecast.as_ref().map(|model| model.column(&adjusted)).transpose()?;
         for (row, &time) in history.times().iter().enumerate() {
             let cells = row * history.assets()..(row + 1) * history.assets();
-            let row = Row::new(time, columns.iter().map(|column| &column[cells.clone()]));
-            live.take(row, forecasts.as_ref().map(|column| &column[cells]), false)?;
+            let quotes = live.quotes(|name| Some(&history.column(name)?[cells.clone()]))?;
+            let row = live.accept_all(time, &quotes);
+            live.take(&row, forecasts.as_ref().map(|column| &column[cells]), false)?;
         }
         Ok(live)
     }
@@ -102,26 +116,53 @@ impl Live {
         )?;
         let forecast =
             playbook.forecast.as_ref().map(|model| model.live(&layout, intraday)).transpose()?;
-        let inputs = if forecast.is_some() {
-            layout.clone().with_column(FORECAST, [])?
-        } else {
-            layout.clone()
+        if let Some(session) = bundle.rules().session().filter(|_| intraday) {
+            session.require_zone(layout.zone())?;
+        }
+        let add = |inputs: Panel, name| inputs.with_column(name, []);
+        let inputs = bundle.derived_columns().try_fold(layout.clone(), add)?;
+        let symbols = layout.symbols().iter().cloned().zip(0..assets);
+        let lower =
+            symbols.clone().rev().map(|(symbol, asset)| (symbol.to_ascii_lowercase(), asset));
+        let state = State {
+            book: Book::new(
+                &vec![true; assets],
+                playbook.accounts(),
+                bundle.costs(),
+                bundle.rules(),
+            )?,
+            feeds: vec![Feed::default(); assets],
+            last_time: None,
+            filling: None,
+            booked: BTreeMap::new(),
         };
-        let book = Book::new(assets, playbook.accounts(), bundle.costs(), bundle.rules())?;
         Ok(Self {
             stream: Stream::new(&playbook.formulas, &inputs, Dtype::F64)?,
             decider: Decider::new(playbook, assets)?,
-            state: State { book, splits: vec![1.0; assets], latest: None, filling: None },
+            places: lower.chain(symbols).collect(),
             bundle: bundle.clone(),
+            awaited: 0,
+            confirmed: BTreeSet::new(),
             broken: false,
+            state,
             forecast,
             layout,
         })
     }
 
+    /// The strategy that it trades.
+    pub fn bundle(&self) -> &Bundle {
+        &self.bundle
+    }
+
     /// The assets, in the order of a bar's values and of the targets.
     pub fn symbols(&self) -> &[String] {
         self.layout.symbols()
+    }
+
+    /// Whether this is one of its symbols, in any case.
+    pub fn trades(&self, symbol: &str) -> bool {
+        self.asset(symbol).is_ok()
     }
 
     /// The zone of its bars, if their times are UTC. It is the history's, or else the bundle's.
@@ -131,110 +172,14 @@ impl Live {
 
     /// The time of the latest bar.
     pub fn last_time(&self) -> Option<i64> {
-        self.state.latest.as_ref().map(|row| row.time)
+        self.state.last_time
     }
 
-    /// Takes a finished bar: for each of the [bundle's columns](Bundle::columns), a value for every
-    /// asset, with NaN for one that has none.
-    ///
-    /// The latest bar over again gives `None`. One with other values, an earlier one, one of another
-    /// length and one with impossible prices are each an error, and change nothing.
-    pub fn push(&mut self, time: i64, columns: &[(&str, &[f64])]) -> Result<Option<Targets>> {
-        require(self.state.filling.is_none(), "offered bars are waiting; flush them first")?;
-        let find = |name: &String| match columns
-            .iter()
-            .find(|(given, _)| given.eq_ignore_ascii_case(name))
-        {
-            Some(&(_, values)) if values.len() == self.symbols().len() => Ok(values),
-            _ => Err(Error::Rejected(format!(
-                "the bar needs the column `{name}`, with a value for each symbol"
-            ))),
-        };
-        let columns: Vec<&[f64]> = self.bundle.columns().iter().map(find).collect::<Result<_>>()?;
-        for asset in 0..self.symbols().len() {
-            self.check_values(
-                time,
-                asset,
-                &columns.iter().map(|column| column[asset]).collect::<Vec<_>>(),
-            )?;
-        }
-        let row = Row::new(time, columns.into_iter());
-        if self.state.latest.as_ref() == Some(&row) {
-            return Ok(None);
-        }
-        self.check_time(time, self.last_time())?;
-        self.decide(row).map(Some)
-    }
-
-    /// Takes one asset's bar, as from a [`BarParser`](quantkiln_data::BarParser), and gives the
-    /// targets of each row that this completes. A row is complete when every symbol has come, or when
-    /// a later bar does. Repeats and refusals are as for [`push`](Self::push).
-    pub fn offer(&mut self, bar: &Bar) -> Result<Vec<Targets>> {
-        let (time, (asset, values)) = (bar.time(), self.read(bar)?);
-        let given: Vec<_> = values.iter().map(|&value| present(value)).collect();
-        let is_repeat = |row: &Row| {
-            row.time == time && row.columns.iter().map(|own| own[asset]).eq(given.clone())
-        };
-        let (mut done, assets) = (Vec::new(), self.symbols().len());
-        match &self.state.filling {
-            _ if self.state.latest.as_ref().is_some_and(is_repeat) => return Ok(done),
-            Some((row, has)) if has[asset] && is_repeat(row) => return Ok(done),
-            Some((row, has)) if row.time == time && !has[asset] => {}
-            filling => {
-                self.check_time(
-                    time,
-                    filling.as_ref().map(|(row, _)| row.time).or(self.last_time()),
-                )?;
-                done.extend(self.flush()?);
-            }
-        }
-        let empty =
-            || (Row { time, columns: vec![vec![None; assets]; given.len()] }, vec![false; assets]);
-        let (row, has) = self.state.filling.get_or_insert_with(empty);
-        row.columns.iter_mut().zip(&given).for_each(|(column, &value)| column[asset] = value);
-        has[asset] = true;
-        if has.iter().zip(self.state.book.holdings()).all(|(&has, holding)| has || holding.delisted)
-        {
-            done.extend(self.flush()?);
-        }
-        Ok(done)
-    }
-
-    /// Decides on the row that [`offer`](Self::offer) is filling, without the symbols that it lacks.
-    pub fn flush(&mut self) -> Result<Option<Targets>> {
-        self.state.filling.take().map(|(row, _)| self.decide(row)).transpose()
-    }
-
-    /// Books a real purchase, or with negative `units` a sale, in place of the one that the session
-    /// would assume at the next open. `fee` is all of its costs. With 0 units, the order failed.
-    pub fn fill(&mut self, symbol: &str, units: f64, price: f64, fee: f64) -> Result<()> {
-        let (ledger, place) = self.state.book.ledger_of(self.asset(symbol)?);
-        ledger.book_fill(place, units, price, fee)
-    }
-
-    /// Says that each unit becomes `ratio` units from the next bar on. The books change to the new
-    /// prices, and the factors go on in the old, so that they see no jump.
-    pub fn split(&mut self, symbol: &str, ratio: f64) -> Result<()> {
-        let asset = self.asset(symbol)?;
-        let is_waiting = self.state.filling.as_ref().is_some_and(|(_, has)| has[asset]);
-        require(!is_waiting, "a bar from before the split is waiting; flush it first")?;
-        let (ledger, place) = self.state.book.ledger_of(asset);
-        ledger.split(place, ratio)?;
-        self.state.splits[asset] *= ratio;
-        Ok(())
-    }
-
-    /// Closes an asset at its last price, and neither trades it nor waits for its bars again.
-    pub fn delist(&mut self, symbol: &str) -> Result<()> {
-        let (ledger, place) = self.state.book.ledger_of(self.asset(symbol)?);
-        ledger.delist(place)
-    }
-
-    fn decide(&mut self, row: Row) -> Result<Targets> {
-        let (time, skipped_bars) = (row.time, self.skipped_bars(row.time));
+    fn decide(&mut self, row: &Row) -> Result<Targets> {
         self.take(row, None, true)?;
-        let book = &self.state.book;
-        let target = |((position, units), holding): ((f64, f64), &crate::ledger::Holding)| {
+        self.confirmed.remove(&row.time);
+        let State { book, feeds, .. } = &self.state;
+        let target = |(((position, units), holding), feed): (((f64, f64), &Holding), &Feed)| {
             let (stop, target) = match () {
                 _ if units == 0.0 => (None, None),
                 _ if units * holding.units > 0.0 => (holding.stop, holding.target),
@@ -242,66 +187,107 @@ impl Live {
             };
             let stop = holding.order.and_then(|order| order.stop).or(stop);
             let target = holding.order.and_then(|order| order.target).or(target);
-            Target { position, units, held: holding.units, stop, target }
+            let skipped_bars = if feed.last_time == Some(row.time) { feed.skipped_bars } else { 0 };
+            Target { position, units, held: holding.units, stop, target, skipped_bars }
         };
-        let assets = book.aims().zip(book.holdings()).map(target).collect();
-        Ok(Targets { time, assets, equity: book.total(Ledger::equity), skipped_bars })
+        let assets: Vec<_> = book.aims().zip(book.holdings()).zip(feeds).map(target).collect();
+        let skipped_bars = assets.iter().map(|own| own.skipped_bars).max().unwrap_or(0);
+        Ok(Targets { time: row.time, assets, equity: book.total(Ledger::equity), skipped_bars })
     }
 
-    /// Takes in a row that has passed the checks.
-    fn take(&mut self, row: Row, known_forecast: Option<&[f64]>, trades: bool) -> Result<()> {
+    /// Takes in a row whose bars the feeds have accepted.
+    fn take(&mut self, row: &Row, known_forecast: Option<&[f64]>, trades: bool) -> Result<()> {
         self.require_whole()?;
         self.broken = true;
-        let (time, before, names) = (row.time, self.last_time(), self.bundle.columns());
-        let State { book, splits, latest, .. } = &mut self.state;
-        let places = OHLC.map(|wanted| names.iter().position(|name| name == wanted));
-        let prices = |asset: usize| {
+        let places =
+            OHLC.map(|wanted| self.bundle.columns().iter().position(|name| name == wanted));
+        let of_asset = |asset: usize| {
             places.map(|place| place.and_then(|at| row.columns[at][asset]).unwrap_or(f64::NAN))
         };
+        let prices: Vec<[f64; 4]> = (0..self.symbols().len()).map(of_asset).collect();
+        self.compute(row, &prices, known_forecast)?;
+        self.keep_books(row, &prices);
 
-        let continued = |(name, column): (&String, &Vec<Option<f64>>)| -> Vec<f64> {
-            let is_price = OHLC.contains(&name.as_str()) || name == "vwap";
-            let power = i32::from(is_price) - i32::from(name == "volume");
-            column
-                .iter()
-                .zip(&*splits)
-                .map(|(value, split)| value.unwrap_or(f64::NAN) * split.powi(power))
-                .collect()
-        };
-        let mut columns: Vec<Vec<f64>> = names.iter().zip(&row.columns).map(continued).collect();
-        if let Some(forecast) = &mut self.forecast {
-            let old_prices = splits
-                .iter()
-                .enumerate()
-                .map(|(asset, split)| prices(asset).map(|price| price * split));
-            columns.push(forecast.push(time, &old_prices.collect::<Vec<_>>(), known_forecast)?);
-        }
-        let names = names.iter().map(String::as_str).chain([FORECAST]);
-        self.stream
-            .push(time, &names.zip(columns.iter().map(Vec::as_slice)).collect::<Vec<_>>())?;
-
-        let bar = |[open, high, low, close]: [f64; 4]| Ohlc::new(open, high, low, close);
-        let bars: Vec<Ohlc> = (0..splits.len()).map(prices).map(bar).collect();
-        let phase =
-            self.bundle.rules().phase(time, before, self.bundle.interval(), self.layout.zone());
-        let width = book.width();
-        book.ledgers
-            .iter_mut()
-            .zip(bars.chunks(width))
-            .for_each(|(ledger, bars)| ledger.step(time, bars, phase));
-
-        let formulas = &self.bundle.playbook().formulas;
-        let factors: Vec<&[f64]> =
-            formulas.names().filter_map(|name| self.stream.values(name)).collect();
+        let (stream, book) = (&self.stream, &mut self.state.book);
+        let names = self.bundle.playbook().formulas.names();
+        let factors: Vec<&[f64]> = names.filter_map(|name| stream.values(name)).collect();
         let value = |factor: usize, asset: usize| factors[factor][asset];
-        if trades {
-            self.decider.decide(&value, |asset| splits[asset], book)?;
+        let is_open = book.holdings().any(|holding| holding.priced);
+        if is_open && trades {
+            self.decider.decide(&value, book)?;
             book.turns += 1;
-        } else {
-            self.decider.observe(&value);
+        } else if is_open {
+            self.decider.observe(&value, &|asset| book.holding(asset).priced);
         }
-        (*latest, self.broken) = (Some(row), false);
+        (self.state.last_time, self.broken) = (Some(row.time), false);
         Ok(())
+    }
+
+    /// Gives the forecast and the factors a row, in adjusted prices.
+    fn compute(
+        &mut self,
+        row: &Row,
+        prices: &[[f64; 4]],
+        known_forecast: Option<&[f64]>,
+    ) -> Result<()> {
+        let adjustments = self.state.feeds.iter().map(|feed| feed.adjustment);
+        let scales: Vec<f64> = adjustments.clone().map(|own| own.scale / own.given).collect();
+        let mut columns: Vec<(&str, Vec<f64>)> = Vec::new();
+        for (name, values) in self.bundle.columns().iter().zip(&row.columns) {
+            let cells = values.iter().map(|value| value.unwrap_or(f64::NAN)).zip(&scales);
+            let values = match name.as_str() {
+                "volume" => cells.map(|(volume, scale)| volume / scale).collect(),
+                name if is_a_price_column(name) => {
+                    cells.map(|(price, scale)| price * scale).collect()
+                }
+                _ => cells.map(|(value, _)| value).collect(),
+            };
+            columns.push((name, values));
+        }
+        let adjusted =
+            || prices.iter().zip(&scales).map(|(own, scale)| own.map(|price| price * scale));
+        for name in self.bundle.derived_columns() {
+            let values = match (name, &mut self.forecast) {
+                (FORECAST, Some(forecast)) => {
+                    forecast.push(row.time, &adjusted().collect::<Vec<_>>(), known_forecast)?
+                }
+                ("raw_close", _) => {
+                    let closes = prices.iter().zip(adjustments.clone());
+                    closes.map(|(prices, own)| traded(prices[3], own.given)).collect()
+                }
+                _ => adjusted().map(|prices| prices[3]).collect(),
+            };
+            columns.push((name, values));
+        }
+        let columns: Vec<_> = columns.iter().map(|(name, values)| (*name, &values[..])).collect();
+        Ok(self.stream.push(row.time, &columns)?)
+    }
+
+    /// Takes the accounts through a row, in traded prices.
+    fn keep_books(&mut self, row: &Row, prices: &[[f64; 4]]) {
+        let (State { book, feeds, .. }, mut bars) = (&mut self.state, Vec::new());
+        for (asset, feed) in feeds.iter_mut().enumerate() {
+            let (ledger, place) = book.ledger_of(asset);
+            ledger.rescale(place, feed.adjustment.scale);
+            let volume = row.volumes[asset].unwrap_or(f64::NAN);
+            bars.push(Ohlc::quoted(
+                prices[asset],
+                feed.adjustment.given,
+                volume,
+                &mut feed.has_volume,
+            ));
+        }
+        let phase = self.bundle.rules().phase(row.time, self.bundle.interval(), self.layout.zone());
+        let width = book.width();
+        for (ledger, bars) in book.ledgers.iter_mut().zip(bars.chunks(width)) {
+            ledger.step(row.time, bars, phase);
+        }
+    }
+
+    /// The latest values of each factor, in the set's order.
+    fn factors(&self) -> Vec<&[f64]> {
+        let names = self.bundle.playbook().formulas.names();
+        names.filter_map(|name| self.stream.values(name)).collect()
     }
 
     fn require_whole(&self) -> Result<()> {
@@ -309,19 +295,6 @@ impl Live {
             !self.broken,
             "a model failed within an earlier bar; load the session's last saved state",
         )
-    }
-}
-
-fn present(value: f64) -> Option<f64> {
-    value.is_finite().then_some(value)
-}
-
-impl Row {
-    fn new<'a>(time: i64, columns: impl Iterator<Item = &'a [f64]>) -> Self {
-        Self {
-            time,
-            columns: columns.map(|values| values.iter().copied().map(present).collect()).collect(),
-        }
     }
 }
 

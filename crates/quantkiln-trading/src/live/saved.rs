@@ -8,74 +8,150 @@ use quantkiln_data::Zone;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Live, Row, State};
-use crate::{Bundle, Error, Result};
+use super::{Live, State, StateLock, adjustment::Adjustment, feed::Feed, quote::Row};
+use crate::{Bundle, Error, Result, book::Book};
 
-const FORMAT: Format = Format::new("quantkiln-live", 1);
+const FORMAT: Format = Format::new("quantkiln-live", 2);
 
 #[derive(Serialize, Deserialize)]
 struct Saved {
     /// The checksum of the bundle's file.
     bundle: u32,
+    /// That file; version 1 has none.
+    strategy: Option<String>,
     symbols: Vec<String>,
     zone: Option<Zone>,
-    accounts: State,
+    session: Option<State>,
+    /// In place of `session` in version 1.
+    #[serde(skip_serializing)]
+    accounts: Option<FirstState>,
     factors: StreamState,
     policy: Option<Value>,
     forecast: Option<Value>,
 }
 
+#[derive(Deserialize)]
+struct Carried {
+    strategy: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct FirstState {
+    book: Book,
+    splits: Vec<f64>,
+    latest: Option<Row>,
+    filling: Option<(Row, Vec<bool>)>,
+}
+
+impl FirstState {
+    fn migrated(self, bundle: &Bundle, zone: Option<&Zone>) -> Option<State> {
+        let Self { mut book, splits, latest, mut filling } = self;
+        let (last_time, mut feeds) = (latest.map(|row| row.time), Vec::new());
+        let date =
+            last_time.and_then(|time| bundle.rules().phase(time, bundle.interval(), zone).date);
+        let mut splits = splits.into_iter();
+        for ledger in &mut book.ledgers {
+            for place in 0..ledger.holdings().len() {
+                let holding = ledger.holding_mut(place);
+                holding.scale = splits.next()?;
+                // A real fill has just opened it, for the bar to come.
+                holding.date = date.filter(|_| !holding.order_is_booked);
+                let mut feed = Feed {
+                    last_time: last_time.filter(|_| holding.priced),
+                    last_close: Some(holding.last_price).filter(|&price| price != 0.0),
+                    adjustment: Adjustment::in_adjusted_prices(holding.scale),
+                    ..Feed::default()
+                };
+                let waiting =
+                    filling.as_ref().filter(|(_, has)| has.get(feeds.len()) == Some(&true));
+                feed.repeats.forget(waiting.map(|(row, _)| row.time).or(last_time));
+                feeds.push(feed);
+            }
+        }
+        filling.iter_mut().for_each(|(row, has)| row.volumes = vec![None; has.len()]);
+        Some(State { book, feeds, last_time, filling, booked: Default::default() })
+    }
+}
+
 impl Live {
-    /// Writes all of the session to one file, whole or not at all.
+    /// Writes all of the session, with its bundle, to one file, whole or not at all. It is refused
+    /// while a [`StateLock`] holds the file.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        StateLock::take(path)?.save(self)
+    }
+
+    pub(super) fn write(&self, path: &Path) -> Result<()> {
         self.require_whole()?;
+        let [policy, forecast] = self.models();
         let saved = Saved {
             bundle: self.bundle.checksum(),
+            strategy: Some(self.bundle.text()),
             symbols: self.symbols().to_vec(),
             zone: self.layout.zone().cloned(),
-            accounts: self.state.clone(),
+            session: Some(self.state.clone()),
+            accounts: None,
             factors: self.stream.state(),
-            policy: self.decider.pilot.as_ref().map(|pilot| pilot.state()),
-            forecast: self.forecast.as_ref().map(|forecast| forecast.state()),
+            policy,
+            forecast,
         };
         Ok(FORMAT.save(path, &saved)?)
+    }
+
+    /// The bundle that a saved session trades. A file of version 1 does not carry it.
+    pub fn saved_bundle(path: impl AsRef<Path>) -> Result<Option<Bundle>> {
+        let Carried { strategy } = FORMAT.load(&path)?;
+        strategy.map(|text| Bundle::decode(text.into_bytes(), path.as_ref())).transpose()
     }
 
     /// Goes on from a file that [`save`](Self::save) wrote for the same bundle.
     pub fn load(bundle: &Bundle, path: impl AsRef<Path>) -> Result<Self> {
         let (path, saved): (_, Saved) = (path.as_ref(), FORMAT.load(&path)?);
         if saved.bundle != bundle.checksum() {
+            let remedy = match saved.strategy {
+                Some(_) => "load it with `Live::saved_bundle`, and let the new one take over",
+                None => "give that one, or start a new state file and set its positions",
+            };
+            let path = path.display();
             return Err(Error::Invalid(format!(
-                "{} is the state of another strategy; give that one, or start with a new state file",
-                path.display()
+                "{path} is the state of another strategy; {remedy}"
             )));
         }
         let mut live = Self::on(bundle, bundle.layout(&saved.symbols)?.with_zone(saved.zone))?;
         live.stream = Stream::restore(&bundle.playbook().formulas, saved.factors)
             .map_err(|cause| FORMAT.malformed(path, cause))?;
-        let (assets, State { book, splits, latest, filling }) =
-            (saved.symbols.len(), &saved.accounts);
-        let is_whole = |row: &Row| {
-            row.columns.iter().map(Vec::len).eq(bundle.columns().iter().map(|_| assets))
-        };
-        let widths = |book: &crate::book::Book| {
-            book.ledgers.iter().map(|own| own.holdings().len()).collect::<Vec<_>>()
-        };
-        let fits = widths(book) == widths(&live.state.book)
-            && splits.len() == assets
-            && live.stream.symbols() == saved.symbols
-            && latest.iter().all(is_whole)
-            && filling.iter().all(|(row, has)| is_whole(row) && has.len() == assets);
-        if !fits {
-            return Err(FORMAT.malformed(path, "its parts do not fit its symbols").into());
-        }
-        live.state = saved.accounts;
-        if let Some(pilot) = &mut live.decider.pilot {
-            pilot.restore(saved.policy.unwrap_or_default())?;
-        }
-        if let Some(forecast) = &mut live.forecast {
-            forecast.restore(saved.forecast.unwrap_or_default())?;
-        }
+        let state = saved.session.or_else(|| saved.accounts?.migrated(bundle, live.zone()));
+        live.state = (state.filter(|state| live.fits(state)))
+            .ok_or_else(|| FORMAT.malformed(path, "its parts do not fit its symbols"))?;
+        live.count_awaited();
+        live.restore_models([saved.policy, saved.forecast])?;
         Ok(live)
+    }
+
+    fn fits(&self, State { book, feeds, filling, .. }: &State) -> bool {
+        let widths =
+            |book: &Book| book.ledgers.iter().map(|own| own.holdings().len()).collect::<Vec<_>>();
+        let is_whole = |(row, has): &(Row, Vec<bool>)| {
+            let mut lengths = row.columns.iter().chain([&row.volumes]).map(Vec::len);
+            row.columns.len() == self.bundle.columns().len()
+                && has.len() == feeds.len()
+                && lengths.all(|length| length == feeds.len())
+        };
+        widths(book) == widths(&self.state.book)
+            && feeds.len() == self.symbols().len()
+            && self.stream.symbols() == self.symbols()
+            && filling.iter().all(is_whole)
+    }
+
+    /// The states of the policy and the forecast.
+    pub(super) fn models(&self) -> [Option<Value>; 2] {
+        let policy = self.decider.pilot.as_ref().map(|pilot| pilot.state());
+        [policy, self.forecast.as_ref().map(|forecast| forecast.state())]
+    }
+
+    pub(super) fn restore_models(&mut self, [policy, forecast]: [Option<Value>; 2]) -> Result<()> {
+        if let Some(pilot) = &mut self.decider.pilot {
+            pilot.restore(policy.unwrap_or_default())?;
+        }
+        self.forecast.as_mut().map_or(Ok(()), |model| model.restore(forecast.unwrap_or_default()))
     }
 }

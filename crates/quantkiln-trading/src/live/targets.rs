@@ -10,7 +10,7 @@ pub struct Targets {
     pub assets: Vec<Target>,
     /// The equity of the session's books at that close.
     pub equity: f64,
-    /// The bars that should have come since the last one, on the same day, and did not.
+    /// The most [bars that any asset has skipped](Target::skipped_bars).
     pub skipped_bars: u64,
 }
 
@@ -29,4 +29,7 @@ pub struct Target {
     pub stop: Option<f64>,
     /// The price at which to take the gain, likewise.
     pub target: Option<f64>,
+    /// The bars that should have come since its last, and did not, by the times of the week at which
+    /// it has traded. A holiday counts too.
+    pub skipped_bars: u64,
 }

@@ -12,7 +12,7 @@ pub(crate) struct Decider {
     stop: Option<usize>,
     target: Option<usize>,
     size: Option<usize>,
-    longest_hold: Option<u32>,
+    pub longest_hold: Option<u32>,
 }
 
 fn side(value: f64) -> f64 {
@@ -53,50 +53,57 @@ impl Decider {
         rests.then(|| self.inputs[0])
     }
 
-    /// Takes in a bar of history.
-    pub fn observe(&mut self, value: &impl Fn(usize, usize) -> f64) {
+    /// Takes in a row, as history or before deciding on it.
+    pub fn observe(
+        &mut self,
+        value: &impl Fn(usize, usize) -> f64,
+        has_close: &dyn Fn(usize) -> bool,
+    ) {
         if let Some(pilot) = &mut self.pilot {
-            pilot.observe(&|feature, asset| value(self.inputs[feature], asset));
+            pilot.observe(&|feature, asset| value(self.inputs[feature], asset), has_close);
         }
     }
 
-    /// `value(factor, asset)` is this bar's. A price among the factors is `unit(asset)` times the
-    /// book's, which differ after a split.
-    pub fn decide(
-        &mut self,
-        value: &impl Fn(usize, usize) -> f64,
-        unit: impl Fn(usize) -> f64,
-        book: &mut Book,
-    ) -> Result<()> {
-        self.observe(value);
-        let mut assets = 0..book.assets();
+    /// `value(factor, asset)` is this row's. An asset whose market is closed is left as it is.
+    pub fn decide(&mut self, value: &impl Fn(usize, usize) -> f64, book: &mut Book) -> Result<()> {
+        self.observe(value, &|asset| book.holding(asset).priced);
         match self.style {
             None => self.pilot.as_mut().map_or(Ok(()), |pilot| pilot.decide(book))?,
-            Some(Style::Signal) => {
-                assets.try_for_each(|asset| book.hold(asset, side(value(self.inputs[0], asset))))?
-            }
             Some(Style::Weights(rebalance)) => self.rebalance(rebalance, value, book)?,
-            Some(Style::Entries) => assets.try_for_each(|asset| {
-                let level = |factor: Option<usize>| Some(value(factor?, asset) / unit(asset));
-                let weight = side(value(self.inputs[0], asset));
-                if weight == 0.0 || book.holding(asset).units != 0.0 {
-                    return Ok(());
-                }
-                let (stop, target, longest_hold) =
-                    (level(self.stop), level(self.target), self.longest_hold);
-                // A position is never opened without the exits that it should have.
-                match stop.into_iter().chain(target).all(f64::is_finite) {
-                    true => {
-                        book.order(asset, Order { stop, target, longest_hold, ..Order::to(weight) })
-                    }
-                    false => Ok(()),
-                }
-            })?,
+            Some(_) => {}
         }
-        if let Some(size) = self.size {
-            (0..book.assets()).for_each(|asset| book.resize(asset, value(size, asset)));
+        for asset in 0..book.assets() {
+            if !book.holding(asset).is_tradable() {
+                continue;
+            }
+            let weight = || side(value(self.inputs[0], asset));
+            match self.style {
+                Some(Style::Signal) => book.hold(asset, weight())?,
+                Some(Style::Entries) if weight() != 0.0 && book.holding(asset).units == 0.0 => {
+                    // A position is never opened without the exits that it should have.
+                    if let Some(exits) = self.exits(value, asset) {
+                        book.order(asset, Order { weight: weight(), ..exits })?;
+                    }
+                }
+                _ => {}
+            }
+            if let Some(size) = self.size {
+                book.resize(asset, value(size, asset));
+            }
         }
         Ok(())
+    }
+
+    /// Whether only a stop, a target or time closes its positions.
+    pub fn needs_exits(&self) -> bool {
+        self.style == Some(Style::Entries)
+    }
+
+    /// The exits of a position that opened now, unless one of them is missing.
+    pub fn exits(&self, value: &impl Fn(usize, usize) -> f64, asset: usize) -> Option<Order> {
+        let [stop, target] = [self.stop, self.target].map(|factor| Some(value(factor?, asset)));
+        let exits = Order { stop, target, longest_hold: self.longest_hold, ..Order::to(0.0) };
+        stop.into_iter().chain(target).all(f64::is_finite).then_some(exits)
     }
 
     fn rebalance(
@@ -114,7 +121,12 @@ impl Decider {
                 let sized = |asset| {
                     weight(asset) * self.size.map_or(1.0, |size| or_zero(value(size, asset)))
                 };
-                let gross: f64 = assets.clone().map(|asset| sized(asset).abs()).sum();
+                // A closed market has no weight today, and keeps its share.
+                let share = |asset| match book.holding(asset) {
+                    holding if holding.is_tradable() => sized(asset).abs(),
+                    holding => (holding.held_stance() * holding.size).abs(),
+                };
+                let gross: f64 = assets.clone().map(share).sum();
                 let (scale, equity) = ((ledger.leverage() / gross).min(1.0), ledger.equity());
                 let gap = |asset| (scale * sized(asset) - ledger.weight(asset, equity)).abs();
                 // Many small weights would otherwise never be bought at all.
@@ -123,8 +135,6 @@ impl Decider {
                 tradable.map(gap).any(|gap| gap > allowed)
             }
         };
-        (0..book.assets())
-            .filter(|_| is_due)
-            .try_for_each(|asset| book.order(asset, Order::to(weight(asset))))
+        book.rebalance(is_due, weight)
     }
 }

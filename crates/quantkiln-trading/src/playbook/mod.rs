@@ -14,7 +14,7 @@ use quantkiln_data::Panel;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Accounts, Error, FORECAST, Parameter, Result, Strategy, error::require,
+    Accounts, Error, FORECAST, OHLC, Parameter, Result, Strategy, error::require,
     strategy::require_volatility,
 };
 
@@ -45,7 +45,7 @@ pub enum Style {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Rebalance {
-    /// On the first bar, and then after each so many.
+    /// On the first bar, and then after each so many rows. A closed market's turn comes at its next bar.
     Every(usize),
     /// When nothing is held, and then when any weight is further than this from its target.
     Drift(f64),
@@ -180,10 +180,11 @@ impl Playbook {
 
     /// The bars, with its own forecast as a column if it has one.
     pub(crate) fn inputs(&self, bars: &Panel) -> Result<Panel> {
-        match &self.forecast {
-            Some(forecast) => Ok(bars.clone().with_column(FORECAST, forecast.column(bars)?)?),
-            None => Ok(bars.clone()),
+        let mut bars = bars.clone();
+        if let Some(forecast) = &self.forecast {
+            bars = bars.clone().with_column(FORECAST, forecast.column(&bars)?)?;
         }
+        Ok(only_what_is_read(&self.formulas, bars))
     }
 
     pub(crate) fn uses(&self, name: &str) -> bool {
@@ -217,4 +218,12 @@ impl Playbook {
         self.longest_hold()?;
         Ok(self)
     }
+}
+
+/// A value that the formulas do not read makes no bar, as a live session would not be given it.
+pub(crate) fn only_what_is_read(formulas: &FactorSet, bars: Panel) -> Panel {
+    let read =
+        bars.only_columns(|name| OHLC.contains(&name) || formulas.columns().any(|own| own == name));
+    let is_whole = formulas.columns().all(|name| bars.column(name).is_some());
+    if is_whole && read.calendar().cells() != bars.calendar().cells() { read } else { bars }
 }

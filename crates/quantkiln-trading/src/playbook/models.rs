@@ -21,8 +21,8 @@ pub(crate) trait PolicyModel: Any + Debug + Send + Sync {
 
 /// A policy at work.
 pub(crate) trait Pilot: Send {
-    /// Takes in one bar's `value(feature, asset)`.
-    fn observe(&mut self, value: &dyn Fn(usize, usize) -> f64);
+    /// Takes in the `value(feature, asset)` of a row in which some asset has a close.
+    fn observe(&mut self, value: &dyn Fn(usize, usize) -> f64, has_close: &dyn Fn(usize) -> bool);
 
     fn decide(&mut self, book: &mut Book) -> Result<()>;
 

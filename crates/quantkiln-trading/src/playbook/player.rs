@@ -22,18 +22,29 @@ impl<'a> Player<'a> {
     }
 
     /// One that is started, on factors that were computed for it.
-    pub fn on(playbook: Playbook, factors: &'a Factors, first_row: usize) -> Result<Self> {
+    pub fn on(
+        playbook: Playbook,
+        factors: &'a Factors,
+        market: &Market,
+        first_row: usize,
+    ) -> Result<Self> {
         let columns = factors.names().filter_map(|name| factors.values(name)).collect();
         let mut player = Self { columns, ..Self::new(playbook, None) };
-        player.get_ready(factors.panel().assets(), first_row)?;
+        player.get_ready(market, first_row)?;
         Ok(player)
     }
 
-    fn get_ready(&mut self, assets: usize, first_row: usize) -> Result<()> {
+    fn get_ready(&mut self, market: &Market, first_row: usize) -> Result<()> {
+        let (assets, calendar) = (market.bars().assets(), market.calendar());
         let mut decider = Decider::new(&self.playbook, assets)?;
         if let Logic::Policy(policy) = &self.playbook.logic {
-            for row in first_row.saturating_sub(policy.lookback())..first_row {
-                decider.observe(&|factor, asset| self.columns[factor][row * assets + asset]);
+            let reach =
+                |asset| calendar.row_before(asset, first_row, policy.lookback()).unwrap_or(0);
+            let rows = (0..assets).map(reach).min().unwrap_or(0)..first_row;
+            for row in rows.filter(|&row| calendar.open_rows(row..row + 1) > 0) {
+                let value =
+                    |factor: usize, asset: usize| self.columns[factor][row * assets + asset];
+                decider.observe(&value, &|asset| market.has_close(row, asset));
             }
         }
         self.decider = Some(decider);
@@ -47,22 +58,22 @@ impl Strategy for Player<'_> {
         let factors = engine.run(&self.playbook.formulas, &self.playbook.inputs(market.bars())?)?;
         let owned = |name| Some(Cow::Owned(factors.values(name)?.into_owned()));
         self.columns = factors.names().filter_map(owned).collect();
-        self.get_ready(market.bars().assets(), rows.start)
+        self.get_ready(market, rows.start)
     }
 
     fn decide(&mut self, turn: &mut Turn<'_>) -> Result<()> {
-        let (assets, columns) = (turn.bars.assets(), &self.columns);
+        let (assets, columns) = (turn.symbols().len(), &self.columns);
         let (first, end) = (turn.row * assets, (turn.row + 1) * assets);
         let Some(decider) = self.decider.as_mut().filter(|_| end <= columns[0].len()) else {
             return Err(Error::Invalid(
                 "a playbook's strategy must first be started on the market".into(),
             ));
         };
-        decider.decide(&|factor, asset| columns[factor][first + asset], |_| 1.0, turn.book)
+        decider.decide(&|factor, asset| columns[factor][first + asset], turn.book)
     }
 
     fn rests_until(&self, turn: &Turn<'_>) -> usize {
-        let (assets, next) = (turn.bars.assets(), turn.row + 1);
+        let (assets, next) = (turn.symbols().len(), turn.row + 1);
         let alarm = self.decider.as_ref().and_then(|decider| decider.alarm(turn.book));
         let ahead = alarm.and_then(|alarm| self.columns[alarm].get(next * assets..));
         next + ahead.map_or(0, quiet_cells) / assets

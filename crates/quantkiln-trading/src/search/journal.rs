@@ -2,18 +2,24 @@
 
 use std::{collections::HashMap, path::Path};
 
-use quantkiln_core::files::Format;
+use quantkiln_core::{
+    Progress,
+    files::{self, Format},
+};
 use serde::{Deserialize, Serialize};
 
 use super::{Candidate, proposer::key};
 use crate::{Error, Result};
 
-const FORMAT: Format = Format::new("quantkiln-search", 1);
+const FORMAT: Format = Format::new("quantkiln-search", 2);
 
 #[derive(Serialize, Deserialize)]
 struct Saved<C> {
     /// A checksum of all that decides a candidate's score.
     identity: u32,
+    /// Whether windows and orders kept to each asset's calendar, as in version 1 they did not.
+    #[serde(default)]
+    own_calendars: bool,
     candidates: C,
 }
 
@@ -24,11 +30,27 @@ pub(super) struct Journal<'a> {
 }
 
 impl<'a> Journal<'a> {
-    pub fn open(path: &'a Path, identity: u32) -> Result<Self> {
-        let saved: Saved<Vec<Candidate>> = match path.exists() {
+    /// `first` is the identity under version 1, if that version's scores still hold for this search.
+    pub fn open(
+        path: &'a Path,
+        identity: u32,
+        first: Option<u32>,
+        progress: &Progress,
+    ) -> Result<Self> {
+        let mut saved: Saved<Vec<Candidate>> = match path.exists() {
             true => FORMAT.load(path)?,
-            false => Saved { identity, candidates: Vec::new() },
+            false => Saved { identity, own_calendars: true, candidates: Vec::new() },
         };
+        if !saved.own_calendars && Some(std::mem::replace(&mut saved.identity, identity)) != first {
+            let copy = path.with_added_extension("v1");
+            files::write_atomic(&copy, &files::read(path)?)?;
+            progress.warn(&format!(
+                "The journal's scores are of other data or of earlier rules for closed markets, so they are \
+                made again. The old ones are in {}.",
+                copy.display()
+            ));
+            saved.candidates.clear();
+        }
         if saved.identity != identity {
             return Err(Error::Invalid(format!(
                 "{} is of another search: the formulas, parameters, objective, costs or data have changed; restore them, or delete it",
@@ -54,6 +76,7 @@ impl<'a> Journal<'a> {
         let mut candidates: Vec<_> = self.known.iter().collect();
         candidates.sort_by_key(|&(key, _)| key);
         let candidates: Vec<_> = candidates.into_iter().map(|(_, candidate)| candidate).collect();
-        Ok(FORMAT.save(self.path, &Saved { identity: self.identity, candidates })?)
+        Ok(FORMAT
+            .save(self.path, &Saved { identity: self.identity, own_calendars: true, candidates })?)
     }
 }

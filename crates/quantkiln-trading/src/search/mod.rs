@@ -5,7 +5,10 @@ mod journal;
 mod parameter;
 mod proposer;
 
-use std::{ops::Range, path::PathBuf};
+use std::{
+    ops::Range,
+    path::{Path, PathBuf},
+};
 
 use factor_engine::{Engine, Factors};
 pub use found::{Candidate, Found, Objective};
@@ -121,7 +124,7 @@ impl Search {
             market,
             rows,
         };
-        let journal = self.journal.as_deref().map(|path| Journal::open(path, trial.identity()));
+        let journal = self.journal.as_deref().map(|path| trial.journal(path, progress));
         let mut journal = journal.transpose()?;
         let mut proposer = Proposer::new(&parameters, self.method, self.candidates, self.seed)?;
         let (mut candidates, mut best) = (Vec::<Candidate>::new(), Vec::new());
@@ -206,7 +209,7 @@ impl Trial<'_> {
             let factors = self.engine.run_together(&sets, &self.inputs)?;
             self.device = factors[0].device();
             let one = |(values, playbook, factors): (&Vec<f64>, Playbook, &Factors)| {
-                let mut player = Player::on(playbook, factors, self.rows.start)?;
+                let mut player = Player::on(playbook, factors, &self.market, self.rows.start)?;
                 let metrics = backtest::score(&self.market, self.rows.clone(), &mut player)?;
                 Ok(Candidate {
                     values: values.clone(),
@@ -236,13 +239,25 @@ impl Trial<'_> {
         Ok(Found { names, candidates, best, playbook, backtest, device: self.device })
     }
 
+    fn journal<'p>(&self, path: &'p Path, progress: &Progress) -> Result<Journal<'p>> {
+        let (formulas, rules) = (&self.search.playbook.formulas, json(self.market.rules()));
+        // Version 1 scored as this one does only where no market is ever closed.
+        let first = self.inputs.calendar().is_full().then(|| {
+            let rules = rules.replace(r#","session":"#, r#","missing_bars":10,"session":"#);
+            self.identity(&formulas.in_version_1().unwrap_or_default(), &rules)
+        });
+        Journal::open(path, self.identity(&json(formulas), &rules), first, progress)
+    }
+
     /// The method, the seed and the ranges are left out: they change no candidate's score.
-    fn identity(&self) -> u32 {
+    fn identity(&self, formulas: &str, rules: &str) -> u32 {
         let (playbook, mut hasher) = (&self.search.playbook, crc32fast::Hasher::new());
         let (logic, weights) = playbook.logic.encode().unwrap_or_default();
-        let settings = (&playbook.formulas, logic, &self.names, self.search.objective, &self.rows);
-        let account = (self.market.costs(), self.market.rules(), self.market.delistings());
-        hasher.update(&serde_json::to_vec(&(settings, account)).unwrap_or_default());
+        let search = json(&(logic, &self.names, self.search.objective, &self.rows));
+        let (costs, delistings) = (json(&self.market.costs()), json(&self.market.delistings()));
+        hasher.update(
+            format!("[[{formulas},{},[{costs},{rules},{delistings}]]", &search[1..]).as_bytes(),
+        );
         hasher.update(&weights);
         self.inputs.times().iter().for_each(|time| hasher.update(&time.to_le_bytes()));
         for name in OHLC.into_iter().chain(playbook.formulas.columns()) {
@@ -255,4 +270,8 @@ impl Trial<'_> {
         }
         hasher.finalize()
     }
+}
+
+fn json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).expect("settings are plain data")
 }

@@ -139,7 +139,7 @@ fn an_observation_has_the_lookback_masks_and_the_position() {
 
 #[test]
 fn a_portfolio_holds_the_softmax_of_its_scores_with_cash() {
-    // B has no price on the third bar, and keeps its weight while A and cash share the rest.
+    // B's market is closed on the third bar. Its order waits, and A and cash share the rest.
     let cells = [
         [1.0; 4],
         [1.0; 4],
@@ -158,7 +158,7 @@ fn a_portfolio_holds_the_softmax_of_its_scores_with_cash() {
     episode.set(&[0.0; 3]);
     assert_within(&episode.seen(), &[20.0, 0.0, 1.0 / 3.0, 0.0, 1.0, 1.0 / 6.0], 1e-6);
     episode.set(&[0.0, 3.0, 0.0]);
-    assert_within(&episode.seen(), &[20.0, 0.0, 5.0 / 12.0, 10.0, 0.0, 1.0 / 6.0], 1e-6);
+    assert_within(&episode.seen(), &[20.0, 0.0, 1.0 / 3.0, 10.0, 0.0, 1.0 / 3.0], 1e-6);
 }
 
 #[test]

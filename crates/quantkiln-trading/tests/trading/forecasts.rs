@@ -6,6 +6,7 @@ use quantkiln_trading::{
     Device, Playbook, Progress, WalkForward,
     agents::{Actions, Agent, Forecast, volatility::SeriesConfig},
     data::{Interval, Panel, Simulator},
+    factors::{Engine, FactorSet},
 };
 
 use crate::{agents::train, support::*};
@@ -52,6 +53,29 @@ fn later_bars_never_change_an_earlier_forecast() {
         assert_near(&column(&other)[..2 * kept], &column(&bars)[..2 * kept]);
         assert_ne!(column(&other).last(), column(&bars).last());
     }
+}
+
+#[test]
+fn an_agent_learns_from_forecasts_that_have_not_seen_their_outcomes() {
+    let (days, config) =
+        (days().slice_rows(0..250).unwrap(), SeriesConfig::default().with_epochs(0));
+    let wilder = changed(
+        &days,
+        |name, row, _, value| if row >= 190 && name == "high" { 1.1 * value } else { value },
+    );
+    let [plain, wild] = [&days, &wilder].map(|bars| {
+        let forecast = Forecast::train(bars, &config, Device::Cpu, &Progress::default()).unwrap();
+        let agent = Agent::new(FactorSet::new().with("seen", "forecast").unwrap())
+            .with_forecast(&forecast)
+            .unwrap();
+        let learned = agent.features(bars, &Engine::new(Device::Cpu).unwrap()).unwrap().to_panel();
+        let fitted = forecast.add_to(bars).unwrap();
+        [learned.require("seen"), fitted.require("forecast")]
+            .map(|column| column.unwrap()[2 * 22..2 * 190].to_vec())
+    });
+    assert!(plain[0].iter().all(|volatility| (0.03..2.0).contains(volatility)));
+    assert_eq!(plain[0], wild[0]);
+    assert_ne!(plain[1], wild[1]);
 }
 
 #[test]

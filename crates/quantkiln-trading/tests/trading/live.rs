@@ -22,6 +22,7 @@ fn push(live: &mut Live, time: i64, bar: [f64; 4]) -> Result<Option<Targets>> {
 }
 
 fn target(live: &mut Live, row: usize, price: f64) -> Target {
+    live.confirm(day(row));
     push(live, day(row), [price; 4]).unwrap().unwrap().assets[0]
 }
 
@@ -60,14 +61,15 @@ fn a_repeated_late_or_impossible_bar_changes_nothing() {
     target(&mut live, 1, 100.0);
     let before = state(&live);
     assert_eq!(push(&mut live, day(1), [100.0; 4]).unwrap(), None);
-    assert!(matches!(push(&mut live, day(0), [100.0; 4]), Err(Error::Late { .. })));
+    assert!(matches!(push(&mut live, day(0), [100.0; 4]), Err(Error::Late { is_lost: true, .. })));
     for (time, bar, cause) in [
         (day(1), [101.0; 4], "differs"),
         (day(2), [100.0, 90.0, 110.0, 100.0], "high below its low"),
-        (day(2), [-1.0; 4], "negative"),
+        (day(2), [100.0, 101.0, 99.0, 10.0], "closes outside its range"),
+        (day(2), [33.0; 4], "like a split"),
         (day(2), [f64::INFINITY; 4], "infinite"),
         (day(2) + 600 * MINUTE, [100.0; 4], "not one of 1d"),
-        (day(368), [100.0; 4], "367 days after the last"),
+        (day(32), [100.0; 4], "31 days after the last"),
     ] {
         assert_refused(push(&mut live, time, bar), cause);
     }
@@ -88,6 +90,54 @@ fn missing_bars_are_counted_and_shorter_ones_refused() {
         [600, 615, 660, 1440 + 600].map(|minute| at(minute).unwrap().unwrap().skipped_bars);
     assert_eq!(skipped, [0, 0, 2, 0]);
     [1, 5, 10, 14].into_iter().for_each(|late| assert_refused(at(2040 + late), "not one of 15m"));
+}
+
+#[test]
+fn a_gap_goes_by_the_assets_own_week() {
+    // Hours of a coin, and of a share that trades from 10:00 to 16:00 on weekdays.
+    let is_open = |hour: usize| hour / 24 % 7 < 5 && (10..16).contains(&(hour % 24));
+    let (coin_gap, share_gap) = (15 * 24 - 2..15 * 24 + 1, 15 * 24 + 14..16 * 24 + 12);
+    let bar = |hour: usize| {
+        [!coin_gap.contains(&hour), is_open(hour) && !share_gap.contains(&hour)]
+            .map(|has| [if has { 1.0 } else { NAN }; 4])
+    };
+    let times = (0..24 * 24).map(|hour| day(0) + hour * 60 * MINUTE).collect();
+    let bars = bars_at(times, &(0..24 * 24).flat_map(bar).collect::<Vec<_>>());
+    let mut live =
+        Live::new(&bundle(&Playbook::signal("1").unwrap(), &bars), bars.symbols()).unwrap();
+    let rows = (0..bars.rows()).map(|row| (row, push_row(&mut live, &bars, row).unwrap().unwrap()));
+    let gaps = rows
+        .filter(|(_, own)| own.skipped_bars > 0)
+        .map(|(row, own)| (row, [0, 1].map(|at| own.assets[at].skipped_bars)));
+    assert_eq!(gaps.collect::<Vec<_>>(), [(coin_gap.end, [3, 0]), (share_gap.end, [0, 4])]);
+}
+
+#[test]
+fn a_doubtful_bar_is_taken_once_it_is_confirmed() {
+    let mut live = session(1);
+    (0..2).for_each(|row| assert_eq!(target(&mut live, row, 200.0).position, 1.0));
+    assert_refused(push(&mut live, day(2), [100.0; 4]), "confirm 2024-01-03");
+    // The bars that follow are at the same level.
+    assert_refused(push(&mut live, day(3), [112.0; 4]), "like a split");
+    live.confirm(day(2));
+    assert_eq!(push(&mut live, day(2), [100.0; 4]).unwrap().unwrap().equity, 500.0);
+    assert_eq!(push(&mut live, day(3), [100.0, 100.0, -9.0, -5.0]).unwrap().unwrap().equity, -25.0);
+    assert_refused(push(&mut session(1), time("2200-01-01"), [100.0; 4]), "in the future");
+}
+
+#[test]
+fn after_an_adjusted_history_the_feed_is_as_traded() {
+    let bars =
+        with(steps(1, &[400.0, 404.0, 102.0, 103.0]), "adj_close", &[100.0, 101.0, 102.0, 103.0]);
+    let (bars, text) =
+        (bars.adjusted().unwrap(), "entry = close > delay(close, 3)\n stop = 0.5 * close");
+    // With no `raw_close`, more of the adjusted bars are told by their level.
+    for price in [104.0, 416.0] {
+        let mut live =
+            Live::warmed_up(&bundle(&playbook(Style::Entries, text), &bars), &bars).unwrap();
+        let wanted = push(&mut live, day(4), [price; 4]).unwrap().unwrap().assets[0];
+        assert_near(&[wanted.units, wanted.stop.unwrap()], &[1000.0 / 104.0, 52.0]);
+    }
 }
 
 #[test]
@@ -146,13 +196,12 @@ fn offered_bars_are_gathered_into_rows() {
     assert_eq!(offer(&mut live, 1, "B", 60.0).unwrap(), []);
     assert_refused(offer(&mut live, 1, "B", 61.0), "differs");
     assert_refused(offer(&mut live, 2, "C", 61.0), "`C`");
-    assert_refused(offer(&mut live, 2, "A", -1.0), "negative");
     assert_refused(live.split("B", 2.0), "flush");
     assert_eq!(state(&live), waiting);
     assert_eq!(offer(&mut live, 1, "A", 40.0).unwrap(), [(day(0), [0.0, 1.0])]);
-    // B's bar never comes, so its order finds no open. A later bar ends the row.
+    // B's bar never comes, so its order waits. A later bar ends the row.
     assert_eq!(offer(&mut live, 2, "A", 70.0).unwrap(), []);
-    assert_eq!(offer(&mut live, 3, "A", 70.0).unwrap(), [(day(1), [1.0, 0.0])]);
+    assert_eq!(offer(&mut live, 3, "A", 70.0).unwrap(), [(day(1), [1.0, 1.0])]);
     assert_refused(offer(&mut live, 2, "B", 60.0), "late");
     assert_eq!(live.flush().unwrap().unwrap().time, day(2));
     live.delist("B").unwrap();
@@ -211,7 +260,7 @@ fn a_split_changes_the_units_and_levels_but_no_decision() {
 
 #[test]
 fn a_state_loads_only_with_its_own_strategy() {
-    let (bars, folder) = (simulated(50, 2, 0), tempfile::tempdir().unwrap());
+    let (bars, folder) = (steps(2, &[1.0; 100]), tempfile::tempdir().unwrap());
     let [own, other] =
         ["close > 1", "close > 2"].map(|text| bundle(&Playbook::signal(text).unwrap(), &bars));
     let (path, file) = (folder.path().join("state"), folder.path().join("strategy.json"));
@@ -225,6 +274,6 @@ fn a_state_loads_only_with_its_own_strategy() {
     assert_eq!(reloaded.last_time(), Some(bars.times()[49]));
 
     let whole = fs::read_to_string(&path).unwrap();
-    fs::write(&path, whole.replace("\"splits\":[1.0,", "\"splits\":[")).unwrap();
+    fs::write(&path, whole.replacen(r#""feeds":[{"#, r#""feeds":[],"cut":[{"#, 1)).unwrap();
     assert_refused(Live::load(&own, &path), "do not fit");
 }

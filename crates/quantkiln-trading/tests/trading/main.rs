@@ -3,10 +3,12 @@
 #[cfg(feature = "agents")]
 mod agents;
 mod bundle;
+mod calendars;
 #[cfg(feature = "agents")]
 mod environments;
 #[cfg(feature = "agents")]
 mod forecasts;
+mod handover;
 mod live;
 mod properties;
 mod results;

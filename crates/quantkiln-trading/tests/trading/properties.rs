@@ -21,15 +21,16 @@ fn any_bars() -> impl Strategy<Value = Vec<[f64; 4]>> {
             _ => [open, high, low, close],
         }
     });
-    prop::collection::vec(bar, ASSETS * ROWS)
+    // No asset's data ends, which would reach back.
+    prop::collection::vec(bar, ASSETS * (ROWS - 1))
+        .prop_map(|cells| [cells, vec![[100.0; 4]; ASSETS]].concat())
 }
 
 fn any_rules() -> impl Strategy<Value = Rules> {
-    (any::<bool>(), 0.5..4.0, 0.05..0.99, 0.05..2.0, 1..30u32, 1..4u32).prop_map(
-        |(whole, leverage, stop, target, hold, missing)| {
+    (any::<bool>(), 0.5..4.0, 0.05..0.99, 0.05..2.0, 1..30u32).prop_map(
+        |(whole, leverage, stop, target, hold)| {
             let rules = Rules::default().with_whole_units(whole).with_leverage(leverage);
-            let rules = rules.with_stop_loss(stop).with_take_profit(target);
-            rules.with_longest_hold(hold).with_missing_bars(missing)
+            rules.with_stop_loss(stop).with_take_profit(target).with_longest_hold(hold)
         },
     )
 }
@@ -65,19 +66,24 @@ proptest! {
         let costs = fee(30.0).with_borrow_rate(0.36525).with_margin_rate(0.7305);
         let mut ledger = Ledger::new(ASSETS, costs, &rules).unwrap();
         let (mut cash, mut units, mut prices) = (100_000.0, [0.0; ASSETS], [0.0; ASSETS]);
+        let mut owed = 0.0;
         for (row, (bars, weights)) in cells.chunks(ASSETS).zip(weights.chunks(ASSETS)).enumerate() {
             let short: f64 = (0..ASSETS).map(|a| f64::max(-units[a] * prices[a], 0.0)).sum();
             let debt = if units.iter().any(|&held| held > 1e-9) { f64::max(-cash, 0.0) } else { 0.0 };
-            cash -= 0.001 * short + 0.002 * debt;
+            // It is paid when any market opens.
+            owed += 0.001 * short + 0.002 * debt;
+            if bars.as_flattened().iter().any(|price| !price.is_nan()) {
+                cash -= std::mem::take(&mut owed);
+            }
             let ohlc: Vec<_> = bars.iter().map(|&[o, h, l, c]| Ohlc::new(o, h, l, c)).collect();
             ledger.advance(day(row), &ohlc).unwrap();
             for (price, bar) in prices.iter_mut().zip(bars) {
                 *price = [bar[3], bar[0], *price].into_iter().find(|p| !p.is_nan()).unwrap();
             }
             for fill in ledger.latest_fills() {
-                let [open, high, low, _] = bars[fill.asset];
+                let [open, high, low, close] = bars[fill.asset];
                 prop_assert!(match fill.reason {
-                    Reason::Order | Reason::LongestHold => fill.price == open,
+                    Reason::Order | Reason::LongestHold => fill.price == if open.is_nan() { close } else { open },
                     Reason::Stop | Reason::Target => (low..=high).contains(&fill.price),
                     _ => fill.price == prices[fill.asset],
                 }, "{:?}", fill);
@@ -147,6 +153,7 @@ proptest! {
         for playbook in playbooks() {
             let bundle = Bundle::new(&playbook, &market).unwrap();
             let mut live = Live::new(&bundle, bars.symbols()).unwrap();
+            bars.times().iter().for_each(|&time| live.confirm(time));
             let rows = (0..ROWS).flat_map(|row| push_row(&mut live, &bars, row).unwrap().unwrap().assets);
             let targets: Vec<f64> = rows.map(|target| target.position).collect();
             assert_near(&targets, run(&market, &playbook).targets());

@@ -75,9 +75,9 @@ fn trades_and_equity_export_to_csv() {
     result.save_equity(&equity).unwrap();
     assert_eq!(
         fs::read_to_string(trades).unwrap(),
-        "symbol,entry_time,entry_price,units,exit_time,exit_price,reason,costs,profit\n\
-         A,2024-01-02,100,10,2024-01-03,75,stop,0,-250\n\
-         A,2024-01-04,50,-15,,25,open,0,375\n"
+        "symbol,entry_time,entry_price,units,exit_time,exit_price,reason,costs,profit,exit_units\n\
+         A,2024-01-02,100,10,2024-01-03,75,stop,0,-250,10\n\
+         A,2024-01-04,50,-15,,25,open,0,375,-15\n"
     );
     assert_eq!(
         fs::read_to_string(equity).unwrap(),

@@ -1,8 +1,8 @@
 //! The ledger's rules, with figures worked out on paper.
 
 use quantkiln_trading::{
-    Costs, Ledger, Market, Ohlc, Order, Playbook, Reason, Rebalance, Rules, backtest,
-    baselines::BuyAndHold,
+    Accounts, Costs, Ledger, Market, Ohlc, Order, Playbook, Reason, Rebalance, Rules, Turn,
+    backtest, baselines::BuyAndHold,
 };
 
 use crate::support::*;
@@ -99,22 +99,48 @@ fn the_leverage_cap_scales_long_and_short_orders_together() {
 }
 
 #[test]
-fn an_asset_with_no_price_cannot_be_traded() {
-    let market = free(&steps(1, &[100.0, NAN, 50.0, 50.0, NAN, 60.0]));
-    // No open for the first order, no close for the second, and the sale finds no open either.
-    let orders = [(0, 1.0), (1, 1.0), (2, 1.0), (3, 0.0)].map(|(row, to)| (row, Order::to(to)));
+fn an_order_waits_for_the_next_bar_unless_a_newer_one_replaces_it() {
+    let market = free(&steps(2, &[100.0, 1.0, NAN, 1.0, 50.0, 1.0, NAN, 1.0, NAN, 1.0, 60.0, 1.0]));
+    let orders = [(0, 1.0), (2, -1.0), (3, 0.0)].map(|(row, to)| (row, Order::to(to)));
     let result = ordering(&market, &orders);
-    assert_eq!(fills(&result), [(3, 50.0, Reason::Order)]);
-    assert_near(&result.equity()[3..], &[1000.0, 1000.0, 1200.0]);
+    assert_eq!(fills(&result), [(2, 50.0, Reason::Order), (5, 60.0, Reason::Order)]);
+    assert_near(&result.equity()[2..], &[1000.0, 1000.0, 1000.0, 1100.0]);
+    assert_eq!((result.positions()[10], result.data_effects().unwrap().orders_waited), (0.0, 2));
 }
 
 #[test]
-fn a_position_is_closed_at_its_last_price_after_some_missing_bars() {
-    let bars = steps(1, &[100.0, 100.0, NAN, 80.0, NAN, NAN, 500.0]);
-    let market = market(&bars, Costs::NONE, thousand().with_missing_bars(2));
-    let result = ordering(&market, &[(0, Order::to(1.0))]);
-    assert_eq!(fills(&result), [(1, 100.0, Reason::Order), (5, 80.0, Reason::Delisted)]);
-    assert_near(&result.equity()[6..], &[800.0]);
+fn a_position_outlasts_any_gap_and_is_closed_where_its_data_ends() {
+    let own = [&[100.0, 100.0][..], &[NAN; 30], &[80.0], &[NAN; 10]].concat();
+    let cells: Vec<f64> = own.into_iter().flat_map(|price| [price, 1.0]).collect();
+    let result = ordering(&free(&steps(2, &cells)), &[(0, Order::to(1.0))]);
+    assert_eq!(fills(&result), [(1, 100.0, Reason::Order), (33, 80.0, Reason::Delisted)]);
+    let delistings = result.data_effects().unwrap().delistings;
+    assert_eq!(
+        (delistings.len(), delistings[0].to_string().as_str()),
+        (1, "A from 2024-02-03, closed at its last price")
+    );
+}
+
+#[test]
+fn a_position_is_marked_at_a_negative_price_and_none_opens_there() {
+    let market = market(&steps(1, &[20.0, 20.0, -10.0, 5.0]), Costs::NONE, thousand());
+    assert_near(
+        ordering(&market, &[(0, Order::to(0.5))]).equity(),
+        &[1000.0, 1000.0, 250.0, 625.0],
+    );
+    let refused = ordering(&market, &[(1, Order::to(0.5))]);
+    assert_eq!((refused.fills().len(), refused.data_effects().unwrap().orders_dropped), (0, 1));
+}
+
+#[test]
+fn weights_that_look_like_shares_of_one_account_must_say_what_they_are() {
+    let market = free(&steps(4, &[[100.0; 8].as_slice(), &[110.0; 4]].concat()));
+    let mut quarters = |turn: &mut Turn<'_>| (0..4).try_for_each(|asset| turn.hold(asset, 0.25));
+    assert_refused(backtest(&market, 0..3, &mut quarters), "Accounts::Shared");
+    let earned = |accounts: Accounts| {
+        backtest(&market, 0..3, &mut accounts.of(quarters)).unwrap().metrics().total_return
+    };
+    assert_near(&[earned(Accounts::Shared), earned(Accounts::Separate)], &[0.1, 0.025]);
 }
 
 #[test]
@@ -150,14 +176,12 @@ fn stops_and_targets_fill_at_their_level_or_at_the_open_of_a_gap() {
 }
 
 #[test]
-fn a_stop_works_in_the_bar_of_the_entry() {
-    let exit = |bar| {
-        let order = Order::to(1.0).with_stop(95.0);
-        fills(&ordering(&free(&daily(1, &[QUIET, bar])), &[(0, order)]))[1]
-    };
-    assert_eq!(exit([100.0, 101.0, 90.0, 99.0]), (1, 95.0, Reason::Stop));
-    // Bought below the stop, so it is never sold at a price that was not there.
-    assert_eq!(exit([93.0, 99.0, 90.0, 99.0]), (1, 93.0, Reason::Stop));
+fn a_stop_works_in_the_bar_of_the_entry_and_an_entry_past_it_is_skipped() {
+    let enter =
+        |bar| ordering(&free(&daily(1, &[QUIET, bar])), &[(0, Order::to(1.0).with_stop(95.0))]);
+    assert_eq!(fills(&enter([100.0, 101.0, 90.0, 99.0]))[1], (1, 95.0, Reason::Stop));
+    let skipped = enter([93.0, 99.0, 90.0, 99.0]);
+    assert_eq!((skipped.fills().len(), skipped.data_effects().unwrap().entries_skipped), (0, 1));
 }
 
 #[test]

@@ -109,6 +109,9 @@ fn plain_seller_exhaustion(bars: &Panel, signal: &[f64], atr: &[f64]) -> Vec<(us
         let highest = high[row - 95..=row].iter().copied().fold(0.0, f64::max);
         let swing = (row - 95..=row - 5).rfind(tops).map_or(highest, |at| high[at]);
         let (stop, target) = (low[row] - 0.7 * atr[row], low[row] + 0.618 * (swing - low[row]));
+        if open[row + 1] <= stop || open[row + 1] >= target {
+            continue;
+        }
         let exit = (row + 1..bars.rows()).find_map(|at| match () {
             _ if open[at] <= stop => Some((at, open[at], Reason::Stop)),
             _ if open[at] >= target => Some((at, open[at], Reason::Target)),

@@ -78,7 +78,7 @@ impl Evaluation {
             }
         }
         columns.extend(
-            forecasts.linear_values().map(|column| (Model::Linear, column[cells].to_vec())),
+            forecasts.linear_values.as_ref().map(|column| (Model::Linear, column[cells].to_vec())),
         );
         columns.push((Model::Tcn, own.to_vec()));
         let covers = |cell: usize| {

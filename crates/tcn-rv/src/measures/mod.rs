@@ -2,7 +2,8 @@
 
 mod cleaning;
 mod join;
-mod measure;
+mod of_bars;
+mod of_ticks;
 mod range;
 mod realized;
 pub(crate) mod session_guess;
@@ -12,14 +13,14 @@ pub(crate) use cleaning::Cleaned;
 pub use cleaning::Removed;
 pub use join::join_series;
 use quantkiln_core::files::Format;
-use quantkiln_data::{Interval, Panel, Session};
-pub use range::{RangeEstimator, yang_zhang};
+use quantkiln_data::{Interval, LoadOptions, Panel, Session, Zone};
+pub use range::{LastClose, RangeEstimator, yang_zhang};
 pub(crate) use realized::Path;
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
+use crate::{Error, Result};
 
-const FORMAT: Format = Format::new("tcn-measuring", 1);
+const FORMAT: Format = Format::new("tcn-measuring", 2);
 
 /// How ticks or bars become measures. Save it beside a model, to measure later data the same way.
 ///
@@ -37,6 +38,35 @@ pub struct Measuring {
     estimator: RangeEstimator,
     resampling: Option<Interval>,
     each_bar: bool,
+    /// What a model's data was measured on, once that is known.
+    #[serde(default)]
+    source: Option<Source>,
+    /// In version 1, hours with no zone were UTC's on UTC stamps.
+    #[serde(default = "as_in_version_1")]
+    takes_utc: bool,
+}
+
+fn as_in_version_1() -> bool {
+    true
+}
+
+/// Measures from different sources differ in their level, or in the time that they cover.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Source {
+    Ranges(Interval),
+    Returns(Interval),
+    Ticks,
+}
+
+impl std::fmt::Display for Source {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Ranges(length) => write!(f, "the ranges of bars of {length}"),
+            Self::Returns(length) => write!(f, "returns over {length}"),
+            Self::Ticks => f.write_str("every tick"),
+        }
+    }
 }
 
 impl Default for Measuring {
@@ -49,6 +79,8 @@ impl Default for Measuring {
             estimator: RangeEstimator::GarmanKlass,
             resampling: None,
             each_bar: false,
+            source: None,
+            takes_utc: false,
         }
     }
 }
@@ -56,11 +88,11 @@ impl Default for Measuring {
 impl Measuring {
     /// Sets the time between sampled prices (5 minutes). With `None` every tick or bar counts.
     pub fn with_sampling(self, sampling: Option<Interval>) -> Self {
-        Self { sampling, ..self }
+        Self { sampling, source: None, ..self }
     }
 
-    /// Sets the trading hours. Without this they are 09:30 to 16:00 if the data's activity shows
-    /// the US open and close, and otherwise the whole day.
+    /// Sets the trading hours, which on UTC stamps need a zone. Without this an asset's are 09:30 to
+    /// 16:00 if its activity so far shows the US open and close, and otherwise the whole day.
     pub fn with_session(self, session: &Session) -> Self {
         Self { session: Some(session.to_string()), ..self }
     }
@@ -87,7 +119,65 @@ impl Measuring {
 
     /// Measures each intraday bar from its range, and not each day from its returns (off).
     pub fn with_each_bar(self, each_bar: bool) -> Self {
-        Self { each_bar, ..self }
+        Self { each_bar, source: None, ..self }
+    }
+
+    /// Reads and measures a file or a folder, whether it holds ticks, bars or measures.
+    pub fn of_files(
+        &self,
+        path: impl AsRef<std::path::Path>,
+        options: &LoadOptions,
+    ) -> Result<Measured> {
+        let (account, mut measured) = if options.holds_ticks(&path)? {
+            // Only the reader can give a session that runs past midnight the right date.
+            let overnight = self.given_session(None)?.filter(Session::crosses_midnight);
+            let store = overnight
+                .into_iter()
+                .fold(options.clone(), LoadOptions::with_session)
+                .scan_ticks(path)?;
+            let resampling = self.resampling.or(options.interval().filter(|_| self.each_bar));
+            (store.account().to_string(), Self { resampling, ..self.clone() }.of_ticks(&store)?)
+        } else {
+            let loaded = options.load(path)?;
+            (loaded.account().to_string(), self.of_bars(loaded.panel())?)
+        };
+        measured.notes.splice(..0, account.lines().map(str::to_owned));
+        Ok(measured)
+    }
+
+    fn given_session(&self, zone: Option<&Zone>) -> Result<Option<Session>> {
+        let Some(text) = &self.session else { return Ok(None) };
+        let session: Session = text.parse()?;
+        if self.takes_utc && session.lacks_zone(zone) {
+            return Ok(Some(session.or_in(Zone::utc())));
+        }
+        session.require_zone(zone)?;
+        Ok(Some(session))
+    }
+
+    /// With the session that was guessed, if all assets share it, and a note on the guess.
+    fn settled(self, are_us: &[bool], zone: Option<&Zone>) -> Result<(Self, Option<String>)> {
+        let us_assets = are_us.iter().filter(|&&is| is).count();
+        let note = self.session.is_none().then(|| session_guess::note(us_assets, are_us.len()));
+        if note.is_none() || us_assets > 0 && us_assets < are_us.len() {
+            return Ok((self, note));
+        }
+        Ok((self.with_session(&session_guess::session(us_assets > 0, zone)?), note))
+    }
+
+    /// With its source recorded, which must be the one that it had before. Ticks have no `length`.
+    fn on_bars_of(&self, length: Option<Interval>, by_day: bool) -> Result<Self> {
+        let source = match length.into_iter().chain(self.sampling).max_by_key(|own| own.nanos()) {
+            step if by_day => Some(step.map_or(Source::Ticks, Source::Returns)),
+            _ => length.map(Source::Ranges),
+        };
+        match self.source.zip(source) {
+            Some((known, given)) if known != given => Err(Error::Invalid(format!(
+                "the model's data was measured on {known}, and this would be on {given}; \
+                give bars of the same length, or resample shorter ones"
+            ))),
+            _ => Ok(Self { source: source.or(self.source), ..self.clone() }),
+        }
     }
 
     /// Writes the settings as versioned JSON.
@@ -131,7 +221,7 @@ impl Measured {
         self.removed
     }
 
-    /// The settings, with the session that was used.
+    /// The settings, with any session that all assets shared. They refuse bars of another length.
     pub fn measuring(&self) -> &Measuring {
         &self.measuring
     }

@@ -1,12 +1,14 @@
 use std::f64::consts::LN_2;
 
-use quantkiln_data::Panel;
+use quantkiln_data::{Panel, clean_prices};
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, error::require, least_squares::mean};
+use crate::{DAY, Result, error::require, least_squares::mean};
 
 /// After a longer gap, the move from the last close is not one night's.
-const LONGEST_GAP: usize = 10;
+const LONGEST_GAP: i64 = 14 * DAY;
+/// The same for weekly and longer bars.
+const LONGEST_GAP_IN_BARS: i64 = 10;
 
 /// A day's variance from its open, high, low and close.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,24 +26,49 @@ pub enum RangeEstimator {
 impl RangeEstimator {
     /// A panel of measures: `rv`, each bar's variance, and `return`, its close-to-close log return.
     ///
-    /// `overnight` adds the squared move from the previous close to the open; a bar with no close
-    /// in the ten rows before it then has no variance. Nor has a bar with a missing or non-positive
-    /// price. A high or low that does not enclose the open and close is widened to do so.
+    /// `overnight` adds the squared move from the previous close to the open; a bar with no close in
+    /// the two weeks or ten bars before it then has no variance. Nor has one with a negative price, or
+    /// with no high, low or close. One with no open gets Parkinson's estimate, whose range with
+    /// `overnight` takes in the previous close. A range is widened to enclose the open and the close.
     pub fn measure(self, bars: &Panel, overnight: bool) -> Result<Panel> {
-        let moves = Moves::of(bars)?;
-        let column = |value: &dyn Fn(Moves) -> f64| -> Vec<f64> {
-            moves.iter().map(|moves| moves.map_or(f64::NAN, value)).collect()
-        };
-        let variances =
-            column(&|bar| self.variance(bar) + if overnight { bar.night.powi(2) } else { 0.0 });
-        let measures = bars.without_columns().with_column("rv", variances)?;
-        Ok(measures.with_column("return", column(&|bar| bar.night + bar.close))?)
+        let (variances, returns): (Vec<f64>, Vec<f64>) =
+            Moves::of(bars)?.map(|bar| (self.estimate(bar, overnight), bar.change)).unzip();
+        Ok(bars.without_columns().with_column("rv", variances)?.with_column("return", returns)?)
     }
 
-    fn variance(self, Moves { high, low, close, .. }: Moves) -> f64 {
+    /// The same `rv` and `return` for one asset's next bar, from its open, high, low and close.
+    pub fn measure_next(
+        self,
+        last: &mut LastClose,
+        time: i64,
+        prices: [f64; 4],
+        overnight: bool,
+    ) -> [f64; 2] {
+        let bar = Moves::new(last, time, prices);
+        [self.estimate(bar, overnight), bar.change]
+    }
+
+    /// Each cell's variance, with no stand-in for a missing open.
+    pub(super) fn by_definition(self, bars: &Panel, overnight: bool) -> Result<Vec<f64>> {
+        Ok(Moves::of(bars)?.map(|bar| self.strict(bar, overnight)).collect())
+    }
+
+    fn estimate(self, bar: Moves, overnight: bool) -> f64 {
+        match (bar.close.is_nan(), overnight) {
+            (false, _) => self.strict(bar, overnight),
+            (true, false) => Self::Parkinson.variance(bar),
+            (true, true) => Self::Parkinson.variance(Moves { range: bar.true_range, ..bar }),
+        }
+    }
+
+    fn strict(self, bar: Moves, overnight: bool) -> f64 {
+        self.variance(bar) + if overnight { bar.night.powi(2) } else { 0.0 }
+    }
+
+    fn variance(self, Moves { high, low, close, range, .. }: Moves) -> f64 {
         match self {
-            Self::Parkinson => (high - low).powi(2) / (4.0 * LN_2),
-            Self::GarmanKlass => 0.5 * (high - low).powi(2) - (2.0 * LN_2 - 1.0) * close * close,
+            Self::Parkinson => range.powi(2) / (4.0 * LN_2),
+            Self::GarmanKlass => 0.5 * range.powi(2) - (2.0 * LN_2 - 1.0) * close * close,
             Self::RogersSatchell => high * (high - close) + low * (low - close),
         }
     }
@@ -53,13 +80,13 @@ impl RangeEstimator {
 /// It is a trailing mean, so it suits an input and not a target, whose window it would smear.
 pub fn yang_zhang(bars: &Panel, window: usize) -> Result<Vec<f64>> {
     require(window >= 2, "the Yang-Zhang window must be at least 2 bars")?;
-    let (moves, n) = (Moves::of(bars)?, window as f64);
+    let (moves, n) = (Moves::of(bars)?.collect::<Vec<_>>(), window as f64);
     let k = 0.34 / (1.34 + (n + 1.0) / (n - 1.0));
     let mut column = vec![f64::NAN; moves.len()];
     for asset in 0..bars.assets() {
         let cells = (asset..moves.len()).step_by(bars.assets());
         let own: Vec<(usize, Moves)> =
-            cells.filter_map(|cell| Some((cell, moves[cell]?))).collect();
+            cells.map(|cell| (cell, moves[cell])).filter(|(_, bar)| !bar.high.is_nan()).collect();
         for recent in own.windows(window) {
             let variance = |part: fn(&Moves) -> f64| {
                 let centre = mean(recent.iter().map(|(_, bar)| part(bar)));
@@ -74,50 +101,76 @@ pub fn yang_zhang(bars: &Panel, window: usize) -> Result<Vec<f64>> {
     Ok(column)
 }
 
-/// A bar's log prices less its log open, and the move from the last close to that open.
+/// Differences of a bar's log prices; NaN where one is missing.
 #[derive(Clone, Copy)]
 struct Moves {
+    /// These three are from the open.
     high: f64,
     low: f64,
     close: f64,
+    range: f64,
+    /// With the last close in it.
+    true_range: f64,
+    /// From the last close to the open, and to the close.
     night: f64,
+    change: f64,
 }
 
 impl Moves {
-    fn of(bars: &Panel) -> Result<Vec<Option<Self>>> {
-        let columns = [
-            bars.require("open")?,
-            bars.require("high")?,
-            bars.require("low")?,
-            bars.require("close")?,
-        ];
-        let mut closes = vec![LastClose::default(); bars.assets()];
-        let of_cell = |cell: usize| {
-            let prices = columns.map(|column| column[cell]);
-            prices.iter().all(|price| price.is_finite() && *price > 0.0).then(|| {
-                let [open, high, low, close] = prices;
-                let last_close = closes[cell % bars.assets()].replace(cell / bars.assets(), close);
-                Self {
-                    high: (high.max(open).max(close) / open).ln(),
-                    low: (low.min(open).min(close) / open).ln(),
-                    close: (close / open).ln(),
-                    night: (open / last_close).ln(),
-                }
-            })
+    fn of(bars: &Panel) -> Result<impl Iterator<Item = Self>> {
+        let (opens, highs) = (bars.column("open"), bars.require("high")?);
+        let (lows, closes) = (bars.require("low")?, bars.require("close")?);
+        let (assets, mut last) = (bars.assets(), vec![LastClose::default(); bars.assets()]);
+        Ok((0..closes.len()).map(move |cell| {
+            let prices =
+                [opens.map_or(f64::NAN, |all| all[cell]), highs[cell], lows[cell], closes[cell]];
+            Self::new(&mut last[cell % assets], bars.times()[cell / assets], prices)
+        }))
+    }
+
+    fn new(last: &mut LastClose, time: i64, prices: [f64; 4]) -> Self {
+        let prices = clean_prices(prices);
+        let has_logs =
+            prices.iter().all(|&price| price.is_nan() || price > 0.0 && price.is_finite());
+        let [open, high, low, close] = if has_logs { prices } else { [f64::NAN; 4] };
+        let before = if close.is_nan() { f64::NAN } else { last.replace(time, close) };
+        let [high, low] = match (high + low + close).is_nan() {
+            true => [f64::NAN; 2],
+            false => [high.max(open).max(close), low.min(open).min(close)],
         };
-        Ok((0..columns[0].len()).map(of_cell).collect())
+        let is_whole = !(high + before).is_nan();
+        Self {
+            high: (high / open).ln(),
+            low: (low / open).ln(),
+            close: (close / open).ln(),
+            range: (high / low).ln(),
+            true_range: if is_whole { (high.max(before) / low.min(before)).ln() } else { f64::NAN },
+            night: (open / before).ln(),
+            change: (close / before).ln(),
+        }
     }
 }
 
-/// An asset's last close, and its row.
-#[derive(Clone, Copy, Default)]
-pub(super) struct LastClose(Option<(usize, f64)>);
+/// What [`RangeEstimator::measure_next`] remembers of an asset.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct LastClose {
+    close: Option<f64>,
+    time: Option<i64>,
+    shortest_step: Option<i64>,
+}
 
 impl LastClose {
+    /// A recent close, whose time is not known.
+    pub fn at(close: f64) -> Self {
+        Self { close: Some(close), ..Self::default() }
+    }
+
     /// Records a close, and gives the one before it; NaN if there is no recent one.
-    pub fn replace(&mut self, row: usize, close: f64) -> f64 {
-        let last =
-            self.0.replace((row, close)).filter(|(last_row, _)| row - last_row <= LONGEST_GAP);
-        last.map_or(f64::NAN, |(_, close)| close)
+    pub(super) fn replace(&mut self, time: i64, close: f64) -> f64 {
+        let step = self.time.replace(time).map(|last| time.saturating_sub(last));
+        self.shortest_step = self.shortest_step.into_iter().chain(step).min();
+        let longest =
+            self.shortest_step.map(|own| own.saturating_mul(LONGEST_GAP_IN_BARS).max(LONGEST_GAP));
+        self.close.replace(close).filter(|_| step <= longest).unwrap_or(f64::NAN)
     }
 }

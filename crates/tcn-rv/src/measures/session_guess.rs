@@ -1,91 +1,93 @@
 //! Telling US shares with their extended hours from a market that trades all day.
 
-use quantkiln_data::{Panel, Session, TickStore, Zone};
+use quantkiln_data::{Session, TickStore, Zone};
 
 use crate::{DAY, MINUTE, Result};
 
 const DAYS_OF_TICKS: usize = 3;
+/// After so many days a guess stands.
+const DAYS_TO_SETTLE: usize = 10;
 
-/// The given session, or else the guess with a note that says so.
+/// One session for all instruments: the given one, or else a guess with a note that says so.
 pub(crate) fn for_ticks(
     given: Option<&str>,
     store: &TickStore,
 ) -> Result<(Session, Option<String>)> {
-    if let Some(text) = given {
-        return Ok((text.parse()?, None));
-    }
-    let mut activity = Activity::default();
-    for day in store.stream(&store.dates()[..store.dates().len().min(DAYS_OF_TICKS)], 0) {
+    let (mut guess, mut zone) = (Guess::default(), None);
+    let days = if given.is_some() { 1 } else { DAYS_OF_TICKS };
+    for day in store.stream(&store.dates()[..store.dates().len().min(days)], 0) {
         let day = day?;
         let times = day.instruments().iter().flat_map(|ticks| ticks.times());
-        activity.add(times.map(|&time| (time, 1.0)), day.zone());
+        guess.add_day(day.date(), times.map(|&time| (time, 1.0)), day.zone());
+        zone = day.zone().cloned();
     }
-    Ok(activity.verdict())
+    let session =
+        given.map_or_else(|| session(guess.is_us(), zone.as_ref()), |text| Ok(text.parse()?))?;
+    session.require_zone(zone.as_ref())?;
+    Ok((session, given.is_none().then(|| note(usize::from(guess.is_us()), 1))))
 }
 
-pub(super) fn for_bars(given: Option<&str>, bars: &Panel) -> Result<(Session, Option<String>)> {
-    if let Some(text) = given {
-        return Ok((text.parse()?, None));
-    }
-    let volume = |row: usize| match bars.column("volume") {
-        Some(volumes) => volumes[row * bars.assets()..][..bars.assets()]
-            .iter()
-            .map(|volume| volume.max(0.0))
-            .sum(),
-        None => 1.0,
+/// The regular hours in New York, or the whole day.
+pub(super) fn session(is_us: bool, zone: Option<&Zone>) -> Result<Session> {
+    Ok(match (is_us, zone) {
+        (false, _) => Session::all_day(),
+        (true, Some(_)) => Session::us_equities()?,
+        (true, None) => "09:30-16:00".parse()?,
+    })
+}
+
+pub(super) fn note(us_assets: usize, assets: usize) -> String {
+    let whose = match us_assets {
+        0 => return "No session was named, so each day runs from midnight to midnight.".into(),
+        _ if us_assets == assets => String::new(),
+        _ => {
+            format!(" for {us_assets} of the {assets} assets, and as the whole day for the others")
+        }
     };
-    let mut activity = Activity::default();
-    activity
-        .add(bars.times().iter().enumerate().map(|(row, &time)| (time, volume(row))), bars.zone());
-    Ok(activity.verdict())
+    format!(
+        "Trading picks up at the US open and drops at its close, so the session is taken as 09:30-16:00{whose}. \
+        Name a session to change that."
+    )
 }
 
-/// Trading in the half hours around the US open and close.
-#[derive(Default)]
-struct Activity {
-    regular_hours: Option<Session>,
-    before_open: f64,
-    after_open: f64,
-    before_close: f64,
-    after_close: f64,
+/// Trading in the half hours around the US open and close, over the days so far.
+#[derive(Clone, Default)]
+pub(super) struct Guess {
+    days: usize,
+    /// Before and after the open, and before and after the close. Each day weighs the same.
+    shares: [f64; 4],
 }
 
-impl Activity {
-    fn add(&mut self, trades: impl Iterator<Item = (i64, f64)>, zone: Option<&Zone>) {
-        let hours = if zone.is_some() { Session::us_equities() } else { "09:30-16:00".parse() };
-        let Ok(session) = hours else { return };
-        let (mut date, mut open) = (i64::MIN, 0);
+impl Guess {
+    /// Takes the times and weights of a date's trades.
+    pub fn add_day(
+        &mut self,
+        date: i64,
+        trades: impl Iterator<Item = (i64, f64)>,
+        zone: Option<&Zone>,
+    ) {
+        self.days += 1;
+        if self.days > DAYS_TO_SETTLE {
+            return;
+        }
+        let Ok(session) = session(true, zone) else { return };
+        let (open, mut weights) = (session.hours_on(date, zone).start, [0.0; 4]);
         for (time, weight) in trades {
-            if time.div_euclid(DAY) != date {
-                date = time.div_euclid(DAY);
-                open = session.hours_on(date * DAY, zone).start;
-            }
-            match (time - open).div_euclid(30 * MINUTE) {
-                -1 => self.before_open += weight,
-                0 => self.after_open += weight,
-                12 => self.before_close += weight,
+            match time.saturating_sub(open).rem_euclid(DAY) / (30 * MINUTE) {
+                47 => weights[0] += weight,
+                0 => weights[1] += weight,
+                12 => weights[2] += weight,
                 // The half hour after the close has the closing auction in it.
-                14 => self.after_close += weight,
+                14 => weights[3] += weight,
                 _ => {}
             }
         }
-        self.regular_hours = Some(session);
+        let total = weights.iter().sum::<f64>().max(f64::MIN_POSITIVE);
+        self.shares.iter_mut().zip(weights).for_each(|(share, weight)| *share += weight / total);
     }
 
-    fn verdict(self) -> (Session, Option<String>) {
-        let jumps =
-            self.after_open > 3.0 * self.before_open && self.before_close > 3.0 * self.after_close;
-        match self.regular_hours.filter(|_| jumps) {
-            Some(session) => {
-                let note = format!(
-                    "Trading picks up at the US open and drops at its close, so the session is taken as {session}. Name a session to change that."
-                );
-                (session, Some(note))
-            }
-            None => (
-                Session::all_day(),
-                Some("No session was named, so each day runs from midnight to midnight.".into()),
-            ),
-        }
+    pub fn is_us(&self) -> bool {
+        let [before_open, after_open, before_close, after_close] = self.shares;
+        after_open > 3.0 * before_open && before_close > 3.0 * after_close
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use quantkiln_data::Panel;
 
-use super::{Path, range::LastClose, realized::Realized};
+use super::{LastClose, Path, realized::Realized};
 use crate::{Result, error::require};
 
 const COLUMNS: [&str; 11] = [
@@ -67,7 +67,7 @@ impl Table {
     }
 
     /// The symbols whose last day has under two thirds of their usual number of returns.
-    pub fn short_last_days(&self) -> Vec<&str> {
+    fn short_last_days(&self) -> Vec<&str> {
         let is_short = |days: &BTreeMap<i64, Day>| {
             let mut counts: Vec<f64> = days.values().map(|day| day.realized.returns).collect();
             let last = counts[counts.len() - 1];
@@ -81,7 +81,15 @@ impl Table {
             .collect()
     }
 
-    pub fn into_panel(self, with_overnight: bool) -> Result<Panel> {
+    pub fn into_panel(self, with_overnight: bool, notes: &mut Vec<String>) -> Result<Panel> {
+        if let [first, others @ ..] = &self.short_last_days()[..] {
+            let more = if others.is_empty() {
+                String::new()
+            } else {
+                format!(" and {} more", others.len())
+            };
+            notes.push(format!("The last day of {first}{more} is short. If it is unfinished, its variance is too low."));
+        }
         require(
             !self.0.is_empty(),
             "no day has two prices within the session; check the session and the time zone",
@@ -95,7 +103,7 @@ impl Table {
                 let row = panel.row_at(date);
                 for (column, value) in columns
                     .iter_mut()
-                    .zip(day.values(last_close.replace(row, day.close), with_overnight))
+                    .zip(day.values(last_close.replace(date, day.close), with_overnight))
                 {
                     column[row * panel.assets() + asset] = value;
                 }

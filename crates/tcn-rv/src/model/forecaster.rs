@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use quantkiln_core::{Device, files::Format};
-use quantkiln_data::Panel;
+use quantkiln_data::{Interval, Panel};
 use quantkiln_runtime::{
     Opened, Weights,
     internal::{Effort, open_for},
@@ -20,7 +20,7 @@ use crate::{
     nn::{self, CausalTcnConfig, SeriesNetwork},
 };
 
-const FORMAT: Format = Format::new("tcn-series-model", 1);
+const FORMAT: Format = Format::new("tcn-series-model", 2);
 /// Days forecast in one pass. The shape is fixed, so more data cannot change how a day is rounded.
 const PASS: usize = 1024;
 
@@ -41,6 +41,9 @@ pub(super) struct Description {
     pub errors: Option<Errors>,
     /// Whether it learned from dates, and not from intraday bars.
     pub daily: bool,
+    /// The length of those rows. Version 1 did not say.
+    #[serde(default)]
+    pub interval: Option<Interval>,
     /// Whether its measures had a column `return`.
     pub has_returns: bool,
     pub synthetic: bool,
@@ -49,6 +52,35 @@ pub(super) struct Description {
 }
 
 impl Description {
+    /// Refuses rows of another length than it learned from, whose variances it would misread.
+    fn require_like(&self, measures: &Panel) -> Result<()> {
+        let kind = |daily: bool| if daily { "daily" } else { "intraday" };
+        let (own, given) = (kind(self.daily), kind(measures.is_daily()));
+        require(
+            own == given,
+            &format!("the model learned from {own} rows, and these are {given}"),
+        )?;
+        measures.require_one_length()?;
+        // Two or three rows may lie on either side of a night, which says nothing of their length.
+        let Some(given) = measures.interval().filter(|_| measures.rows() > 3) else {
+            return Ok(());
+        };
+        let own = match (self.interval, self.target.year()) {
+            (Some(own), _) if own != given => format!("bars of {own}"),
+            // Intraday rows in a year of days are those of a target that was left at its default.
+            (None, year)
+                if (self.daily || year > 366.0)
+                    && (Target::year_of(measures) / year).ln().abs() > 0.6 =>
+            {
+                format!("bars of which {year:.0} make a year")
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::Invalid(format!(
+            "the model learned from {own}, and these are of {given}; give bars of its length, or resample shorter ones"
+        )))
+    }
+
     /// What [`forecast`](Self::forecast) takes.
     pub fn network(&self, opened: &Opened, weights: &Weights) -> Result<Box<dyn SeriesNetwork>> {
         nn::series_network(opened, &self.network, weights, PASS)
@@ -115,16 +147,11 @@ impl Forecaster {
 
     /// A forecast for each day and asset, from that day and the days before it.
     ///
-    /// The features include means over an asset's whole history, so pass all that there is.
+    /// The features include means over an asset's whole history, so pass all that there is. Rows of
+    /// another length than it learned from are refused.
     pub fn predict(&self, measures: &Panel, device: Device) -> Result<Forecasts> {
-        let Description { target, inputs, base, errors, last_seen, daily, .. } = &self.description;
-        let kind = |daily: bool| if daily { "daily" } else { "intraday" };
-        let mismatch = format!(
-            "the model learned from {} rows, and these are {}",
-            kind(*daily),
-            kind(!*daily)
-        );
-        require(measures.is_daily() == *daily, &mismatch)?;
+        let Description { target, inputs, base, errors, last_seen, .. } = &self.description;
+        self.description.require_like(measures)?;
         if self.description.has_returns {
             measures.require("return")?;
         }

@@ -12,10 +12,11 @@ use crate::{
     error::require,
     forecasts::Errors,
     nn::{self, SeriesNetwork},
+    own_year::OwnYear,
     series::WARM_UP,
 };
 
-const STATE_VERSION: u32 = 1;
+const STATE_VERSION: u32 = 2;
 
 /// One asset's forecasts a day at a time, in bounded memory. They are those of
 /// [`Forecaster::predict`] on the same days, to the rounding of f32.
@@ -23,6 +24,8 @@ pub struct Stepper {
     description: Description,
     network: Box<dyn SeriesNetwork>,
     state: StepperState,
+    /// That of the next day.
+    time: Option<i64>,
 }
 
 /// Everything that a [`Stepper`] has taken in, to store beside other state.
@@ -33,6 +36,8 @@ pub struct StepperState {
     days: usize,
     /// The standardised features of the days that the network sees.
     window: Vec<f32>,
+    #[serde(default)]
+    year: OwnYear,
 }
 
 impl Forecaster {
@@ -44,27 +49,36 @@ impl Forecaster {
             version: STATE_VERSION,
             tracker: Tracker::new(&description.inputs),
             days: 0,
+            year: OwnYear::default(),
             window: vec![0.0; description.network.receptive_field() * description.scaler.width()],
         };
         let opened = open_for(device, Effort::default())?;
         let network = nn::series_network(&opened, &description.network, &self.weights, 1)?;
-        Ok(Stepper { network, state, description })
+        Ok(Stepper { network, state, description, time: None })
     }
 }
 
 impl Stepper {
+    /// Gives the time of the next day, from which the asset's [own year](crate::Target::with_own_years)
+    /// follows. With no times, the year is the usual one of the model's training.
+    pub fn at(&mut self, time: i64) -> &mut Self {
+        self.time = Some(time);
+        self
+    }
+
     /// Takes a day's value of the target column, its log return and its
     /// [extra inputs](Forecaster::inputs), with NaN for any that is missing.
     ///
+    /// The forecast is in the target's terms, so the volatility is the root of one of `rv`.
     /// There is no forecast in the first 21 days, nor for a day with no value, which is passed over.
     pub fn push(&mut self, value: f64, log_return: f64, inputs: &[f64]) -> Result<Option<f64>> {
-        let Some((anchors, features)) = self.take(value, log_return, inputs)? else {
+        let Some((anchors, features, year)) = self.take(value, log_return, inputs)? else {
             return Ok(None);
         };
         let Description { target, base, .. } = &self.description;
         let correction = f64::from(self.network.corrections(self.state.window.clone())?[0]);
-        let forecast =
-            target.quantity().unlink(base.forecast(anchors, &features) + base.unit * correction);
+        let linked = base.forecast(anchors, &features) + base.unit * correction;
+        let forecast = target.quantity().unlink(linked) * year;
         if target.counts(forecast) {
             Ok(Some(forecast))
         } else {
@@ -83,9 +97,9 @@ impl Stepper {
         value: f64,
         log_return: f64,
         inputs: &[f64],
-    ) -> Result<Option<(Anchors, Vec<f32>)>> {
+    ) -> Result<Option<(Anchors, Vec<f32>, f64)>> {
         let (Description { target, scaler, .. }, state) = (&self.description, &mut self.state);
-        let wanted = self.description.inputs.len();
+        let (wanted, time) = (self.description.inputs.len(), self.time.take());
         require(
             inputs.len() == wanted,
             &format!("the model takes {wanted} extra inputs, and got {}", inputs.len()),
@@ -105,7 +119,9 @@ impl Stepper {
         let newest = state.window.len() - width;
         scaler.apply(&features, &mut state.window[newest..]);
         state.days += 1;
-        Ok((state.days >= WARM_UP).then_some((anchors, features)))
+        let year =
+            time.filter(|_| target.has_own_years()).map_or(1.0, |at| state.year.push(at, target));
+        Ok((state.days >= WARM_UP).then_some((anchors, features, year)))
     }
 
     /// A copy of the state.
@@ -121,7 +137,7 @@ impl Stepper {
                 && state.tracker.extras() == self.description.inputs.len(),
             "the stepper's state is of another model",
         )?;
-        self.state = state;
+        self.state = StepperState { version: STATE_VERSION, ..state };
         Ok(())
     }
 

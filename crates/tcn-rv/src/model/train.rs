@@ -35,13 +35,15 @@ pub fn train(
     progress: &Progress,
 ) -> Result<Trained<Forecaster>> {
     config.validate()?;
-    let (network, target) = (config.network()?, &config.target);
+    let network = config.network()?;
     require(split.test().end <= measures.rows(), "the split was made for a longer panel")?;
     let opened = config.open(split.train().len() * measures.assets(), device)?;
     let selection = config.training.sizing.selection(&opened)?;
 
     let (test_start, validated) = (split.test().start, !split.validation().is_empty());
     let past = measures.slice_rows(0..test_start)?;
+    past.require_one_length()?;
+    let target = &config.target.fitted_to(&past);
     let inputs = config
         .inputs
         .iter()
@@ -65,6 +67,7 @@ pub fn train(
         network,
         errors: None,
         daily: measures.is_daily(),
+        interval: past.interval(),
         has_returns: measures.column("return").is_some(),
         synthetic: measures.is_synthetic(),
         last_seen: measures.times()[test_start - 1],

@@ -54,7 +54,7 @@ impl TickConfig {
             encoding: Encoding::new(stream),
             network: TickNetConfig::default(),
             pretrained: None,
-            target: Target::default(),
+            target: Target::default().with_own_years(false),
             labels: None,
             test_from: None,
             validation_share: 0.2,
@@ -99,7 +99,7 @@ impl TickConfig {
 
     /// Sets what is forecast (21 days of `rv` in a year of 252).
     pub fn with_target(self, target: Target) -> Self {
-        Self { target, ..self }
+        Self { target: target.with_own_years(false), ..self }
     }
 
     /// Takes labels from the daily measures of one asset. Without this they come from the ticks'

@@ -1,6 +1,7 @@
 //! Measures, baselines and both models on synthetic data, through the public API.
 
 mod baselines;
+mod calendars;
 mod fitting;
 mod measures;
 mod resuming;

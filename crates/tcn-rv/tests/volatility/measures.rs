@@ -7,13 +7,13 @@ use crate::support::*;
 #[test]
 fn range_estimators_follow_their_formulas() {
     let prices = |logs: [f64; 4]| logs.map(f64::exp).to_vec();
-    // Day 1 opens 0.01 above the last close, with range 0.04 and body 0.02. Day 2 has no open.
+    // Day 1 opens 0.01 above the last close, with range 0.04 and body 0.02. Day 2 has no close.
     // Day 3's high is below its close, which leaves a range and a body of 0.01.
     let columns = [
-        ("open", prices([0.0, 0.01, f64::NAN, 0.03])),
+        ("open", prices([0.0, 0.01, 0.0, 0.03])),
         ("high", prices([0.0, 0.04, 0.0, 0.035])),
         ("low", prices([0.0, 0.0, 0.0, 0.03])),
-        ("close", prices([0.0, 0.03, 0.0, 0.04])),
+        ("close", prices([0.0, 0.03, f64::NAN, 0.04])),
     ];
     let measure = |estimator: RangeEstimator, overnight, name| {
         estimator.measure(&panel(1, &columns), overnight).unwrap().column(name).unwrap().to_vec()

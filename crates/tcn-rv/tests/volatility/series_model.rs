@@ -38,8 +38,14 @@ fn an_untrained_network_leaves_the_linear_forecast_as_it_is() {
     let measures = planted(200, 2);
     let trained = fit(&measures, &next_day().with_epochs(0), Device::Cpu).unwrap();
     let forecasts = trained.model().predict(&measures, Device::Cpu).unwrap();
-    assert_eq!(bits(forecasts.values()), bits(forecasts.linear_values().unwrap()));
-    assert_eq!(forecasts.values().iter().position(|variance| !variance.is_nan()), Some(21 * 2));
+    assert_eq!(
+        bits(forecasts.variances().unwrap()),
+        bits(forecasts.linear().unwrap().variances().unwrap())
+    );
+    assert_eq!(
+        forecasts.variances().unwrap().iter().position(|variance| !variance.is_nan()),
+        Some(21 * 2)
+    );
 }
 
 #[test]
@@ -57,8 +63,9 @@ fn the_test_period_changes_neither_the_model_nor_an_earlier_forecast() {
         .map(|measures| fit(measures, &next_day().with_epochs(6), Device::Cpu).unwrap());
     assert!(before.best_epoch() > 0);
     assert_eq!(before.model(), after.model());
-    let [before, after] = [&measures, &changed]
-        .map(|measures| bits(before.model().predict(measures, Device::Cpu).unwrap().values()));
+    let [before, after] = [&measures, &changed].map(|measures| {
+        bits(before.model().predict(measures, Device::Cpu).unwrap().variances().unwrap())
+    });
     assert_eq!(before[..first_changed], after[..first_changed]);
     assert_ne!(before[first_changed..], after[first_changed..]);
 }
@@ -108,11 +115,14 @@ fn stepping_gives_the_batch_forecasts() {
         tcn_rv::train(&measures, &without_validation, &config, Device::Cpu, &Progress::default())
             .unwrap();
     let forecasts = trained.model().predict(&measures, Device::Cpu).unwrap();
-    assert_ne!(forecasts.values()[399], forecasts.linear_values().unwrap()[399]);
+    assert_ne!(
+        forecasts.variances().unwrap()[399],
+        forecasts.linear().unwrap().variances().unwrap()[399]
+    );
 
     let mut stepper = trained.model().stepper(Device::Cpu).unwrap();
     assert!(stepper.push(1.0, 0.0, &[]).is_err() && stepper.push(-1.0, 0.0, &[1.0]).is_err());
-    for (day, &expected) in forecasts.values().iter().enumerate() {
+    for (day, &expected) in forecasts.variances().unwrap().iter().enumerate() {
         let [variance, change, vix] =
             ["rv", "return", "vix"].map(|name| measures.column(name).unwrap()[day]);
         match stepper.push(variance, change, &[vix]).unwrap() {
@@ -232,5 +242,9 @@ fn training_and_forecasts_on_a_gpu_agree_with_the_cpu() {
     assert_relative_eq!(curve(&cpu)[..], curve(&gpu)[..], max_relative = 1e-2);
     let [on_cpu, on_gpu] =
         [Device::Cpu, card].map(|device| cpu.model().predict(&measures, device).unwrap());
-    assert_relative_eq!(on_cpu.values()[21 * 4..], on_gpu.values()[21 * 4..], max_relative = 1e-4);
+    assert_relative_eq!(
+        on_cpu.variances().unwrap()[21 * 4..],
+        on_gpu.variances().unwrap()[21 * 4..],
+        max_relative = 1e-4
+    );
 }

@@ -102,7 +102,8 @@ fn batch_and_slice_sizes_change_no_forecast() {
             .model()
             .predict(&files.store, files.store.dates(), Device::Cpu, &Progress::default())
             .unwrap()
-            .values()
+            .variances()
+            .unwrap()
             .to_vec()
     };
     let other = config
@@ -202,7 +203,13 @@ fn training_freezing_resuming_and_forecasts_on_a_gpu_agree_with_the_cpu() {
         let forecasts = first.model().predict(&files.store, days, device, quiet).unwrap();
         let day = encoder.embed(&files.store, days, device).unwrap().next().unwrap().unwrap();
         let embedded = day.into_iter().flat_map(|frame| frame.values).map(f64::from);
-        forecasts.values().iter().map(|value| value.ln()).chain(embedded).collect::<Vec<_>>()
+        forecasts
+            .variances()
+            .unwrap()
+            .iter()
+            .map(|value| value.ln())
+            .chain(embedded)
+            .collect::<Vec<_>>()
     });
     approx::assert_abs_diff_eq!(found[..], expected[..], epsilon = 1e-5);
 

@@ -6,6 +6,7 @@
 mod across;
 mod fused;
 mod merged;
+pub(crate) mod packed;
 mod recurrence;
 mod scan;
 mod sort;
@@ -30,7 +31,7 @@ pub(crate) struct Strips<'a, T> {
     pub carry: &'a mut Buffer<T>,
 }
 
-/// Runs `window` over panel rows; `own_rows` is the caller's to arrange.
+/// Runs `window` over the strips' rows; any other counting is the caller's to arrange.
 pub(crate) fn window<T: Element>(
     level: Level,
     window: Window,
@@ -74,32 +75,6 @@ fn custom<T: Element>(lanes: usize, window: Window, function: &CustomFunction, s
         );
         let enough = values.len() >= window.min_values;
         *out = if enough { T::from_f64(function(&values)).finite() } else { T::NAN };
-    }
-}
-
-/// Runs a window over each lane's own rows.
-pub(crate) fn window_over_own_rows<T: Element>(
-    window: Window,
-    lanes: usize,
-    Strips { x, y, out, carry }: Strips<T>,
-    run: impl FnOnce(Strips<T>),
-) {
-    // Moves each lane's values up, and remembers where they went.
-    let (mut packed_x, mut packed_y) = (vec![T::NAN; x.len()], vec![T::NAN; x.len()]);
-    let mut next: Vec<usize> = (0..lanes).collect();
-    let mut places = Vec::with_capacity(x.len());
-    for (cell, lane) in (0..x.len()).zip((0..lanes).cycle()) {
-        let present = window.is_own_row(x[cell], y[cell]);
-        places.push(if present { next[lane] } else { usize::MAX });
-        if present {
-            (packed_x[next[lane]], packed_y[next[lane]]) = (x[cell], y[cell]);
-            next[lane] += lanes;
-        }
-    }
-    let mut packed_out = vec![T::NAN; x.len()];
-    run(Strips { x: &packed_x, y: &packed_y, out: &mut packed_out, carry });
-    for (out, place) in out.iter_mut().zip(places) {
-        *out = packed_out.get(place).copied().unwrap_or(T::NAN);
     }
 }
 

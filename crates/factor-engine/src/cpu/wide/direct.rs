@@ -12,7 +12,7 @@ use crate::{
         buffer::finish_streaming,
         tile::{Tile, TileWriter, load_vector},
     },
-    ops::{Sizes, Statistic, Summary, WindowKind, Words, with_summary},
+    ops::{Counting, Sizes, Statistic, Summary, WindowKind, Words, with_summary},
     plan::{Plan, Step, Task},
 };
 
@@ -40,7 +40,7 @@ impl<'a> Direct<'a> {
         };
         let suits = with_summary!(statistic, S => is_light::<S>())
             && step.readers.is_empty()
-            && !window.own_rows
+            && window.counting == Counting::Rows
             && window.min_values == window.rows
             && window.rows <= LONGEST_WINDOW;
         suits.then_some(Self { column, result: step.result?, statistic, rows: window.rows })

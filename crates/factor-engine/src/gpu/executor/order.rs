@@ -65,7 +65,8 @@ mod tests {
         for resident in [false, true] {
             let steps = (0..plan.steps.len()).filter(|&id| !plan.steps[id].inputs.is_empty());
             let (steps, tables) = (steps.collect(), &tables);
-            let work = gpu::steps::Work { plan, tables, steps, streams: STREAMS, resident };
+            let work =
+                gpu::steps::Work { plan, tables, days: 5, steps, streams: STREAMS, resident };
             let program = work.program(5000, 3000);
             let (ops, waits) = (&program.ops, waits(&program));
             // For each operation, the last one of each lane that is sure to have ended with it.

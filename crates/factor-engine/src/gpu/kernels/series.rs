@@ -147,6 +147,6 @@ impl<'a> Thread<'a> {
         let [packed, places, out] = self.buffers();
         let place = places.word(self.index);
         let own = place.below(self.word(u32::MAX));
-        out.set(self.index, packed.get(own.choose(place, self.index)).only_if(own));
+        out.set(self.index, packed.get(own.choose(place, self.word(0))).only_if(own));
     }
 }

@@ -8,8 +8,8 @@ use crate::{
     error::suggestion,
     language::{MAX_WINDOW, functions::Body},
     ops::{
-        Across, AcrossKind, Elementwise, Number, RankStyle, Recurrence, Statistic, Ties, Window,
-        WindowKind,
+        Across, AcrossKind, Counting, Elementwise, Number, RankStyle, Recurrence, Statistic, Ties,
+        Window, WindowKind,
     },
     plan::{NodeId, Op},
 };
@@ -62,64 +62,55 @@ impl Frame<'_> {
 impl Scope {
     pub(super) fn primitive(&mut self, body: Body, frame: &Frame) -> Result<NodeId> {
         let inputs = frame.inputs();
-        let op = match body {
-            Body::Elementwise(op) => return Ok(self.graph.elementwise(op, &inputs)),
-            Body::Power => return Ok(self.power(inputs[0], inputs[1])),
-            Body::Neutralize => return self.neutralize(frame, &inputs),
-            Body::Delay => match self.delay(frame)? {
-                0 => return Ok(inputs[0]),
-                delay => Op::Window(Window {
-                    kind: WindowKind::Delay,
-                    rows: delay + 1,
-                    min_values: 1,
-                    own_rows: self.own_rows || self.flag(frame, "own_rows")?,
-                }),
-            },
+        match body {
+            Body::Elementwise(op) => Ok(self.graph.elementwise(op, &inputs)),
+            Body::Power => Ok(self.power(inputs[0], inputs[1])),
+            Body::Neutralize => self.neutralize(frame, &inputs),
+            Body::Delay => self.delay(frame, inputs[0]),
             Body::Rolling(statistic) => {
-                self.window(frame, WindowKind::Summary(self.with_settings(frame, statistic)?))?
+                self.window(frame, WindowKind::Summary(self.with_settings(frame, statistic)?))
             }
             Body::RollingOverTime(statistic) => {
-                self.window(frame, WindowKind::Timed(self.with_settings(frame, statistic)?))?
+                self.window(frame, WindowKind::Timed(self.with_settings(frame, statistic)?))
             }
-            Body::RollingRank => self.window(frame, WindowKind::Rank(self.rank_style(frame)?))?,
-            Body::RollingQuantile => {
-                self.window(frame, WindowKind::Quantile(self.level(frame)?))?
-            }
-            Body::MeanDistance => self.window(frame, WindowKind::MeanDistance)?,
-            Body::Custom(index) => self.window(frame, WindowKind::Custom(index))?,
-            Body::Ema => {
-                let rows = self.whole(frame, "n", 1..=MAX_WINDOW)?;
+            Body::RollingRank => self.window(frame, WindowKind::Rank(self.rank_style(frame)?)),
+            Body::RollingQuantile => self.window(frame, WindowKind::Quantile(self.level(frame)?)),
+            Body::MeanDistance => self.window(frame, WindowKind::MeanDistance),
+            Body::Custom(index) => self.window(frame, WindowKind::Custom(index)),
+            Body::Ema => self.smooth(frame, |rows| {
                 let alpha = Number::new(2.0 / (rows as f64 + 1.0));
-                Op::Recurrence(frame.method(&[
+                frame.method(&[
                     ("first", Recurrence::Smooth { alpha }),
                     ("mean", Recurrence::SeededSmooth { alpha, rows }),
                     ("normalized", Recurrence::NormalizedSmooth { alpha }),
-                ])?)
-            }
+                ])
+            }),
             Body::Average | Body::MovementAverage => {
-                let rows = self.whole(frame, "n", 1..=MAX_WINDOW)?;
-                let alpha = Number::new(1.0 / rows as f64);
-                match (frame.method(&[("wilder", true), ("simple", false)])?, body) {
-                    (false, _) => self.window(frame, WindowKind::Summary(Statistic::Mean))?,
-                    (_, Body::Average) => Op::Recurrence(Recurrence::SeededSmooth { alpha, rows }),
-                    _ => Op::Recurrence(Recurrence::MovementSmooth { alpha, rows }),
+                if frame.method(&[("wilder", false), ("simple", true)])? {
+                    return self.window(frame, WindowKind::Summary(Statistic::Mean));
                 }
+                self.smooth(frame, |rows| {
+                    let alpha = Number::new(1.0 / rows as f64);
+                    Ok(match body {
+                        Body::Average => Recurrence::SeededSmooth { alpha, rows },
+                        _ => Recurrence::MovementSmooth { alpha, rows },
+                    })
+                })
             }
-            Body::CumulativeSum => Op::Recurrence(Recurrence::CumulativeSum),
-            Body::ForwardFill => Op::Recurrence(Recurrence::ForwardFill),
+            Body::CumulativeSum => Ok(self.recurrence(Recurrence::CumulativeSum, inputs[0])),
+            Body::ForwardFill => Ok(self.recurrence(Recurrence::ForwardFill, inputs[0])),
             Body::Across(statistic) => {
                 let kind = AcrossKind::Summary(self.with_settings(frame, statistic)?);
-                return Ok(self.across(frame, kind, &inputs));
+                Ok(self.across(frame, kind, &inputs))
             }
             Body::AcrossRank => {
-                return Ok(self.across(frame, AcrossKind::Rank(self.rank_style(frame)?), &inputs));
+                Ok(self.across(frame, AcrossKind::Rank(self.rank_style(frame)?), &inputs))
             }
             Body::AcrossQuantile => {
-                return Ok(self.across(frame, AcrossKind::Quantile(self.level(frame)?), &inputs));
+                Ok(self.across(frame, AcrossKind::Quantile(self.level(frame)?), &inputs))
             }
             Body::Formula(_) => unreachable!("formulas are expanded by the caller"),
-        };
-        Ok(self.graph.add(op, inputs))
+        }
     }
 
     fn number(&self, frame: &Frame, name: &str) -> Result<f64> {
@@ -160,13 +151,63 @@ impl Scope {
         Ok(frame.get(name).is_some() && self.whole(frame, name, 0..=1)? == 1)
     }
 
-    fn delay(&self, frame: &Frame) -> Result<usize> {
+    /// The window `n`, if it is calendar weeks.
+    fn whole_weeks(&self, frame: &Frame) -> Result<Option<usize>> {
+        match frame.node("n").and_then(|node| self.as_weeks(node)) {
+            Some(weeks)
+                if weeks.fract() != 0.0 || !(1.0..=MAX_WINDOW as f64 / 7.0).contains(&weeks) =>
+            {
+                let most = MAX_WINDOW / 7;
+                Err(frame
+                    .fail("n", format!("weeks must be whole and from 1 to {most}, not {weeks}")))
+            }
+            weeks => Ok(weeks.map(|weeks| weeks as usize)),
+        }
+    }
+
+    fn counting(&self, frame: &Frame) -> Result<Counting> {
+        let given = frame.node("own_rows").map(|_| self.flag(frame, "own_rows")).transpose()?;
+        Ok(match given {
+            _ if self.own_rows => Counting::Values,
+            Some(true) => Counting::Values,
+            None if !self.panel_rows => Counting::Bars,
+            _ => Counting::Rows,
+        })
+    }
+
+    fn delay(&mut self, frame: &Frame, x: NodeId) -> Result<NodeId> {
+        if let Some(weeks) = self.whole_weeks(frame)? {
+            return Ok(self.over_days(WindowKind::Delay, 7 * weeks + 1, x));
+        }
         if self.number(frame, "n")? < 0.0 {
             let problem =
                 "a negative delay would see the future; forward returns are labels, not factors";
             return Err(frame.fail("n", problem.into()));
         }
-        self.whole(frame, "n", 0..=MAX_WINDOW)
+        match self.whole(frame, "n", 0..=MAX_WINDOW)? {
+            0 => Ok(x),
+            delay => self.over_rows(frame, WindowKind::Delay, delay + 1, 1),
+        }
+    }
+
+    fn recurrence(&mut self, op: Recurrence, x: NodeId) -> NodeId {
+        let x = self.on_bars(x);
+        self.graph.add(Op::Recurrence(op), vec![x])
+    }
+
+    /// A recurrence over `n` bars. It has no window to hold days in, so a week is 5 or 7 bars.
+    fn smooth(
+        &mut self,
+        frame: &Frame,
+        op: impl Fn(usize) -> Result<Recurrence>,
+    ) -> Result<NodeId> {
+        let x = frame.inputs()[0];
+        let Some(weeks) = self.whole_weeks(frame)? else {
+            return Ok(self.recurrence(op(self.whole(frame, "n", 1..=MAX_WINDOW)?)?, x));
+        };
+        let [seven, five] = [op(7 * weeks)?, op(5 * weeks)?].map(|op| self.recurrence(op, x));
+        let every_day = self.trades_every_day();
+        Ok(self.graph.elementwise(Elementwise::Where, &[every_day, seven, five]))
     }
 
     fn level(&self, frame: &Frame) -> Result<Number> {
@@ -201,14 +242,39 @@ impl Scope {
         Ok(RankStyle { ties, fraction: self.flag(frame, "pct")? })
     }
 
-    fn window(&self, frame: &Frame, kind: WindowKind) -> Result<Op> {
-        let rows = self.whole(frame, "n", 1..=MAX_WINDOW)?;
-        let min_values = match frame.get("min_periods") {
-            Some(_) if !self.only_checking => self.whole(frame, "min_periods", 1..=rows)?,
-            _ => rows,
+    fn window(&mut self, frame: &Frame, kind: WindowKind) -> Result<NodeId> {
+        let weeks = self.whole_weeks(frame)?;
+        let rows = weeks.map_or_else(|| self.whole(frame, "n", 1..=MAX_WINDOW), |w| Ok(7 * w))?;
+        let least = frame.node("min_periods").filter(|&least| Some(least) != frame.node("n"));
+        let least = match least {
+            Some(_) if !self.only_checking => Some(self.whole(frame, "min_periods", 1..=rows)?),
+            _ => None,
         };
-        let own_rows = self.own_rows || self.flag(frame, "own_rows")?;
-        Ok(Op::Window(Window { kind, rows, min_values, own_rows }))
+        if weeks.is_none() {
+            return self.over_rows(frame, kind, rows, least.unwrap_or(rows));
+        }
+        let window =
+            Window { kind, rows, min_values: least.unwrap_or(1), counting: Counting::Days };
+        let (inputs, both) = (frame.inputs(), window.needs_both_inputs());
+        let node = self.graph.add(Op::Window(window), inputs.clone());
+        Ok(match least {
+            None => self.when_whole(node, rows, if both { &inputs } else { &inputs[..1] }),
+            Some(_) => node,
+        })
+    }
+
+    fn over_rows(
+        &mut self,
+        frame: &Frame,
+        kind: WindowKind,
+        rows: usize,
+        min_values: usize,
+    ) -> Result<NodeId> {
+        let (counting, mut inputs) = (self.counting(frame)?, frame.inputs());
+        if counting == Counting::Values {
+            inputs[0] = self.on_bars(inputs[0]);
+        }
+        Ok(self.graph.add(Op::Window(Window { kind, rows, min_values, counting }), inputs))
     }
 
     fn across(&mut self, frame: &Frame, kind: AcrossKind, inputs: &[NodeId]) -> NodeId {
@@ -216,6 +282,7 @@ impl Scope {
         for mask in frame.node("mask").into_iter().chain(self.universe) {
             inputs[0] = self.graph.elementwise(Elementwise::Filter, &[inputs[0], mask]);
         }
+        inputs[0] = self.once_listed(inputs[0]);
         let named = frame.word("group");
         let group = match self.group_stand_ins.get(named) {
             Some(stand_in) => stand_in.clone(),

@@ -1,0 +1,63 @@
+//! A panel as the executors take it.
+
+use quantkiln_data::Panel;
+
+use crate::{
+    Error, FactorSet, Result,
+    plan::{HAS_BAR, Plan},
+    timeline::NOWHERE,
+};
+
+/// Ranks carry an asset's number as a float, which must stay exact in single precision.
+const MOST_ASSETS: usize = 1 << 22;
+
+pub(crate) struct Inputs<'a> {
+    /// The plan that suits the panel's calendar.
+    pub plan: &'a Plan,
+    /// The user's panel, cleaned.
+    pub bars: Panel,
+    /// That with every column that the plan reads.
+    pub panel: Panel,
+}
+
+impl<'a> Inputs<'a> {
+    pub(crate) fn new(set: &'a FactorSet, panel: &Panel) -> Result<Self> {
+        set.check_inputs(panel)?;
+        check_width(panel.assets())?;
+        let bars = panel.cleaned();
+        let plan = set.plan_for(bars.calendar().is_full());
+        let most_rows = NOWHERE as usize / crate::cpu::MOST_LANES;
+        if plan.axes().any(|axis| axis.rows(&bars) > most_rows) {
+            return Err(Error::Invalid(format!(
+                "the limit for a panel with gaps is {most_rows} rows"
+            )));
+        }
+        let mut panel = bars.clone();
+        if plan.columns().any(|name| name == HAS_BAR) {
+            panel = panel.with_column(HAS_BAR, marks(bars.calendar().cells())).map_err(invalid)?;
+        }
+        Ok(Self { plan, bars, panel })
+    }
+}
+
+/// The values of the column [`HAS_BAR`].
+pub(crate) fn marks(has_bar: &[bool]) -> Vec<f64> {
+    has_bar.iter().map(|&has_bar| if has_bar { 1.0 } else { f64::NAN }).collect()
+}
+
+pub(crate) fn invalid(error: quantkiln_data::Error) -> Error {
+    Error::Invalid(error.to_string())
+}
+
+pub(crate) fn require_one_length(panel: &Panel) -> Result<()> {
+    panel.require_one_length().map_err(invalid)
+}
+
+pub(crate) fn check_width(assets: usize) -> Result<()> {
+    if assets > MOST_ASSETS {
+        return Err(Error::Invalid(format!(
+            "the panel has {assets} assets; the limit is {MOST_ASSETS}"
+        )));
+    }
+    Ok(())
+}

@@ -1,0 +1,72 @@
+//! A set as JSON, or whatever else serde writes.
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value;
+
+use super::{Entry, FactorSet, Settings};
+
+/// In version 1 windows counted the panel's rows, and days that made whole weeks were written as weeks.
+const VERSION: u32 = 2;
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Saved {
+    /// A set that a person wrote may leave it out.
+    #[serde(default)]
+    version: u32,
+    factors: Vec<Entry>,
+    #[serde(default)]
+    settings: Settings,
+}
+
+impl Serialize for FactorSet {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Saved { version: VERSION, factors: self.entries.clone(), settings: self.settings.clone() }
+            .serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for FactorSet {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Saved { version, factors: entries, settings } = Saved::deserialize(deserializer)?;
+        if version > VERSION {
+            let problem =
+                format!("the set has version {version}, and this release reads up to {VERSION}");
+            return Err(serde::de::Error::custom(problem));
+        }
+        let settings = Settings { panel_rows: settings.panel_rows || version == 1, ..settings };
+        let interval = settings.interval;
+        let set = Self { entries, settings, ..Self::default() };
+        match interval {
+            Some(bar) => set.with_interval(bar),
+            None => set.rebuilt(),
+        }
+        .map_err(serde::de::Error::custom)
+    }
+}
+
+impl FactorSet {
+    /// This set as it was when it was saved as `saved`, or none if that was another set. One that
+    /// counted the panel's rows then goes on doing so.
+    pub fn as_saved(&self, saved: &Value) -> Option<Self> {
+        let is_first = saved["version"] == 1;
+        let set = match is_first || saved["settings"]["panel_rows"] == true {
+            true => self.clone().with_panel_rows().ok()?,
+            false => self.clone(),
+        };
+        let own = if is_first { set.in_version_1() } else { serde_json::to_string(&set) };
+        (serde_json::from_str::<Value>(&own.ok()?).ok()? == *saved).then_some(set)
+    }
+
+    /// The JSON that version 1 wrote for these formulas, by which its files know their set.
+    #[doc(hidden)]
+    pub fn in_version_1(&self) -> serde_json::Result<String> {
+        let (mut factors, mut settings) = (self.entries.clone(), self.settings.clone());
+        settings.panel_rows = false;
+        settings.universe = settings.universe.map(|condition| condition.with_days_as_weeks());
+        for entry in &mut factors {
+            (entry.formula, entry.panel_rows) = (entry.formula.with_days_as_weeks(), false);
+        }
+        serde_json::to_string(&Saved { version: 1, factors, settings })
+    }
+}

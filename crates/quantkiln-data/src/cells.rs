@@ -1,0 +1,44 @@
+//! Taking a panel's cells apart, and putting them together.
+
+use crate::{Panel, Result, error::invalid};
+
+impl Panel {
+    /// The same with values only in the cells for which `keeps(row, asset)` holds.
+    #[must_use]
+    pub fn only_cells(&self, keeps: impl Fn(usize, usize) -> bool) -> Self {
+        let assets = self.assets();
+        let rows: Vec<usize> =
+            (0..self.rows()).filter(|&row| (0..assets).any(|asset| keeps(row, asset))).collect();
+        self.remade(rows.iter().map(|&row| self.times()[row]).collect(), |_, values| {
+            let cells = rows.iter().flat_map(|&row| (0..assets).map(move |asset| (row, asset)));
+            let kept = |(row, asset)| {
+                if keeps(row, asset) { values[row * assets + asset] } else { f64::NAN }
+            };
+            cells.map(kept).collect()
+        })
+    }
+
+    /// The rows of both panels, with `other`'s values where this one has none. They must have the same
+    /// symbols and columns.
+    pub fn filled_from(&self, other: &Self) -> Result<Self> {
+        if self.symbols() != other.symbols() || !self.column_names().eq(other.column_names()) {
+            invalid!("the two panels have different symbols or columns");
+        }
+        let (mut times, assets) = ([self.times(), other.times()].concat(), self.assets());
+        times.sort();
+        times.dedup();
+        Ok(self.remade(times.clone(), |name, own| {
+            let mut all = vec![f64::NAN; times.len() * assets];
+            for (panel, values) in [(other, other.column(name).unwrap_or_default()), (self, own)] {
+                for (time, row) in panel.times().iter().zip(values.chunks(assets.max(1))) {
+                    let cells = all[times.partition_point(|at| at < time) * assets..].iter_mut();
+                    cells
+                        .zip(row)
+                        .filter(|(_, new)| !new.is_nan())
+                        .for_each(|(old, new)| *old = *new);
+                }
+            }
+            all
+        }))
+    }
+}

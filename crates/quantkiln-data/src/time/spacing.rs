@@ -1,0 +1,115 @@
+//! What a run of times says about its bars: their length, and how many make a year.
+
+use super::{DAY, Interval, Offsets, Zone, weekday};
+use crate::Panel;
+
+const DAYS_IN_YEAR: f64 = 365.25;
+/// The first bars are enough, and keep this quick on long panels.
+const SAMPLE: usize = 20_000;
+
+/// How far apart some bars are.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Spacing {
+    pub length: Option<Interval>,
+    /// Whether they are all stamped with dates.
+    pub on_dates: bool,
+    /// Whether that step is seen often enough to be no accident.
+    pub is_repeated: bool,
+    /// Whether they cannot be shorter bars of an asset that seldom trades.
+    pub is_regular: bool,
+}
+
+impl Spacing {
+    pub fn of(times: impl Iterator<Item = i64> + Clone) -> Self {
+        let on_dates = times.clone().all(|time| time % DAY == 0);
+        let times: Vec<i64> = times.take(SAMPLE).collect();
+        let mut steps: Vec<i64> = times.windows(2).map(|t| t[1].saturating_sub(t[0])).collect();
+        steps.sort_unstable();
+        let Some((length, usual)) = (if on_dates { of_dates(&steps) } else { of_clock(&steps) })
+        else {
+            return Self { on_dates, ..Self::default() };
+        };
+        let shorter = steps.partition_point(|step| step < usual.start());
+        let equal = steps.partition_point(|step| step <= usual.end()) - shorter;
+        let on_grid = !on_dates && steps.iter().all(|step| step % length.nanos() == 0);
+        // A vendor's last bar may be a part of one. Chance gives 12 such steps and no shorter one
+        // to under 1 in 4,000 thin assets.
+        let is_regular = equal >= 4 && equal + shorter.min(1) == steps.len()
+            || equal >= 12 && shorter <= 1 + equal / 50 && (on_grid || 3 * equal >= steps.len());
+        Self { length: Some(length), on_dates, is_repeated: equal >= 3, is_regular }
+    }
+}
+
+/// A length, and the steps that are one such bar.
+type Length = (Interval, std::ops::RangeInclusive<i64>);
+
+fn of_dates(sorted: &[i64]) -> Option<Length> {
+    let (text, days) = match sorted[sorted.len().checked_sub(1)? / 2] / DAY {
+        ..=4 => ("1d", 1..=4),
+        5..=9 => ("1w", 5..=9),
+        26..=35 => ("1mo", 26..=35),
+        85..=95 => ("3mo", 85..=95),
+        _ => return None,
+    };
+    Some((text.parse().ok()?, days.start() * DAY..=days.end() * DAY))
+}
+
+fn of_clock(sorted: &[i64]) -> Option<Length> {
+    let often = (sorted.len() / 10).max(2).min(sorted.len());
+    let step = sorted.chunk_by(i64::eq).find(|same| same.len() >= often)?[0];
+    (step < DAY).then(|| (Interval::from_nanos(step), step..=step))
+}
+
+impl Panel {
+    /// Whether every time is a date, as with daily, weekly or monthly bars.
+    pub fn is_daily(&self) -> bool {
+        self.times().iter().all(|time| time % DAY == 0)
+    }
+
+    /// The number of rows with a bar in a year, for annualising: rows a day times days a year.
+    ///
+    /// Both are counted in the data, leaving out gaps of over a month. Less than a year of
+    /// consecutive days is too little to count holidays in, so it gets 252 days, or 365.25 if it
+    /// has both Saturdays and Sundays, or 312 if it has one of them.
+    pub fn periods_per_year(&self) -> f64 {
+        let calendar = self.calendar();
+        let open = (0..self.rows()).filter(|&row| calendar.row(row).contains(&true));
+        periods_per_year(open.map(|row| self.times()[row]), self.zone())
+    }
+
+    /// The same for one asset's own bars.
+    pub fn periods_per_year_of(&self, asset: usize) -> f64 {
+        periods_per_year(self.times_of(asset), self.zone_of(asset))
+    }
+}
+
+fn periods_per_year(times: impl Iterator<Item = i64> + Clone, zone: Option<&Zone>) -> f64 {
+    let mut offsets = Offsets::new(zone.filter(|_| times.clone().any(|time| time % DAY != 0)));
+    let mut days: Vec<(i64, usize)> = Vec::new();
+    for time in times {
+        let day = offsets.local(time).div_euclid(DAY);
+        match days.last_mut() {
+            Some((last, rows)) if *last >= day => *rows += 1,
+            _ => days.push((day, 1)),
+        }
+    }
+    // The first and last day may be parts of days.
+    let whole = if days.len() > 2 { &days[1..days.len() - 1] } else { &days[..] };
+    let rows: usize = whole.iter().map(|day| day.1).sum();
+    let rows_a_day = rows.max(1) as f64 / whole.len().max(1) as f64;
+
+    let mut steps: Vec<i64> = days.windows(2).map(|pair| pair[1].0 - pair[0].0).collect();
+    let usual = median(steps.clone()).unwrap_or(1);
+    steps.retain(|&step| step <= 31.max(3 * usual));
+    let span: i64 = steps.iter().sum();
+    if usual > 4 || span >= 365 {
+        return rows_a_day * DAYS_IN_YEAR * steps.len() as f64 / span as f64;
+    }
+    let has = |wanted| days.iter().any(|&(day, _)| weekday(day) == wanted);
+    rows_a_day * [252.0, 312.0, DAYS_IN_YEAR][usize::from(has(5)) + usize::from(has(6))]
+}
+
+fn median(mut values: Vec<i64>) -> Option<i64> {
+    let middle = values.len().checked_sub(1)? / 2;
+    Some(*values.select_nth_unstable(middle).1)
+}

@@ -1,0 +1,100 @@
+//! What the data did to a result.
+
+use std::fmt;
+
+use quantkiln_data::{Note, format_time};
+use serde::Serialize;
+
+use super::Backtest;
+use crate::{Reason, Result};
+
+/// The orders that the data held up, its delistings and its suspicious bars.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct DataEffects {
+    /// Orders that found the market closed, or a bar with no trade, and waited.
+    pub orders_waited: u64,
+    /// Orders for an asset that was not listed, was outside its session or had no price above zero.
+    pub orders_dropped: u64,
+    /// Fills at a bar's close, because it had no open.
+    pub fills_at_close: u64,
+    /// Entries that were skipped, as the price was past their stop or target already.
+    pub entries_skipped: u64,
+    /// The assets that were declared gone, or whose data ended.
+    pub delistings: Vec<Delisting>,
+    /// What looks wrong in the bars that were traded.
+    pub suspicious_bars: Vec<Note>,
+}
+
+/// An asset that left the market.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Delisting {
+    /// The asset.
+    pub symbol: String,
+    /// The first row without it, in ISO 8601.
+    pub time: String,
+    /// Whether a position was closed, at the last price.
+    pub was_held: bool,
+}
+
+impl Backtest {
+    /// What the data did to this result. It takes a pass over the bars.
+    pub fn data_effects(&self) -> Result<DataEffects> {
+        let (bars, mut was_held) = (self.market.bars(), vec![false; self.grid.assets()]);
+        let closed = self.fills().iter().filter(|fill| fill.reason == Reason::Delisted);
+        closed.for_each(|fill| was_held[fill.asset] = true);
+        let delisting = |asset: usize| {
+            let row = self.market.gone_from(asset).filter(|row| self.rows.contains(row))?;
+            let (symbol, time) = (bars.symbols()[asset].clone(), format_time(bars.times()[row]));
+            Some(Delisting { symbol, time, was_held: was_held[asset] })
+        };
+        Ok(DataEffects {
+            orders_waited: self.mishaps.waited,
+            orders_dropped: self.mishaps.dropped,
+            fills_at_close: self.mishaps.at_close,
+            entries_skipped: self.mishaps.skipped,
+            delistings: (0..bars.assets()).filter_map(delisting).collect(),
+            suspicious_bars: bars.slice_rows(self.rows.clone())?.suspicious_bars(),
+        })
+    }
+}
+
+impl DataEffects {
+    /// A sentence for each kind of thing that happened.
+    pub fn sentences(&self) -> Vec<String> {
+        let counts = [
+            ("Orders that waited for a closed market or a bar with a trade", self.orders_waited),
+            ("Orders dropped, as the asset could not be traded", self.orders_dropped),
+            ("Fills at the close of a bar with no open", self.fills_at_close),
+            ("Entries skipped, being past their stop or target", self.entries_skipped),
+        ];
+        let counts = counts.into_iter().filter(|&(_, count)| count > 0);
+        let lists = [
+            listed("Delisted", &self.delistings),
+            listed("Suspicious bars", &self.suspicious_bars),
+        ];
+        counts
+            .map(|(what, count)| format!("{what}: {count}."))
+            .chain(lists.into_iter().flatten())
+            .collect()
+    }
+}
+
+fn listed(what: &str, items: &[impl fmt::Display]) -> Option<String> {
+    const MOST: usize = 10;
+    let shown: Vec<String> = items.iter().take(MOST).map(ToString::to_string).collect();
+    let rest = if items.len() > MOST {
+        format!("; and {} more", items.len() - MOST)
+    } else {
+        String::new()
+    };
+    (!items.is_empty()).then(|| format!("{what}: {}{rest}.", shown.join("; ")))
+}
+
+impl fmt::Display for Delisting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let held = if self.was_held { ", closed at its last price" } else { "" };
+        write!(f, "{} from {}{held}", self.symbol, self.time)
+    }
+}

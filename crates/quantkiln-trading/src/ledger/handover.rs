@@ -1,0 +1,46 @@
+//! Positions and money that come from elsewhere: another strategy, or the broker's statement.
+
+use super::{Holding, Ledger, Order};
+
+impl Ledger {
+    /// Pays in, or with a negative amount takes out.
+    pub(crate) fn deposit(&mut self, amount: f64) {
+        self.cash += amount;
+    }
+
+    pub(crate) fn holding_mut(&mut self, asset: usize) -> &mut Holding {
+        &mut self.holdings[asset]
+    }
+
+    /// Takes on another account's clock, from which interest runs.
+    pub(crate) fn follow(&mut self, old: &Self) {
+        self.time = old.time;
+    }
+
+    /// Holds `units`, bought or sold at the last price and no cost, so that the equity stays.
+    pub(crate) fn restate(&mut self, asset: usize, units: f64) {
+        let Holding { units: before, last_price, .. } = self.holdings[asset];
+        self.cash -= (units - before) * last_price;
+        self.holdings[asset].units = units;
+        let actual = self.weight(asset, self.equity());
+        let holding = &mut self.holdings[asset];
+        if before * units > 0.0 {
+            holding.position = actual;
+        } else if before != units {
+            holding.date = None;
+            holding.adopt(Order::to(actual), actual, before, last_price, &self.terms);
+        }
+    }
+
+    /// Gives a position each exit that it lacks: the order's, or else the rules' from the last price.
+    pub(crate) fn protect(&mut self, asset: usize, exits: Order) {
+        let holding = &mut self.holdings[asset];
+        if holding.units != 0.0 {
+            let (stop, target) = self.terms.levels(holding.last_price, holding.units.signum());
+            holding.stop = holding.stop.or(exits.stop).or(stop);
+            holding.target = holding.target.or(exits.target).or(target);
+            holding.bars_left =
+                holding.bars_left.or(exits.longest_hold).or(self.terms.longest_hold);
+        }
+    }
+}

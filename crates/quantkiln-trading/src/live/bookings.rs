@@ -1,0 +1,182 @@
+//! What happened at the broker between two bars.
+
+use serde::{Deserialize, Serialize};
+
+use super::Live;
+use crate::{
+    Error, Ledger, Order, Result,
+    error::require,
+    ledger::{is_price, require_ratio},
+};
+
+/// An event for [`Live::book`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Booking {
+    /// As for [`Live::fill`].
+    Fill {
+        /// The asset.
+        symbol: String,
+        /// The units bought; negative for a sale.
+        units: f64,
+        /// The price of each.
+        price: f64,
+        /// All costs.
+        fee: f64,
+    },
+    /// As for [`Live::split`].
+    Split {
+        /// The asset.
+        symbol: String,
+        /// The units that each becomes.
+        ratio: f64,
+    },
+}
+
+impl Live {
+    /// Books a fill or a split once, however often its `id` is given, such as the broker's number of
+    /// the execution. Gives whether it was new. The same `id` for another event is an error.
+    pub fn book(&mut self, id: &str, booking: &Booking) -> Result<bool> {
+        if let Some(known) = self.state.booked.get(id) {
+            require(known == booking, &format!("`{id}` is the ID of another fill or split"))?;
+            return Ok(false);
+        }
+        match *booking {
+            Booking::Fill { ref symbol, units, price, fee } => {
+                self.fill(symbol, units, price, fee)?
+            }
+            Booking::Split { ref symbol, ratio } => self.split(symbol, ratio)?,
+        }
+        self.state.booked.insert(id.to_owned(), booking.clone());
+        Ok(true)
+    }
+
+    /// Books a real purchase, or with negative `units` a sale, in place of the one that the session
+    /// would assume at the next open. `fee` is all of its costs. With 0 units, the order failed.
+    /// Each call is another part of the order; [`book`](Self::book) guards against repeats.
+    pub fn fill(&mut self, symbol: &str, units: f64, price: f64, fee: f64) -> Result<()> {
+        self.change(self.asset(symbol)?, |ledger, place| ledger.book_fill(place, units, price, fee))
+    }
+
+    /// Says that each unit becomes `ratio` units from the next bar on. The books change to the new
+    /// prices, and the factors go on in the old, so that they see no jump. Saying so again before that
+    /// bar changes nothing.
+    pub fn split(&mut self, symbol: &str, ratio: f64) -> Result<()> {
+        let asset = self.asset(symbol)?;
+        let is_waiting = self.state.filling.as_ref().is_some_and(|(_, has)| has[asset]);
+        require(!is_waiting, "a bar from before the split is waiting; flush it first")?;
+        require_ratio(ratio)?;
+        let feed = &mut self.state.feeds[asset];
+        if feed.split != Some(ratio) {
+            feed.declare_split(ratio);
+            let (ledger, place) = self.state.book.ledger_of(asset);
+            ledger.rescale(place, feed.adjustment.scale);
+        }
+        Ok(())
+    }
+
+    /// Closes an asset at its last price, and neither trades it nor waits for its bars again.
+    pub fn delist(&mut self, symbol: &str) -> Result<()> {
+        let (ledger, place) = self.state.book.ledger_of(self.asset(symbol)?);
+        ledger.delist(place)?;
+        self.count_awaited();
+        Ok(())
+    }
+
+    /// Sets the units held to the broker's, at the last close and with no change in the equity. A
+    /// `stop` or a `target` takes the place of the position's own.
+    pub fn set_position(
+        &mut self,
+        symbol: &str,
+        units: f64,
+        stop: Option<f64>,
+        target: Option<f64>,
+    ) -> Result<()> {
+        let asset = self.asset(symbol)?;
+        let (holding, levels) =
+            (self.state.book.holding(asset), Order { stop, target, ..Order::to(units) });
+        require(units.is_finite(), "a position needs finite units")?;
+        levels.validate()?;
+        require(
+            units == 0.0 || holding.is_listed(),
+            &format!(
+                "{symbol} has no price to value a position at; give a history, or book a fill"
+            ),
+        )?;
+        require(
+            units == 0.0 || !levels.is_past_a_level(holding.last_price),
+            &format!("{symbol}, at {}, is past that stop or target already", holding.last_price),
+        )?;
+        self.change(asset, |ledger, place| {
+            ledger.restate(place, units);
+            let holding = ledger.holding_mut(place);
+            if units != 0.0 {
+                (holding.stop, holding.target) = (stop.or(holding.stop), target.or(holding.target));
+            }
+            Ok(())
+        })
+    }
+
+    /// Sets the equity to the broker's, by a change in the cash. Separate accounts keep their shares.
+    pub fn set_equity(&mut self, equity: f64) -> Result<()> {
+        require(is_price(equity), "the equity must be positive and finite")?;
+        let book = &mut self.state.book;
+        let (solvent, count) = (book.total(|own| own.equity().max(0.0)), book.ledgers.len() as f64);
+        for ledger in &mut book.ledgers {
+            let share =
+                if solvent > 0.0 { ledger.equity().max(0.0) / solvent } else { 1.0 / count };
+            ledger.deposit(share * equity - ledger.equity());
+        }
+        Ok(())
+    }
+
+    /// Changes an asset's account, unless that carries in a position which nothing would close.
+    fn change(
+        &mut self,
+        asset: usize,
+        change: impl FnOnce(&mut Ledger, usize) -> Result<()>,
+    ) -> Result<()> {
+        let before = *self.state.book.holding(asset);
+        let (ledger, place) = self.state.book.ledger_of(asset);
+        let saved = ledger.clone();
+        change(ledger, place)?;
+        let units = self.state.book.holding(asset).units;
+        let is_own =
+            before.units * units > 0.0 || before.order.is_some_and(|own| own.weight * units > 0.0);
+        let outcome = if is_own { Ok(()) } else { self.protect(asset) };
+        outcome.inspect_err(|_| *self.state.book.ledger_of(asset).0 = saved)
+    }
+
+    /// Gives a position that was carried in, or an order for one, the strategy's exits as of the latest bar.
+    pub(super) fn protect(&mut self, asset: usize) -> Result<()> {
+        let (factors, holding) = (self.factors(), *self.state.book.holding(asset));
+        let wanted = self.decider.exits(&|factor, asset| factors[factor][asset], asset);
+        let exits_for = |side: f64| {
+            let exits = wanted.map(|own| Order { weight: side, ..own.split(holding.scale) });
+            let by_time = Order { longest_hold: self.decider.longest_hold, ..Order::to(side) };
+            exits.filter(|own| !own.is_past_a_level(holding.last_price)).unwrap_or(by_time)
+        };
+        let for_held = exits_for(holding.units);
+        let opening =
+            holding.order.filter(|own| own.weight != 0.0 && own.weight * holding.units <= 0.0);
+        let opening = opening.map(|order| order.or_exits_of(exits_for(order.weight)));
+        let (ledger, place) = self.state.book.ledger_of(asset);
+        ledger.protect(place, for_held);
+        let holding = ledger.holding_mut(place);
+        holding.order = opening.or(holding.order);
+        let is_bare = match holding.order {
+            _ if opening.is_some() => opening.is_some_and(|order| !order.has_exit()),
+            Some(order) if order.weight == 0.0 && !holding.order_is_booked => false,
+            _ => holding.units != 0.0 && !holding.has_exit(),
+        };
+        if is_bare && self.decider.needs_exits() && !self.bundle.rules().has_exit() {
+            return Err(Error::Invalid(format!(
+                "the strategy has no exit for a position in {}, so nothing would close it; \
+                set the position with a stop or a target",
+                self.symbols()[asset]
+            )));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,144 @@
+//! From bars to whole rows.
+
+use quantkiln_data::{Bar, format_time};
+
+use super::{
+    Live, Targets,
+    quote::{OPTIONAL, Quote, Row},
+};
+use crate::{Error, Result, error::require};
+
+impl Live {
+    /// Takes a finished bar: for each of the [bundle's columns](crate::Bundle::columns), a value for
+    /// every asset, with NaN for one that has none. `volume`, `adj_close` and `raw_close` are read if
+    /// they are there.
+    ///
+    /// The latest bar over again gives `None`. One with other values, an earlier one, one of another
+    /// length and a [doubtful](Self::confirm) one are each an error, and change nothing.
+    pub fn push(&mut self, time: i64, columns: &[(&str, &[f64])]) -> Result<Option<Targets>> {
+        require(self.state.filling.is_none(), "offered bars are waiting; flush them first")?;
+        let find = |name: &str| {
+            let found = columns.iter().find(|(given, _)| given.eq_ignore_ascii_case(name));
+            found.map(|&(_, values)| values).filter(|values| values.len() == self.symbols().len())
+        };
+        let quotes = self.quotes(find)?;
+        if let Some(latest) = self.last_time().filter(|&latest| time <= latest) {
+            let names = self.bundle.columns();
+            let mut feeds = self.state.feeds.iter().zip(&quotes);
+            let is_lost = !feeds.all(|(feed, quote)| feed.knows(time, quote, names));
+            if !is_lost {
+                let feeds = self.state.feeds.iter_mut().zip(&quotes);
+                feeds.for_each(|(feed, quote)| feed.repeat(time, quote));
+            }
+            return pass_over(time, latest, is_lost).map(|()| None);
+        }
+        quotes.iter().enumerate().try_for_each(|(asset, quote)| self.check(time, asset, quote))?;
+        self.require_whole()?;
+        let row = self.accept_all(time, &quotes);
+        self.decide(&row).map(Some)
+    }
+
+    /// Takes one asset's bar, and gives the targets of each row that this completes. A row is complete
+    /// when every symbol has come, or when a later bar does. Repeats and refusals are as for
+    /// [`push`](Self::push).
+    pub fn offer(&mut self, bar: &Bar) -> Result<Vec<Targets>> {
+        let (time, (asset, quote), mut done) = (bar.time(), self.read(bar)?, Vec::new());
+        let filling = self.state.filling.as_ref();
+        let is_awaited = filling.is_some_and(|(row, has)| row.time == time && !has[asset]);
+        if let Some(latest) = self.clock().filter(|&latest| time <= latest && !is_awaited) {
+            let feed = &mut self.state.feeds[asset];
+            let is_lost = !feed.knows(time, &quote, self.bundle.columns());
+            if !is_lost {
+                feed.repeat(time, &quote);
+            }
+            let is_latest =
+                !is_lost && [feed.last_time, self.state.last_time].contains(&Some(time));
+            return pass_over(time, if is_latest { time } else { latest }, is_lost).map(|()| done);
+        }
+        self.check(time, asset, &quote)?;
+        self.require_whole()?;
+        if !is_awaited {
+            done.extend(self.flush()?);
+            let assets = self.symbols().len();
+            let row = Row::empty(time, self.bundle.columns().len(), assets);
+            self.state.filling = Some((row, vec![false; assets]));
+            self.count_awaited();
+        }
+        self.state.feeds[asset].accept(time, &quote, &self.bundle, &self.layout, asset);
+        if let Some((row, has)) = &mut self.state.filling {
+            row.set(asset, &quote);
+            has[asset] = true;
+            self.awaited -= usize::from(!self.state.book.holding(asset).delisted);
+        }
+        if self.awaited == 0 {
+            done.extend(self.flush()?);
+        }
+        Ok(done)
+    }
+
+    /// Decides on the row that [`offer`](Self::offer) is filling, without the symbols that it lacks.
+    pub fn flush(&mut self) -> Result<Option<Targets>> {
+        self.state.filling.take().map(|(row, _)| self.decide(&row)).transpose()
+    }
+
+    /// Says that the bars of this time are true, so that they are taken when they are given again.
+    ///
+    /// Until then a bar is held back if it seems cut short, lies outside its own range, comes over
+    /// three weeks after the last or from the future, or jumps as in a split that was not declared.
+    pub fn confirm(&mut self, time: i64) {
+        self.confirmed.insert(time);
+    }
+
+    /// The time of the latest bar, even if its row is still being filled.
+    pub(super) fn clock(&self) -> Option<i64> {
+        self.state.filling.as_ref().map(|(row, _)| row.time).or(self.last_time())
+    }
+
+    pub(super) fn count_awaited(&mut self) {
+        let has = self.state.filling.iter().flat_map(|(_, has)| has);
+        let assets = has.zip(self.state.book.holdings());
+        self.awaited = assets.filter(|&(&has, holding)| !has && !holding.delisted).count();
+    }
+
+    /// Each asset's quote, from a row's columns.
+    pub(super) fn quotes<'a>(
+        &self,
+        column: impl Fn(&str) -> Option<&'a [f64]>,
+    ) -> Result<Vec<Quote>> {
+        let needed = |name: &String| {
+            column(name).ok_or_else(|| {
+                Error::Rejected(format!(
+                    "the bar needs the column `{name}`, with a value for each symbol"
+                ))
+            })
+        };
+        let columns: Vec<_> = self.bundle.columns().iter().map(needed).collect::<Result<_>>()?;
+        let optional = OPTIONAL.map(&column);
+        let quote = |asset: usize| {
+            let optional = optional.map(|values| values.map_or(f64::NAN, |values| values[asset]));
+            Quote::new(&self.bundle, columns.iter().map(|values| values[asset]).collect(), optional)
+        };
+        Ok((0..self.symbols().len()).map(quote).collect())
+    }
+
+    pub(super) fn accept_all(&mut self, time: i64, quotes: &[Quote]) -> Row {
+        let mut row = Row::empty(time, self.bundle.columns().len(), quotes.len());
+        for (asset, (feed, quote)) in self.state.feeds.iter_mut().zip(quotes).enumerate() {
+            feed.accept(time, quote, &self.bundle, &self.layout, asset);
+            row.set(asset, quote);
+        }
+        row
+    }
+}
+
+/// The answer to a bar whose time has gone.
+fn pass_over(time: i64, latest: i64, is_lost: bool) -> Result<()> {
+    match (time == latest, is_lost) {
+        (true, false) => Ok(()),
+        (true, true) => Err(Error::Rejected(format!(
+            "the bar of {} differs from what was taken for that time",
+            format_time(time)
+        ))),
+        (false, _) => Err(Error::Late { time, latest, is_lost }),
+    }
+}
