@@ -61,7 +61,9 @@ impl Notices {
         !(self.split.is_empty() && self.confirm.is_empty())
     }
 
-    pub fn apply(&self, live: &mut Live, progress: &Progress) -> Result {
+    /// A line's `place` in the feed is part of a position's or the equity's identity, so that a replay
+    /// does not set them again.
+    pub fn apply(&self, live: &mut Live, place: Option<&str>, progress: &Progress) -> Result {
         let mut given = HashMap::new();
         let splits =
             self.split.iter().map(|text| split(text).ok_or("give --split as SYMBOL,RATIO[,ID]"));
@@ -83,15 +85,35 @@ impl Notices {
         for text in &self.position {
             let (symbol, units, [stop, target]) =
                 position(text).ok_or("give --position as SYMBOL,UNITS[,STOP[,TARGET]]")?;
-            live.set_position(symbol, units, stop, target)?;
+            match place {
+                Some(place) => once(
+                    live,
+                    &Booking::Position { symbol: symbol.into(), units, stop, target },
+                    place,
+                    progress,
+                )?,
+                None => live.set_position(symbol, units, stop, target)?,
+            }
         }
         self.delist.iter().try_for_each(|symbol| live.delist(symbol))?;
-        self.equity.into_iter().try_for_each(|equity| live.set_equity(equity))?;
+        match (self.equity, place) {
+            (Some(equity), Some(place)) => once(live, &Booking::Equity(equity), place, progress)?,
+            (Some(equity), None) => live.set_equity(equity)?,
+            (None, _) => {}
+        }
         for time in &self.confirm {
             live.confirm(parse_time(time)?);
         }
         Ok(())
     }
+}
+
+fn once(live: &mut Live, booking: &Booking, place: &str, progress: &Progress) -> Result {
+    if !live.book(&format!("{} {place}", serde_json::to_string(booking)?), booking)? {
+        progress
+            .warn(&format!("the position or equity {place} was set before, and is passed over"));
+    }
+    Ok(())
 }
 
 /// An event, the words for it, and any ID.

@@ -24,6 +24,8 @@ pub struct Session<'a> {
     parser: BarParser,
     /// Each symbol's rejected bars since its last good one, which a notice may yet let in.
     held: BTreeMap<Option<String>, Vec<Bar>>,
+    /// The time of the input's latest bar.
+    last_read: Option<i64>,
     unsaved: bool,
     counts: Counts,
 }
@@ -54,7 +56,18 @@ impl<'a> Session<'a> {
         lock.save(&live)?;
         let (output, held, counts) =
             (Output::new(output, flags.common.json), BTreeMap::new(), Counts::default());
-        Ok(Self { flags, output, progress, lock, live, parser, held, unsaved: false, counts })
+        Ok(Self {
+            flags,
+            output,
+            progress,
+            lock,
+            live,
+            parser,
+            held,
+            last_read: None,
+            unsaved: false,
+            counts,
+        })
     }
 
     /// A bad line is reported and passed over, unless no bar has yet been good.
@@ -71,21 +84,28 @@ impl<'a> Session<'a> {
             self.parser.push_unfinished_line(line)
         };
         match bars {
-            Ok(bars) => bars.into_iter().try_for_each(|bar| self.offer(bar)),
+            Ok(bars) => {
+                self.last_read = bars.last().map(Bar::time).or(self.last_read);
+                bars.into_iter().try_for_each(|bar| self.offer(bar))
+            }
             Err(error) => self.reject(error.into()),
         }
     }
 
     fn heed(&mut self, line: &str, notices: Result<Notices>) -> Result {
-        let notices =
-            match notices.and_then(|own| own.apply(&mut self.live, self.progress).map(|()| own)) {
-                Ok(notices) => notices,
-                Err(error) => {
-                    self.counts.rejected += 1;
-                    self.progress.warn(&format!("rejected `{}`: {error}", line.trim()));
-                    return Ok(());
-                }
-            };
+        let place = self
+            .last_read
+            .map_or("before the first bar".into(), |time| format!("after {}", format_time(time)));
+        let notices = match notices
+            .and_then(|own| own.apply(&mut self.live, Some(&place), self.progress).map(|()| own))
+        {
+            Ok(notices) => notices,
+            Err(error) => {
+                self.counts.rejected += 1;
+                self.progress.warn(&format!("rejected `{}`: {error}", line.trim()));
+                return Ok(());
+            }
+        };
         self.unsaved = true;
         if notices.may_settle_doubts() {
             let mut held: Vec<Bar> =
@@ -134,7 +154,9 @@ impl<'a> Session<'a> {
             return Err(error);
         }
         self.counts.rejected += 1;
-        self.progress.warn(&format!("rejected: {error}"));
+        if self.counts.rejected <= MOST_WARNINGS {
+            self.progress.warn(&format!("rejected: {error}"));
+        }
         Ok(())
     }
 
@@ -154,7 +176,7 @@ impl<'a> Session<'a> {
                 more => format!(", and some of {more} other symbols"),
             };
             self.progress
-                .warn(&format!("{count} bars of {symbol} are missing before {time}{others}"));
+                .warn(&format!("bars of {symbol} are missing before {time}: {count}{others}"));
         }
         self.output.print(self.live.symbols(), targets)
     }

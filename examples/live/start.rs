@@ -26,7 +26,7 @@ pub fn live(flags: &Flags, progress: &Progress) -> Result<Live> {
             None if flags.symbols.is_empty() => Live::new(&bundle, bundle.symbols())?,
             None => Live::new(&bundle, &flags.symbols)?,
         };
-        return flags.notices.apply(&mut live, progress).map(|()| live);
+        return flags.notices.apply(&mut live, None, progress).map(|()| live);
     }
 
     let (traded, model) = match Live::saved_bundle(&flags.state)? {
@@ -34,7 +34,7 @@ pub fn live(flags: &Flags, progress: &Progress) -> Result<Live> {
         None => model.map(|model| (model.clone(), Ok(model)))?,
     };
     let mut live = Live::load(&traded, &flags.state)?;
-    flags.notices.apply(&mut live, progress)?;
+    flags.notices.apply(&mut live, None, progress)?;
     match model {
         Ok(model) if model.is_same_as(&traded) => {}
         model if flags.take_over => {

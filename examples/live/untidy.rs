@@ -180,3 +180,11 @@ fn json_is_one_object_with_or_without_targets() {
         assert_eq!(json["bars"]["lost"], 0);
     }
 }
+
+#[test]
+fn a_replay_does_not_set_a_position_again() {
+    let desk = Desk::holding();
+    let first = format!("{NEXT}--position A,500\n--fill A,100,111,0,F1\n");
+    assert_holds(desk.feed(&[], &first), 1, UNITS);
+    assert_eq!(desk.feed(&[], &format!("{first}2020-01-23,111,112,110,111\n")).0[0][1], 600.0);
+}

@@ -43,11 +43,13 @@ pub fn run(flags: Flags, progress: &Progress) -> Result {
             flags.data.measure(Measuring::load(flags.model.join(MEASURING))?, progress)?;
         let (measures, _) = flags.join.apply(measured.into_panel())?;
         device = announced(model.open(&measures, flags.common.backend)?)?;
-        (
-            model.predict(&measures, device)?,
-            model.target().clone(),
-            model.is_synthetic() || measures.is_synthetic(),
-        )
+        let forecasts = model.predict(&measures, device)?;
+        let short = measures.assets() - forecasts.latest().len();
+        if short > 0 && short < measures.assets() {
+            progress
+                .warn(&format!("{short} of the assets have under 22 days, and get no forecast"));
+        }
+        (forecasts, model.target().clone(), model.is_synthetic() || measures.is_synthetic())
     };
     let latest = forecasts.latest();
     if latest.is_empty() {

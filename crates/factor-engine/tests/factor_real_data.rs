@@ -52,7 +52,11 @@ fn the_large_sets_run_on_ragged_daily_bars_and_none_predicts_too_well() {
     for name in ["alpha101", "alpha158"] {
         let set = FactorSet::named(name).unwrap().with_stand_ins(&bars).unwrap();
         let factors = Engine::new(Device::Cpu).unwrap().run(&set, &bars).unwrap();
-        assert!(factors.suppressed_by_gaps() > 0);
+        assert_eq!(
+            factors.suppressed_by_gaps() > 0,
+            name == "alpha158",
+            "only it counts null rows"
+        );
         for scores in Analyzer::new().with_horizons([1]).run(&factors).unwrap().factors() {
             let next_day = &scores.horizons[0];
             assert!(scores.coverage > 0.0, "{}", scores.name);

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use crate::{Interval, Panel, Result, error::excerpt, error::invalid, time::Spacing};
+use crate::{Interval, Panel, Result, error::excerpt, error::invalid, format_time, time::Spacing};
 
 pub(crate) const OHLC: [&str; 4] = ["open", "high", "low", "close"];
 
@@ -156,9 +156,21 @@ impl Panel {
         self.spacings()[asset].length
     }
 
-    /// Refuses assets whose bars differ in length. A bar is stamped at its start, so beside shorter
+    /// Refuses bars that differ in length, between assets or over time. A bar is stamped at its start, so beside shorter
     /// ones its close would be seen early. An asset that seldom trades is not taken for one with long bars.
     pub fn require_one_length(&self) -> Result<()> {
+        let mut changes = self.symbols().iter().zip(self.spacings());
+        if let Some((symbol, [(first, from), (second, then)])) =
+            changes.find_map(|(symbol, own)| Some((symbol, own.change?)))
+        {
+            invalid!(
+                "`{}` has bars of {first} from {} and of {second} from {}; resample them to a multiple of both, \
+                or load one period",
+                excerpt(symbol),
+                format_time(from),
+                format_time(then)
+            );
+        }
         if self.calendar().is_full() {
             return Ok(());
         }

@@ -40,6 +40,7 @@ mod time;
 mod write;
 
 pub use account::{Account, Note, NoteKind};
+pub use adjust::next_adjustment;
 pub use calendar::{Calendar, is_bar};
 pub use clean::clean_prices;
 pub use error::{Error, Result};

@@ -107,6 +107,8 @@ impl Panel {
     fn require_divides(&self, interval: Interval) -> Result<()> {
         let of_dates = (self.is_daily() && self.rows() > 1).then_some(Interval::DAY);
         let of_assets = self.regular_lengths().map(|(_, length)| length);
+        let changes = self.spacings().iter().filter_map(|own| own.change).flatten();
+        let of_assets = of_assets.chain(changes.map(|(length, _)| length));
         let mut lengths = self.interval().into_iter().chain(of_dates).chain(of_assets);
         let splits = |own: &Interval| match interval.is_intraday() {
             true => interval.nanos() % own.nanos() != 0,

@@ -17,17 +17,20 @@ pub(crate) struct Spacing {
     pub is_repeated: bool,
     /// Whether they cannot be shorter bars of an asset that seldom trades.
     pub is_regular: bool,
+    /// Two lengths that they have at different times, each with the time of such a bar.
+    pub change: Option<[(Interval, i64); 2]>,
 }
 
 impl Spacing {
     pub fn of(times: impl Iterator<Item = i64> + Clone) -> Self {
         let on_dates = times.clone().all(|time| time % DAY == 0);
+        let change = change_of_length(times.clone());
         let times: Vec<i64> = times.take(SAMPLE).collect();
         let mut steps: Vec<i64> = times.windows(2).map(|t| t[1].saturating_sub(t[0])).collect();
         steps.sort_unstable();
         let Some((length, usual)) = (if on_dates { of_dates(&steps) } else { of_clock(&steps) })
         else {
-            return Self { on_dates, ..Self::default() };
+            return Self { on_dates, change, ..Self::default() };
         };
         let shorter = steps.partition_point(|step| step < usual.start());
         let equal = steps.partition_point(|step| step <= usual.end()) - shorter;
@@ -36,8 +39,46 @@ impl Spacing {
         // to under 1 in 4,000 thin assets.
         let is_regular = equal >= 4 && equal + shorter.min(1) == steps.len()
             || equal >= 12 && shorter <= 1 + equal / 50 && (on_grid || 3 * equal >= steps.len());
-        Self { length: Some(length), on_dates, is_repeated: equal >= 3, is_regular }
+        Self { length: Some(length), on_dates, is_repeated: equal >= 3, is_regular, change }
     }
+}
+
+/// The first two lengths that each last for a run of bars which no thin asset has by chance.
+fn change_of_length(times: impl Iterator<Item = i64> + Clone) -> Option<[(Interval, i64); 2]> {
+    const RUN_OF_DATES: usize = 16;
+    const RUN_OF_TIMES: usize = 24;
+    let (mut first, mut length, mut start) = (None::<(Interval, i64)>, 0, 0);
+    let (mut run, mut was_broken) = (0, false);
+    for (time, next) in times.clone().zip(times.skip(1)) {
+        let step = match next.saturating_sub(time) {
+            step if step < DAY => step,
+            step => {
+                DAY * match step / DAY {
+                    1 => 1,
+                    6..=8 => 7,
+                    28..=33 => 30,
+                    days => days,
+                }
+            }
+        };
+        // One longer step is a night or a weekend.
+        if step > length && run > 0 && !std::mem::replace(&mut was_broken, true) {
+            continue;
+        }
+        if step != length {
+            (length, start, run) = (step, time, 0);
+        }
+        (run, was_broken) = (run + 1, false);
+        if run == if step < DAY { RUN_OF_TIMES } else { RUN_OF_DATES } {
+            let found = if step < DAY { of_clock(&[step]) } else { of_dates(&[step]) };
+            let Some((own, _)) = found else { continue };
+            let known = *first.get_or_insert((own, start));
+            if known.0 != own {
+                return Some([known, (own, start)]);
+            }
+        }
+    }
+    None
 }
 
 /// A length, and the steps that are one such bar.

@@ -160,3 +160,46 @@ fn a_session_on_ticks_in_utc_needs_a_zone() {
     assert_mentions(hours.scan_ticks(files.path()).unwrap_err(), &["has no zone"]);
     assert_eq!(read(ticks, &["session=09:30-16:00 America/New_York"]).panel().rows(), 2);
 }
+
+#[test]
+fn bars_that_change_their_length_are_refused_until_resampled() {
+    const MINUTE: i64 = 60_000_000_000;
+    let at = |times: Vec<i64>| {
+        let closes = vec![1.0; times.len()];
+        Panel::new(times, vec!["A".into()]).unwrap().with_column("close", closes).unwrap()
+    };
+    let of_day = |day: i64| {
+        (600..960).step_by(if day < 2 { 15 } else { 1 }).map(move |at| (1440 * day + at) * MINUTE)
+    };
+    let minutes = at((0..4).flat_map(of_day).collect());
+    let days = at((0..200)
+        .filter(|day| day % 7 < 5)
+        .chain((29..50).map(|week| 7 * week))
+        .map(|day| day * 1440 * MINUTE)
+        .collect());
+    for (bars, lengths, [short, long]) in [
+        (minutes, "15m from 1970-01-01T10:00:00 and of 1m", ["5m", "15m"]),
+        (days, "and of 1w", ["1d", "1w"]),
+    ] {
+        let message = bars.require_one_length().unwrap_err().to_string();
+        assert!(message.contains(lengths), "{message}");
+        assert!(bars.resample(short.parse().unwrap()).is_err());
+        bars.resample(long.parse().unwrap()).unwrap().require_one_length().unwrap();
+    }
+}
+
+#[test]
+fn rounding_is_no_dividend_and_a_split_with_no_adjusted_close_is_no_loss() {
+    let bars = Panel::new((0..5).collect(), vec!["A".into()]).unwrap();
+    let bars = bars.with_column("close", [100.0, 100.0, 100.0, 50.0, 50.0]).unwrap();
+    let adjusted = bars
+        .with_column("adj_close", [50.0, 50.000_01, f64::NAN, f64::NAN, 50.0])
+        .unwrap()
+        .adjusted()
+        .unwrap();
+    assert_eq!(
+        format!("{:?}", adjusted.require("close").unwrap()),
+        "[100.0, 100.0, 100.0, NaN, 100.0]"
+    );
+    assert!(!adjusted.calendar().has_bar(3, 0));
+}

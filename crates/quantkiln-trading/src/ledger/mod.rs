@@ -12,7 +12,7 @@ pub(crate) use holding::Holding;
 pub use order::{Fill, Order, Reason};
 pub(crate) use outside::require_ratio;
 pub use prices::Ohlc;
-pub(crate) use prices::{is_price, next_scale, traded};
+pub(crate) use prices::{is_price, traded};
 use serde::{Deserialize, Serialize};
 
 use crate::{

@@ -61,9 +61,3 @@ pub(crate) fn traded(adjusted: f64, scale: f64) -> f64 {
     let unit = 10f64.powi(12 - price.abs().log10().floor() as i32);
     if unit.is_normal() { (price * unit).round() / unit } else { price }
 }
-
-/// The scale of a bar whose prices are `ratio` times those traded, after one of `scale`.
-pub(crate) fn next_scale(scale: f64, ratio: f64) -> f64 {
-    // The rounding of a division is no dividend.
-    if is_price(ratio) && (ratio / scale - 1.0).abs() > 1e-12 { ratio } else { scale }
-}

@@ -1,9 +1,9 @@
 //! Following splits and dividends from a feed's adjusted closes.
 
+use quantkiln_data::next_adjustment;
 use serde::{Deserialize, Serialize};
 
 use super::quote::{Quote, Source};
-use crate::ledger::next_scale;
 
 /// Past this change in the log of a ratio, the price shows whether it was real.
 const PLAIN_TO_SEE: f64 = 0.2;
@@ -31,7 +31,11 @@ struct Basis {
 
 impl Basis {
     fn new((source, ratio): (Source, f64), scale: f64) -> Self {
-        Self { source, unit: ratio / scale, is_current: source == Source::AdjClose && ratio == 1.0 }
+        Self {
+            source,
+            unit: ratio / scale,
+            is_current: source == Source::AdjClose && next_adjustment(1.0, ratio) == 1.0,
+        }
     }
 }
 
@@ -64,9 +68,10 @@ impl Adjustment {
                 _ => self,
             };
         };
-        let given = if source == Source::RawClose { next_scale(self.given, ratio) } else { 1.0 };
+        let given =
+            if source == Source::RawClose { next_adjustment(self.given, ratio) } else { 1.0 };
         if let Some(basis) = self.basis.filter(|basis| basis.source == source && !is_declared) {
-            let scale = next_scale(self.scale, ratio / basis.unit);
+            let scale = next_adjustment(self.scale, ratio / basis.unit);
             let (change, price) = (scale / self.scale, price / given);
             let is_restated = match change.ln().abs() > PLAIN_TO_SEE {
                 true => jump(price) < jump(price * change),
@@ -85,7 +90,7 @@ impl Adjustment {
     pub fn rebase(&mut self, quote: &Quote) {
         let Some(quoted @ (source, ratio)) = quote.ratio else { return };
         let is_same = |basis: Basis| {
-            basis.source == source && next_scale(self.scale, ratio / basis.unit) == self.scale
+            basis.source == source && next_adjustment(self.scale, ratio / basis.unit) == self.scale
         };
         if !self.basis.is_some_and(is_same) {
             self.basis = Some(Basis::new(quoted, self.scale));

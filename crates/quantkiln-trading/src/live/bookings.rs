@@ -32,14 +32,27 @@ pub enum Booking {
         /// The units that each becomes.
         ratio: f64,
     },
+    /// As for [`Live::set_position`].
+    Position {
+        /// The asset.
+        symbol: String,
+        /// The units held.
+        units: f64,
+        /// A new stop.
+        stop: Option<f64>,
+        /// A new target.
+        target: Option<f64>,
+    },
+    /// As for [`Live::set_equity`].
+    Equity(f64),
 }
 
 impl Live {
-    /// Books a fill or a split once, however often its `id` is given, such as the broker's number of
+    /// Books an event once, however often its `id` is given, such as the broker's number of
     /// the execution. Gives whether it was new. The same `id` for another event is an error.
     pub fn book(&mut self, id: &str, booking: &Booking) -> Result<bool> {
         if let Some(known) = self.state.booked.get(id) {
-            require(known == booking, &format!("`{id}` is the ID of another fill or split"))?;
+            require(known == booking, &format!("`{id}` is the ID of another event"))?;
             return Ok(false);
         }
         match *booking {
@@ -47,6 +60,10 @@ impl Live {
                 self.fill(symbol, units, price, fee)?
             }
             Booking::Split { ref symbol, ratio } => self.split(symbol, ratio)?,
+            Booking::Position { ref symbol, units, stop, target } => {
+                self.set_position(symbol, units, stop, target)?
+            }
+            Booking::Equity(equity) => self.set_equity(equity)?,
         }
         self.state.booked.insert(id.to_owned(), booking.clone());
         Ok(true)
@@ -55,8 +72,14 @@ impl Live {
     /// Books a real purchase, or with negative `units` a sale, in place of the one that the session
     /// would assume at the next open. `fee` is all of its costs. With 0 units, the order failed.
     /// Each call is another part of the order; [`book`](Self::book) guards against repeats.
+    ///
+    /// With no order waiting on its side, it takes the place of a like one assumed in the latest bar.
     pub fn fill(&mut self, symbol: &str, units: f64, price: f64, fee: f64) -> Result<()> {
-        self.change(self.asset(symbol)?, |ledger, place| ledger.book_fill(place, units, price, fee))
+        let asset = self.asset(symbol)?;
+        match self.assumed_for(asset, units, price, fee) {
+            Some(found) => self.replace(asset, found, [units, price, fee]),
+            None => self.change(asset, |ledger, place| ledger.book_fill(place, units, price, fee)),
+        }
     }
 
     /// Says that each unit becomes `ratio` units from the next bar on. The books change to the new
@@ -115,7 +138,9 @@ impl Live {
                 (holding.stop, holding.target) = (stop.or(holding.stop), target.or(holding.target));
             }
             Ok(())
-        })
+        })?;
+        self.state.feeds[asset].assumed.clear();
+        Ok(())
     }
 
     /// Sets the equity to the broker's, by a change in the cash. Separate accounts keep their shares.
@@ -132,7 +157,7 @@ impl Live {
     }
 
     /// Changes an asset's account, unless that carries in a position which nothing would close.
-    fn change(
+    pub(super) fn change(
         &mut self,
         asset: usize,
         change: impl FnOnce(&mut Ledger, usize) -> Result<()>,

@@ -80,12 +80,12 @@ impl Live {
             return Ok(());
         }
         let Some(doubt) =
-            doubt(quote).or_else(|| self.leap(time)).or_else(|| self.jump(asset, quote))
+            doubt(quote).or_else(|| self.leap(time)).or_else(|| self.jump(time, asset, quote))
         else {
             return Ok(());
         };
         Err(Error::Rejected(format!(
-            "{} {doubt}; it is held back, so give the true bar or confirm {}",
+            "{} {doubt}; it is held back, and if it is right as it stands, confirm {}",
             bar(self),
             format_time(time)
         )))
@@ -110,34 +110,50 @@ impl Live {
         });
         let is_a_date = time % DAY == 0;
         let follows_a_date = is_a_date && step.is_some_and(|step| step % DAY == 0);
-        (too_soon || if interval.is_intraday() { follows_a_date } else { !is_a_date })
-            .then(|| format!("is not one of {interval}, which the strategy was made for"))
+        (too_soon || if interval.is_intraday() { follows_a_date } else { !is_a_date }).then(|| {
+            let hint = if interval.is_intraday() || is_a_date {
+                ""
+            } else {
+                "; if it is, tell the reader `daily=true`"
+            };
+            format!("is not one of {interval}, which the strategy was made for{hint}")
+        })
     }
 
-    /// A time far ahead of the session's, or of the machine's.
+    /// A time far ahead of the session's, or of the machine's. One of today is true after any pause.
     fn leap(&self, time: i64) -> Option<String> {
         let (latest, usual) = (self.clock(), 3 * self.bundle.interval()?.nanos());
         let step = latest.map(|latest| time.saturating_sub(latest));
-        match step {
-            Some(step) if step <= usual => return None,
-            Some(step) if step > LONGEST_GAP => {
-                return Some(format!("comes {} days after the last", step / DAY));
-            }
-            _ => {}
+        if step.is_some_and(|step| step <= usual) {
+            return None;
         }
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).ok()?.as_nanos();
+        let now =
+            SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |own| own.as_nanos() as i64);
         // A day covers every zone.
-        let tomorrow = i64::try_from(now).ok()?.saturating_add(DAY);
-        let leaps = time > tomorrow && latest <= Some(tomorrow) && !self.bundle.is_synthetic();
-        leaps.then(|| "is dated in the future".into())
+        let (tomorrow, lately) = (now + DAY, now - usual.max(DAY));
+        match step.filter(|&step| step > LONGEST_GAP) {
+            _ if (lately..=tomorrow).contains(&time) => None,
+            Some(step) => Some(format!("comes {} days after the last", step / DAY)),
+            None if time > tomorrow && latest <= Some(tomorrow) && !self.bundle.is_synthetic() => {
+                Some("is dated in the future".into())
+            }
+            None => None,
+        }
     }
 
-    fn jump(&mut self, asset: usize, quote: &Quote) -> Option<String> {
+    fn jump(&mut self, time: i64, asset: usize, quote: &Quote) -> Option<String> {
         let feed = &mut self.state.feeds[asset];
-        let next = feed.adjustment_at(quote);
-        let last = feed.last_close? * feed.adjustment.scale / next.scale;
-        let prices @ [first, _] =
-            [quote.first_price(), quote.close()].map(|price| price / next.given);
+        let [last, first, close] = feed.moves(quote)?;
+        let prices = [first, close];
+        // The bar that was confirmed may have come too late to be taken.
+        if self
+            .confirmed
+            .range(feed.last_time.map_or(i64::MIN, |own| own + 1)..)
+            .next()
+            .is_some_and(|&own| own <= time)
+        {
+            return None;
+        }
         let is_far = last.max(first) > PENNIES
             && prices.iter().all(|price| (price / last).ln().abs() > NEAR);
         let is_costly =
@@ -145,7 +161,7 @@ impl Live {
         let is_doubtful = is_far && (feed.is_in_doubt || is_costly || is_like_a_split(last, first));
         feed.is_in_doubt |= is_doubtful;
         is_doubtful.then(|| {
-            format!("jumps from {last} to {first}, like a split that is still to be declared")
+            format!("jumps from {last} to {first}, like a split, which must be declared first")
         })
     }
 }

@@ -3,8 +3,18 @@
 use quantkiln_data::Panel;
 use serde::{Deserialize, Serialize};
 
-use super::{adjustment::Adjustment, quote::Quote, repeats::Repeats, timetable::Timetable};
+use super::{
+    adjustment::Adjustment, assumed::Assumed, quote::Quote, repeats::Repeats, timetable::Timetable,
+};
 use crate::{Bundle, ledger::traded};
+
+/// One that was declared.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Split {
+    /// The time of the last bar before it.
+    after: Option<i64>,
+    ratio: f64,
+}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Feed {
@@ -14,6 +24,9 @@ pub(super) struct Feed {
     pub adjustment: Adjustment,
     /// The last split that was declared, until a bar has followed it.
     pub split: Option<f64>,
+    /// All of them, for a history that a new bundle warms up on.
+    pub splits: Vec<Split>,
+    pub assumed: Vec<Assumed>,
     pub has_volume: bool,
     /// Before its latest bar.
     pub skipped_bars: u64,
@@ -71,8 +84,28 @@ impl Feed {
         }
     }
 
+    /// The last close, and a new bar's first price and close, all as that bar is traded.
+    pub fn moves(&self, quote: &Quote) -> Option<[f64; 3]> {
+        let next = self.adjustment_at(quote);
+        let last = self.last_close? * self.adjustment.scale / next.scale;
+        Some([last, quote.first_price() / next.given, quote.close() / next.given])
+    }
+
+    /// Declares a split again if it comes before this bar, and the prices are not adjusted for it.
+    pub fn recall(&mut self, split: Split, time: i64, quote: &Quote) {
+        let is_next = self.last_time <= split.after && split.after < Some(time);
+        let shows = |[last, first, _]: [f64; 3]| {
+            (first * split.ratio / last).ln().abs() < (first / last).ln().abs()
+        };
+        if is_next && self.moves(quote).is_some_and(shows) {
+            self.declare_split(split.ratio);
+        }
+    }
+
     pub fn declare_split(&mut self, ratio: f64) {
         self.adjustment.scale *= ratio;
+        self.splits.push(Split { after: self.last_time, ratio });
+        self.assumed.clear();
         (self.last_close, self.split) = (self.last_close.map(|price| price / ratio), Some(ratio));
     }
 }

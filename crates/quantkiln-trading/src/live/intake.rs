@@ -46,6 +46,9 @@ impl Live {
         let filling = self.state.filling.as_ref();
         let is_awaited = filling.is_some_and(|(row, has)| row.time == time && !has[asset]);
         if let Some(latest) = self.clock().filter(|&latest| time <= latest && !is_awaited) {
+            if self.state.book.holding(asset).delisted {
+                return Ok(done);
+            }
             let feed = &mut self.state.feeds[asset];
             let is_lost = !feed.knows(time, &quote, self.bundle.columns());
             if !is_lost {

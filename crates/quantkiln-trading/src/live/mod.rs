@@ -1,6 +1,7 @@
 //! Trading a bundle one bar at a time.
 
 mod adjustment;
+mod assumed;
 mod bookings;
 mod checks;
 mod feed;
@@ -18,9 +19,10 @@ use std::{
     fmt,
 };
 
+use assumed::Assumed;
 pub use bookings::Booking;
 use factor_engine::{Dtype, Stream};
-use feed::Feed;
+use feed::{Feed, Split};
 pub use lock::StateLock;
 use quantkiln_data::{Panel, Zone};
 use quote::{Row, is_a_price_column};
@@ -91,14 +93,27 @@ impl Live {
 
     /// A session on the symbols of `history`, which has taken in those bars without trading.
     pub fn warmed_up(bundle: &Bundle, history: &Panel) -> Result<Self> {
+        Self::warmed_up_after(bundle, history, &[])
+    }
+
+    /// With the splits that an earlier session was told of, by symbol.
+    fn warmed_up_after(bundle: &Bundle, history: &Panel, splits: &[(&str, Split)]) -> Result<Self> {
         let (history, playbook) = (bundle.accept(history)?, bundle.playbook());
         let mut live = Self::on(bundle, history.slice_rows(0..0)?)?;
         let adjusted = if bundle.is_adjusted() { history.adjusted()? } else { history.clone() };
-        let forecasts =
-            playbook.forecast.as_ref().map(|model| model.column(&adjusted)).transpose()?;
+        // Forecasts made in bulk would not know of those splits.
+        let model = playbook.forecast.as_ref().filter(|_| splits.is_empty());
+        let forecasts = model.map(|model| model.column(&adjusted)).transpose()?;
+        let splits: Vec<_> = splits
+            .iter()
+            .filter_map(|&(symbol, split)| Some((live.asset(symbol).ok()?, split)))
+            .collect();
         for (row, &time) in history.times().iter().enumerate() {
             let cells = row * history.assets()..(row + 1) * history.assets();
             let quotes = live.quotes(|name| Some(&history.column(name)?[cells.clone()]))?;
+            for &(asset, split) in &splits {
+                live.state.feeds[asset].recall(split, time, &quotes[asset]);
+            }
             let row = live.accept_all(time, &quotes);
             live.take(&row, forecasts.as_ref().map(|column| &column[cells]), false)?;
         }
@@ -269,6 +284,9 @@ impl Live {
         for (asset, feed) in feeds.iter_mut().enumerate() {
             let (ledger, place) = book.ledger_of(asset);
             ledger.rescale(place, feed.adjustment.scale);
+            if feed.last_time == Some(row.time) {
+                feed.assumed.clear();
+            }
             let volume = row.volumes[asset].unwrap_or(f64::NAN);
             bars.push(Ohlc::quoted(
                 prices[asset],
@@ -279,8 +297,15 @@ impl Live {
         }
         let phase = self.bundle.rules().phase(row.time, self.bundle.interval(), self.layout.zone());
         let width = book.width();
-        for (ledger, bars) in book.ledgers.iter_mut().zip(bars.chunks(width)) {
+        for ((ledger, bars), feeds) in
+            book.ledgers.iter_mut().zip(bars.chunks(width)).zip(feeds.chunks_mut(width))
+        {
             ledger.step(row.time, bars, phase);
+            for fill in ledger.latest_fills() {
+                feeds[fill.asset]
+                    .assumed
+                    .push(Assumed::new(fill, ledger.holdings()[fill.asset].stance));
+            }
         }
     }
 

@@ -69,12 +69,16 @@ impl Live {
             history.is_daily() || history.zone().is_some() == self.zone().is_some(),
             "of the history and the session only one has UTC offsets, so their times cannot be compared",
         )?;
-        let mut next = Self::warmed_up(bundle, &history)?;
+        let feeds = self.symbols().iter().zip(&self.state.feeds);
+        let splits = feeds
+            .flat_map(|(symbol, feed)| feed.splits.iter().map(|&split| (symbol.as_str(), split)));
+        let mut next = Self::warmed_up_after(bundle, &history, &splits.collect::<Vec<_>>())?;
         next.state.last_time = Some(latest);
         for (symbol, old) in self.symbols().iter().zip(&self.state.feeds) {
             let Ok(asset) = next.asset(symbol) else { continue };
             let feed = &mut next.state.feeds[asset];
             feed.repeats.forget(history.times().first().map(|first| first - 1));
+            feed.assumed.clone_from(&old.assumed);
             old.split.into_iter().for_each(|ratio| feed.declare_split(ratio));
         }
         Ok(next)

@@ -3,12 +3,9 @@ mod calendar;
 use std::{ops::Range, sync::Arc};
 
 use calendar::Calendar;
-use quantkiln_data::Panel;
+use quantkiln_data::{Panel, next_adjustment};
 
-use crate::{
-    Costs, Error, Fill, Ledger, OHLC, Ohlc, Result, Rules, error::require, ledger::next_scale,
-    rules::Phase,
-};
+use crate::{Costs, Error, Fill, Ledger, OHLC, Ohlc, Result, Rules, error::require, rules::Phase};
 
 /// The prices that trades fill at, what they cost, and the account's rules. Clones share the prices.
 #[derive(Clone, Debug)]
@@ -195,7 +192,7 @@ fn quotes(bars: &Panel) -> (Vec<Ohlc>, Vec<f64>) {
     for cell in 0..bars.rows() * bars.assets() {
         let at = |column: Option<&[f64]>| column.map_or(f64::NAN, |values| values[cell]);
         let (given, (scale, has_volume)) = (columns.map(at), &mut assets[cell % bars.assets()]);
-        *scale = next_scale(*scale, given[3] / at(raw_close));
+        *scale = next_adjustment(*scale, given[3] / at(raw_close));
         prices.push(Ohlc::quoted(given, *scale, at(volume), has_volume));
         scales.extend(raw_close.map(|_| *scale));
     }

@@ -33,7 +33,7 @@ fn an_event_with_an_identity_is_booked_once() {
         [live.book("e1", &sale(-1.0)).unwrap(), live.book("e2", &sale(-1.0)).unwrap()],
         [false, true]
     );
-    assert_refused(live.book("e1", &sale(-2.0)), "another fill");
+    assert_refused(live.book("e1", &sale(-2.0)), "another event");
     (0..2).for_each(|_| live.split("B", 2.0).unwrap());
     let held =
         step(&mut live, 2, [100.0, 25.0]).assets.iter().map(|own| own.held).collect::<Vec<_>>();
@@ -100,4 +100,44 @@ fn a_new_bundle_keeps_the_equity_in_other_accounts_and_needs_its_history() {
         Bundle::new(trend.playbook(), &market(&history, Costs::default(), thousand())).unwrap();
     let mut live = Live::warmed_up(&trend, &history).unwrap().taken_over_by(&dearer, None).unwrap();
     assert_eq!(step(&mut live, 2, [102.0, 48.0]).assets[0].position, 1.0);
+}
+
+#[test]
+fn a_fill_that_is_reported_after_its_bar_replaces_the_assumed_one() {
+    let mut live = invested();
+    live.fill("A", 3.0, 101.0, 1.0).unwrap();
+    live.fill("A", 1.0, 102.0, 0.0).unwrap();
+    live.set_position("B", 10.0, Some(45.0), None).unwrap();
+    let next = step(&mut live, 2, [100.0, 44.0]);
+    assert_eq!(
+        (next.assets[0].held, next.assets[1].held, next.equity),
+        (4.0, 0.0, 1000.0 - 6.0 - 60.0)
+    );
+    // The broker's stop, in two parts. It is not undone by the signal either.
+    [-6.0, -4.0].into_iter().for_each(|units| live.fill("B", units, 43.0, 0.0).unwrap());
+    let next = step(&mut live, 3, [100.0, 44.0]);
+    assert_eq!((next.assets[1].held, next.assets[1].units, next.equity), (0.0, 0.0, 924.0));
+}
+
+#[test]
+fn a_new_bundles_history_is_told_of_the_declared_splits() {
+    let mut live = invested();
+    live.split("A", 2.0).unwrap();
+    step(&mut live, 2, [51.0, 50.0]);
+    let trend = bundle(&Playbook::signal("close > delay(close, 2)").unwrap());
+    // As it was traded, and as a vendor restates it.
+    for before in [100.0, 50.0] {
+        let history = steps(2, &[before, 50.0, before, 50.0, 51.0, 50.0]);
+        let next = step(&mut live.taken_over_by(&trend, Some(&history)).unwrap(), 3, [52.0, 50.0]);
+        assert_eq!((next.assets[0].position, next.assets[0].held), (1.0, 10.0));
+    }
+}
+
+#[test]
+fn a_jump_that_is_confirmed_late_lets_the_later_bars_in() {
+    let mut live = invested();
+    step(&mut live, 2, [NAN, 50.0]);
+    assert_refused(push_row(&mut live, &bars_at(vec![day(3)], &[[50.0; 4]; 2]), 0), "like a split");
+    live.confirm(day(2));
+    assert_eq!(step(&mut live, 3, [50.0, 50.0]).equity, 750.0);
 }

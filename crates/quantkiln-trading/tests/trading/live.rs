@@ -123,6 +123,8 @@ fn a_doubtful_bar_is_taken_once_it_is_confirmed() {
     assert_eq!(push(&mut live, day(2), [100.0; 4]).unwrap().unwrap().equity, 500.0);
     assert_eq!(push(&mut live, day(3), [100.0, 100.0, -9.0, -5.0]).unwrap().unwrap().equity, -25.0);
     assert_refused(push(&mut session(1), time("2200-01-01"), [100.0; 4]), "in the future");
+    let today = std::time::UNIX_EPOCH.elapsed().unwrap().as_nanos() as i64 / DAY * DAY;
+    assert!(push(&mut live, today, [100.0; 4]).is_ok());
 }
 
 #[test]

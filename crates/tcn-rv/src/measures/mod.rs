@@ -55,6 +55,7 @@ fn as_in_version_1() -> bool {
 #[serde(rename_all = "snake_case")]
 enum Source {
     Ranges(Interval),
+    Closes(Interval),
     Returns(Interval),
     Ticks,
 }
@@ -63,6 +64,7 @@ impl std::fmt::Display for Source {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Ranges(length) => write!(f, "the ranges of bars of {length}"),
+            Self::Closes(length) => write!(f, "the closes alone of bars of {length}"),
             Self::Returns(length) => write!(f, "returns over {length}"),
             Self::Ticks => f.write_str("every tick"),
         }
@@ -155,26 +157,22 @@ impl Measuring {
         Ok(Some(session))
     }
 
-    /// With the session that was guessed, if all assets share it, and a note on the guess.
-    fn settled(self, are_us: &[bool], zone: Option<&Zone>) -> Result<(Self, Option<String>)> {
+    /// A note on the sessions, if they were guessed.
+    fn guess_note(&self, are_us: &[bool]) -> Option<String> {
         let us_assets = are_us.iter().filter(|&&is| is).count();
-        let note = self.session.is_none().then(|| session_guess::note(us_assets, are_us.len()));
-        if note.is_none() || us_assets > 0 && us_assets < are_us.len() {
-            return Ok((self, note));
-        }
-        Ok((self.with_session(&session_guess::session(us_assets > 0, zone)?), note))
+        self.session.is_none().then(|| session_guess::note(us_assets, are_us.len()))
     }
 
     /// With its source recorded, which must be the one that it had before. Ticks have no `length`.
-    fn on_bars_of(&self, length: Option<Interval>, by_day: bool) -> Result<Self> {
+    fn on_bars_of(&self, length: Option<Interval>, by_day: bool, has_ranges: bool) -> Result<Self> {
         let source = match length.into_iter().chain(self.sampling).max_by_key(|own| own.nanos()) {
             step if by_day => Some(step.map_or(Source::Ticks, Source::Returns)),
-            _ => length.map(Source::Ranges),
+            _ => length.map(if has_ranges { Source::Ranges } else { Source::Closes }),
         };
         match self.source.zip(source) {
             Some((known, given)) if known != given => Err(Error::Invalid(format!(
                 "the model's data was measured on {known}, and this would be on {given}; \
-                give bars of the same length, or resample shorter ones"
+                give bars of the same kind, or resample shorter ones"
             ))),
             _ => Ok(Self { source: source.or(self.source), ..self.clone() }),
         }
@@ -221,7 +219,7 @@ impl Measured {
         self.removed
     }
 
-    /// The settings, with any session that all assets shared. They refuse bars of another length.
+    /// The settings, which now refuse bars of another length.
     pub fn measuring(&self) -> &Measuring {
         &self.measuring
     }

@@ -3,12 +3,12 @@
 use quantkiln_data::{Interval, Panel, Session};
 
 use super::{
-    LastClose, Measured, Measuring, Path, RangeEstimator, Removed,
+    Measured, Measuring, Path, RangeEstimator, Removed, Source,
     session_guess::{self, Guess},
     table::{Day, Table},
     yang_zhang,
 };
-use crate::{Result, error::require};
+use crate::{Error, Result, error::require};
 
 const YANG_ZHANG_BARS: usize = 21;
 
@@ -25,6 +25,7 @@ impl Measuring {
                 "this data is used as it is, so it cannot be resampled or given an overnight part",
             )?;
             bars.require_one_length()?;
+            require_one_kind(bars)?;
             return Ok(Measured { panel: bars.clone(), notes, removed, measuring: self.clone() });
         }
         if self.resampling.is_none() {
@@ -32,20 +33,24 @@ impl Measuring {
         }
         let bars =
             if bars.column("adj_close").is_some() { bars.adjusted()? } else { bars.cleaned() };
+        // A model of squared returns would take a range's variance for one.
+        let bars = match self.source {
+            Some(Source::Closes(_)) => bars.only_columns(|name| !["high", "low"].contains(&name)),
+            _ => bars,
+        };
         let length = self.resampling.or(bars.interval());
         let ends_intraday = self.resampling.map_or(!bars.is_daily(), Interval::is_intraday);
         let by_day = ends_intraday && !self.each_bar;
-        let mut measuring = match self.resampling.is_some() || bars.rows() > 3 {
-            true => self.on_bars_of(length, by_day)?,
+        let measuring = match self.resampling.is_some() || bars.rows() > 3 {
+            true => self.on_bars_of(length, by_day, has_ranges(&bars))?,
             false => self.clone(),
         };
 
         let mut parts = vec![(bars.clone(), Session::all_day())];
         if !bars.is_daily() {
-            let (verdicts, guess);
+            let verdicts;
             (parts, verdicts) = self.by_session(&bars, ends_intraday && self.each_bar)?;
-            (measuring, guess) = measuring.settled(&verdicts, bars.zone())?;
-            notes.extend(guess);
+            notes.extend(self.guess_note(&verdicts));
         }
         let (mut table, mut whole) = (Table::default(), None::<Panel>);
         let step = self.sampling.map(|own| own.nanos().max(length.map_or(1, Interval::nanos)));
@@ -62,6 +67,12 @@ impl Measuring {
             }
         }
         let panel = match whole {
+            // A later guess must not change how earlier times are written.
+            Some(whole)
+                if self.session.is_none() && ends_intraday && whole.zone() != bars.zone() =>
+            {
+                self.of_each_bar(&whole.with_zone(bars.zone().cloned()), &mut notes)?
+            }
             Some(whole) => self.of_each_bar(&whole, &mut notes)?,
             None => {
                 table.into_panel(self.overnight, &mut notes)?.with_synthetic(bars.is_synthetic())
@@ -81,7 +92,12 @@ impl Measuring {
         for asset in 0..assets {
             let (zone, mut guess) = (bars.zone_of(asset), Guess::default());
             let regular = session_guess::session(true, zone).ok();
-            let weight = |row: usize| volumes.map_or(1.0, |all| all[row * assets + asset].max(0.0));
+            let weight = |row: usize| {
+                volumes
+                    .map(|all| all[row * assets + asset])
+                    .filter(|own| *own >= 0.0)
+                    .unwrap_or(1.0)
+            };
             for (date, rows) in days_of(bars, asset, &Session::all_day()) {
                 let before = guess.is_us();
                 guess.add_day(date, rows.iter().map(|&row| (bars.times()[row], weight(row))), zone);
@@ -114,8 +130,21 @@ impl Measuring {
     }
 
     pub(super) fn of_each_bar(&self, bars: &Panel, notes: &mut Vec<String>) -> Result<Panel> {
-        let mut panel = if ["high", "low"].iter().all(|name| bars.column(name).is_some()) {
-            let mut panel = self.estimator.measure(bars, self.overnight)?;
+        let mut panel = self.estimator.measure(bars, self.overnight)?;
+        let mut lacking = [0; 2];
+        for (cell, rv) in panel.require("rv")?.iter().enumerate() {
+            let lacks = |name| bars.column(name).is_none_or(|all| all[cell].is_nan());
+            let has_no_range = lacks("high") || lacks("low");
+            lacking[usize::from(has_no_range)] +=
+                usize::from(!rv.is_nan() && (has_no_range || lacks("open")));
+        }
+        let remarks = [
+            "open, so their `rv` is Parkinson's",
+            "high and low, so their `rv` is the squared return, which is much noisier",
+        ];
+        let remarks = lacking.into_iter().zip(remarks).filter(|&(count, _)| count > 0);
+        notes.extend(remarks.map(|(count, remark)| format!("{count} bars have no {remark}.")));
+        if has_ranges(bars) {
             for (name, estimator) in [
                 ("parkinson", RangeEstimator::Parkinson),
                 ("garman_klass", RangeEstimator::GarmanKlass),
@@ -123,19 +152,8 @@ impl Measuring {
             ] {
                 panel = panel.with_column(name, estimator.by_definition(bars, self.overnight)?)?;
             }
-            let cells = panel.require("rv")?.iter().zip(panel.require("garman_klass")?);
-            let unopened = cells.filter(|(rv, strict)| !rv.is_nan() && strict.is_nan()).count();
-            if unopened > 0 {
-                notes.push(format!("{unopened} bars have no open, so their `rv` is Parkinson's."));
-            }
-            panel.with_column("yang_zhang", yang_zhang(bars, YANG_ZHANG_BARS)?)?
-        } else {
-            notes.push(
-                "There is no high and low, so `rv` is the squared return, which is much noisier."
-                    .into(),
-            );
-            squared_returns(bars)?
-        };
+            panel = panel.with_column("yang_zhang", yang_zhang(bars, YANG_ZHANG_BARS)?)?;
+        }
         for name in bars.column_names() {
             if panel.column(name).is_none() {
                 panel = panel.with_column(name, bars.require(name)?)?;
@@ -145,19 +163,25 @@ impl Measuring {
     }
 }
 
-fn squared_returns(bars: &Panel) -> Result<Panel> {
-    let mut last = vec![LastClose::default(); bars.assets()];
-    let of_cell = |(cell, &close): (usize, &f64)| match close.is_finite() && close > 0.0 {
-        true => (close
-            / last[cell % bars.assets()].replace(bars.times()[cell / bars.assets()], close))
-        .ln(),
-        false => f64::NAN,
+fn has_ranges(bars: &Panel) -> bool {
+    let has = |name| bars.column(name).is_some_and(|all| all.iter().any(|price| !price.is_nan()));
+    has("high") && has("low")
+}
+
+/// Refuses prices beside measures, as they would be left with no variance.
+fn require_one_kind(data: &Panel) -> Result<()> {
+    let has = |name, asset| {
+        data.column(name).is_some_and(|all| {
+            all.iter().skip(asset).step_by(data.assets()).any(|own| !own.is_nan())
+        })
     };
-    let returns: Vec<f64> = bars.require("close")?.iter().enumerate().map(of_cell).collect();
-    let panel = bars
-        .without_columns()
-        .with_column("rv", returns.iter().map(|r| r * r).collect::<Vec<_>>())?;
-    Ok(panel.with_column("return", returns)?)
+    match (0..data.assets()).find(|&asset| has("close", asset) && !has("rv", asset)) {
+        Some(asset) => Err(Error::Invalid(format!(
+            "the data has a column `rv`, in which `{}` has no value; measure its prices apart first",
+            data.symbols()[asset]
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// Each of an asset's trading dates, with its rows in the session.

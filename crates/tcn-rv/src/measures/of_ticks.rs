@@ -23,7 +23,7 @@ impl Measuring {
         let length = self.resampling.or(self.each_bar.then_some(Interval::MINUTE));
         let keeps_bars = length.is_some_and(|length| self.each_bar || !length.is_intraday());
         let is_intraday = keeps_bars && length.is_some_and(Interval::is_intraday);
-        let measuring = self.on_bars_of(length, !keeps_bars)?;
+        let measuring = self.on_bars_of(length, !keeps_bars, true)?;
         let step = self.sampling.map(|own| own.nanos().max(length.map_or(0, Interval::nanos)));
 
         let (mut table, mut removed, mut zone) = (Table::default(), Removed::default(), None);
@@ -76,8 +76,8 @@ impl Measuring {
         }
 
         let verdicts: Vec<bool> = assets.values().map(|(guess, _)| guess.is_us()).collect();
-        let (measuring, guess) = measuring.settled(&verdicts, zone.as_ref())?;
-        let mut notes = guess.into_iter().chain([removed.to_string()]).collect();
+        let mut notes =
+            self.guess_note(&verdicts).into_iter().chain([removed.to_string()]).collect();
         let panel = match length.filter(|_| keeps_bars) {
             Some(_) if is_intraday => {
                 self.of_each_bar(&panel_of(assets)?.with_zone(zone), &mut notes)?

@@ -27,9 +27,10 @@ impl RangeEstimator {
     /// A panel of measures: `rv`, each bar's variance, and `return`, its close-to-close log return.
     ///
     /// `overnight` adds the squared move from the previous close to the open; a bar with no close in
-    /// the two weeks or ten bars before it then has no variance. Nor has one with a negative price, or
-    /// with no high, low or close. One with no open gets Parkinson's estimate, whose range with
-    /// `overnight` takes in the previous close. A range is widened to enclose the open and the close.
+    /// the two weeks or ten bars before it then has no variance. Nor has one with a negative price or
+    /// no close. One with no open gets Parkinson's estimate, whose range with `overnight` takes in the
+    /// previous close, and one with no high or low gets its squared return. A range is widened to
+    /// enclose the open and the close.
     pub fn measure(self, bars: &Panel, overnight: bool) -> Result<Panel> {
         let (variances, returns): (Vec<f64>, Vec<f64>) =
             Moves::of(bars)?.map(|bar| (self.estimate(bar, overnight), bar.change)).unzip();
@@ -55,6 +56,7 @@ impl RangeEstimator {
 
     fn estimate(self, bar: Moves, overnight: bool) -> f64 {
         match (bar.close.is_nan(), overnight) {
+            _ if bar.range.is_nan() => bar.change.powi(2),
             (false, _) => self.strict(bar, overnight),
             (true, false) => Self::Parkinson.variance(bar),
             (true, true) => Self::Parkinson.variance(Moves { range: bar.true_range, ..bar }),
@@ -118,12 +120,13 @@ struct Moves {
 
 impl Moves {
     fn of(bars: &Panel) -> Result<impl Iterator<Item = Self>> {
-        let (opens, highs) = (bars.column("open"), bars.require("high")?);
-        let (lows, closes) = (bars.require("low")?, bars.require("close")?);
+        let (closes, columns) = (
+            bars.require("close")?,
+            ["open", "high", "low", "close"].map(|name| bars.column(name)),
+        );
         let (assets, mut last) = (bars.assets(), vec![LastClose::default(); bars.assets()]);
         Ok((0..closes.len()).map(move |cell| {
-            let prices =
-                [opens.map_or(f64::NAN, |all| all[cell]), highs[cell], lows[cell], closes[cell]];
+            let prices = columns.map(|column| column.map_or(f64::NAN, |all| all[cell]));
             Self::new(&mut last[cell % assets], bars.times()[cell / assets], prices)
         }))
     }

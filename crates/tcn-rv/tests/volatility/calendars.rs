@@ -139,6 +139,34 @@ fn the_return_and_parkinsons_estimate_need_no_open() {
 }
 
 #[test]
+fn closes_alone_give_squared_returns_beside_whole_bars() {
+    let nan = f64::NAN;
+    let columns = [
+        ("high", vec![nan, 11.0, nan, 11.0]),
+        ("low", vec![nan, 9.0, nan, 9.0]),
+        ("close", vec![50.0, 10.0, 51.0, 10.0]),
+    ];
+    let bars = panel(2, &columns);
+    assert_relative_eq!(
+        Measuring::default().of_bars(&bars).unwrap().panel().require("rv").unwrap()[2],
+        1.02f64.ln().powi(2),
+        max_relative = 1e-12
+    );
+    assert_refused(
+        Measuring::default().of_bars(&bars.with_column("rv", [nan, 1.0, nan, 1.0]).unwrap()),
+        "`A0` has no value",
+    );
+
+    // A model of squared returns is given those.
+    let days = Simulator::new(30, 1).generate().unwrap();
+    let closes = Measuring::default().of_bars(&days.only_columns(|name| name == "close")).unwrap();
+    assert_eq!(
+        closes.measuring().of_bars(&days).unwrap().panel().require("rv").unwrap()[1..],
+        closes.panel().require("rv").unwrap()[1..]
+    );
+}
+
+#[test]
 fn each_asset_has_its_own_year() {
     let variances =
         (0..400).flat_map(|day| [1e-4, if day % 7 < 5 { 1e-4 } else { f64::NAN }]).collect();

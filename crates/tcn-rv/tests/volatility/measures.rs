@@ -127,12 +127,21 @@ fn cleaning_reports_each_kind_of_tick_that_it_removed() {
 }
 
 #[test]
-fn saved_settings_keep_the_session_that_was_guessed() {
+fn saved_settings_keep_a_session_that_was_given_and_guess_again_for_another_market() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("measuring.json");
-    Measuring::default().of_bars(&minute_bars(1.0)).unwrap().measuring().save(&path).unwrap();
-    let later = Measuring::load(&path).unwrap().of_bars(&minute_bars(100.0)).unwrap();
-    assert_eq!(later.panel().column("samples").unwrap(), [78.0; 2]);
+    let later = |measuring: Measuring| {
+        measuring.of_bars(&minute_bars(1.0)).unwrap().measuring().save(&path).unwrap();
+        Measuring::load(&path)
+            .unwrap()
+            .of_bars(&minute_bars(100.0))
+            .unwrap()
+            .panel()
+            .require("samples")
+            .unwrap()[1]
+    };
+    assert_eq!(later(Measuring::default().with_session(&"09:30-16:00".parse().unwrap())), 78.0);
+    assert!(later(Measuring::default()) > 78.0);
 }
 
 #[test]

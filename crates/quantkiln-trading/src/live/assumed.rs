@@ -1,0 +1,79 @@
+//! Real fills that are reported after their bar, for which the session has assumed its own.
+
+use serde::{Deserialize, Serialize};
+
+use super::Live;
+use crate::{Fill, Result, ledger::is_price};
+
+/// A real fill is at most this many times as large as the one that it stands for.
+const LARGEST: f64 = 1.5;
+
+/// A fill of an asset's latest bar.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Assumed {
+    units: f64,
+    cash: f64,
+    /// What the asset's stance was after that bar.
+    stance: f64,
+    /// Whether a real one has taken its place, to which further parts add.
+    is_replaced: bool,
+}
+
+impl Assumed {
+    pub fn new(fill: &Fill, stance: f64) -> Self {
+        Self {
+            units: fill.units,
+            cash: -fill.units * fill.price - fill.cost,
+            stance,
+            is_replaced: false,
+        }
+    }
+}
+
+impl Live {
+    /// The assumed fill that a real one stands for, unless that is the waiting order's or a new exit.
+    pub(super) fn assumed_for(
+        &mut self,
+        asset: usize,
+        units: f64,
+        price: f64,
+        fee: f64,
+    ) -> Option<usize> {
+        let assumed = &self.state.feeds[asset].assumed;
+        let found = assumed
+            .iter()
+            .position(|own| units / own.units > 0.0 && units / own.units <= LARGEST)?;
+        let (ledger, place) = self.state.book.ledger_of(asset);
+        let (holding, (_, wanted)) = (ledger.holdings()[place], ledger.aim(place, ledger.solve()));
+        let is_ordered = holding.order_is_booked || (wanted - holding.units) * units > 0.0;
+        let is_exit = is_dust(holding.units + units, units) && !assumed[found].is_replaced;
+        (is_price(price) && fee.is_finite() && !is_ordered && !is_exit).then_some(found)
+    }
+
+    pub(super) fn replace(
+        &mut self,
+        asset: usize,
+        found: usize,
+        [units, price, fee]: [f64; 3],
+    ) -> Result<()> {
+        let assumed = self.state.feeds[asset].assumed[found];
+        let (undone, paid) =
+            if assumed.is_replaced { (0.0, 0.0) } else { (assumed.units, assumed.cash) };
+        self.change(asset, |ledger, place| {
+            let (cash, held) = (ledger.cash(), ledger.holdings()[place].units - undone + units);
+            let is_flat = is_dust(held, units);
+            ledger.restate(place, if is_flat { 0.0 } else { held });
+            ledger.deposit(cash - paid - units * price - fee - ledger.cash());
+            if is_flat {
+                ledger.holding_mut(place).stance = assumed.stance;
+            }
+            Ok(())
+        })?;
+        self.state.feeds[asset].assumed[found].is_replaced = true;
+        Ok(())
+    }
+}
+
+fn is_dust(held: f64, traded: f64) -> bool {
+    held.abs() <= 1e-9 * traded.abs()
+}
