@@ -85,10 +85,15 @@ fn windows() -> Result {
 
 /// Each asset misses 3% of the rows, a different 3%, and a third of them list late.
 fn ragged() -> Result {
-    let (full, engine) = (market(2600, 1024)?, engine(Dtype::F32)?);
+    // On a virtual machine, fresh pages can cost the larger job more than its sums do.
+    [256, 1024].into_iter().try_for_each(ragged_with)
+}
+
+fn ragged_with(assets: usize) -> Result {
+    let (full, engine) = (market(2600, assets)?, engine(Dtype::F32)?);
     let is_closed = |cell: usize| {
         let (row, asset) = (cell / full.assets(), cell % full.assets());
-        (row * 7 + asset * 13).is_multiple_of(33) || asset.is_multiple_of(3) && row < asset / 4
+        (row * 7 + asset * 13).is_multiple_of(33) || asset.is_multiple_of(3) && row < asset % 256
     };
     let mut ragged = full.clone();
     for name in full.column_names() {
@@ -98,14 +103,14 @@ fn ragged() -> Result {
     }
     let set = FactorSet::named("alpha101")?.with_stand_ins(&full)?;
     let mut cases = [(full, Vec::new()), (ragged, Vec::new())];
-    for _ in 0..5 {
+    for _ in 0..11 {
         for (panel, samples) in &mut cases {
             samples.push(seconds(&engine, &set, panel)?);
         }
     }
     let [full, ragged] = cases.map(|(_, samples)| median(samples));
     println!(
-        "alpha101, 2600 x 1024, f32: {full:.2} s full, {ragged:.2} s ragged, {:.2} times",
+        "alpha101, 2600 x {assets}, f32: {full:.2} s full, {ragged:.2} s ragged, {:.2} times",
         ragged / full
     );
     Ok(())

@@ -50,17 +50,19 @@ impl<'a> Job<'a> {
     }
 
     /// Has `run` compute a window for the `lanes` assets from `first` on, along whatever it counts.
+    /// `steps` are its two inputs and itself, if their moved values may be used again.
     fn count_along<T: Element>(
         &self,
         window: Window,
         (first, lanes): (usize, usize),
+        steps: Option<[usize; 3]>,
         strips: Strips<T>,
         scratch: &mut packed::Packed<T>,
         run: impl FnOnce(Strips<T>),
     ) {
         if window.counting == Counting::Values {
             let timeline = packed::of_values(window, lanes, strips.x, strips.y);
-            return packed::along(&timeline, strips, scratch, run);
+            return scratch.along((&timeline, false), strips, [None; 3], run);
         }
         let timeline = window.axis().and_then(|axis| {
             let has_all =
@@ -70,10 +72,10 @@ impl<'a> Job<'a> {
                 || is_needed().then(|| Timeline::new(self.panel, first..first + lanes, axis));
             self.timelines[axis as usize][first].get_or_init(make).as_ref()
         });
-        match timeline {
-            Some(timeline) => packed::along(timeline, strips, scratch, run),
-            None => run(strips),
-        }
+        let Some(timeline) = timeline else { return run(strips) };
+        let steps = steps.filter(|_| window.axis() == Some(Axis::Bars));
+        let keys = steps.map_or([None; 3], |steps| steps.map(|step| Some((step, first))));
+        scratch.along((timeline, window.axis() == Some(Axis::Days)), strips, keys, run);
     }
 
     fn cells(&self) -> usize {

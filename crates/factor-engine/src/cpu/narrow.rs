@@ -143,7 +143,7 @@ fn compute<T: Element>(
         Task::Window(window) => by_asset(job, inputs, out, |asset, x, y, out| {
             let Scratch { folded, packed, carry, .. } = scratch;
             let run = |strips: Strips<T>| fold(job, *window, strips, folded);
-            job.count_along(*window, (asset, 1), Strips { x, y, out, carry }, packed, run);
+            job.count_along(*window, (asset, 1), None, Strips { x, y, out, carry }, packed, run);
         }),
     }
 }

@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     Result,
-    plan::{Stage, Step, StepId, Task},
+    plan::{Stage, StepId, Task},
 };
 
 /// What a tile's slots should fit in: most of a core's second cache.
@@ -197,7 +197,7 @@ impl<T: Element> Run<'_, T> {
                     let outs = out.chunks_mut(strip_len).zip(tile.strips.clone());
                     for ((x, y), (out, strip)) in x.zip(y).zip(outs) {
                         let strips = Strips { x, y, out, carry: &mut worker.carry };
-                        self.strip(step, strip, strips, &mut worker.packed);
+                        self.strip(id, strip, strips, &mut worker.packed);
                     }
                 }
             }
@@ -209,8 +209,9 @@ impl<T: Element> Run<'_, T> {
         }
     }
 
-    fn strip(&self, step: &Step, strip: usize, strips: Strips<T>, packed: &mut Packed<T>) {
+    fn strip(&self, id: StepId, strip: usize, strips: Strips<T>, packed: &mut Packed<T>) {
         let Job { plan, level, .. } = *self.job;
+        let step = &plan.steps[id];
         match step.task {
             Task::Recurrence(op) => {
                 let state = &mut [T::zeroed(); 2 * MOST_LANES][..2 * self.lanes];
@@ -219,7 +220,15 @@ impl<T: Element> Run<'_, T> {
             Task::Window(window) => {
                 let run =
                     |strips: Strips<T>| kernels::window(level, window, &plan.functions, strips);
-                self.job.count_along(window, (strip * self.lanes, self.lanes), strips, packed, run);
+                let steps = Some([step.inputs[0], step.inputs[step.inputs.len() - 1], id]);
+                self.job.count_along(
+                    window,
+                    (strip * self.lanes, self.lanes),
+                    steps,
+                    strips,
+                    packed,
+                    run,
+                );
             }
             _ => unreachable!("only windows and recurrences go strip by strip"),
         }

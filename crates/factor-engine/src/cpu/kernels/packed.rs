@@ -7,30 +7,81 @@ use crate::{
     timeline::{NOWHERE, Timeline},
 };
 
-/// A window's inputs and its result, on their own axis.
-pub(crate) type Packed<T> = [Buffer<T>; 3];
+/// What a worker keeps of the strips that it has moved. Many windows read the same column, or another window.
+const KEPT_BYTES: usize = 4 << 20;
+const MOST_KEPT: usize = 24;
 
-/// Runs a window along a timeline.
-pub(crate) fn along<T: Element>(
-    Timeline { sources, places }: &Timeline,
-    Strips { x, y, out, carry }: Strips<T>,
-    [packed_x, packed_y, packed_out]: &mut Packed<T>,
-    run: impl FnOnce(Strips<T>),
-) {
-    let packed_x = gather(x, sources, packed_x.first(sources.len()));
-    let packed_y = match std::ptr::eq(x, y) {
-        true => packed_x,
-        false => gather(y, sources, packed_y.first(sources.len())),
-    };
-    run(Strips { x: packed_x, y: packed_y, out: packed_out.first(sources.len()), carry });
-    gather(packed_out, places, out);
+/// Which values a strip holds on the axis of bars: a step, and its first asset.
+pub(crate) type Key = Option<(usize, usize)>;
+
+/// Strips on their own axis, the latest used last.
+pub(crate) struct Packed<T>(Vec<(Key, Buffer<T>)>);
+
+impl<T> Default for Packed<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
 }
 
-fn gather<'a, T: Element>(from: &[T], cells: &[u32], into: &'a mut [T]) -> &'a [T] {
-    for (into, &cell) in into.iter_mut().zip(cells) {
-        *into = *from.get(cell as usize).unwrap_or(&T::NAN);
+impl<T: Element> Packed<T> {
+    /// Runs a window along a timeline, which `has_holes` if it has rows with no value between an asset's
+    /// own. The keys are those of its two inputs and its result.
+    pub(crate) fn along(
+        &mut self,
+        (Timeline { sources, places }, has_holes): (&Timeline, bool),
+        Strips { x, y, out, carry }: Strips<T>,
+        keys: [Key; 3],
+        run: impl FnOnce(Strips<T>),
+    ) {
+        let (len, has_two) = (sources.len(), !std::ptr::eq(x, y));
+        let known = [self.take(keys[0]), self.take(keys[1].filter(|_| has_two))];
+        let mut pack = |known: Option<Buffer<T>>, from: &[T]| {
+            known.unwrap_or_else(|| {
+                let mut buffer = self.spare(len);
+                // Past an asset's last row any value will do, as no window looks ahead.
+                gather(from, sources, &mut buffer.first(len + 1)[..len]);
+                if has_holes {
+                    let cells = buffer.iter_mut().zip(sources);
+                    cells.for_each(|(value, &cell)| {
+                        *value = if cell == NOWHERE { T::NAN } else { *value }
+                    });
+                }
+                buffer
+            })
+        };
+        let [known_x, known_y] = known;
+        let (packed_x, packed_y) = (pack(known_x, x), has_two.then(|| pack(known_y, y)));
+        let mut packed_out = self.spare(len);
+        let results = packed_out.first(len + 1);
+        results[len] = T::NAN;
+        let (x, y) = (&packed_x[..len], &packed_y.as_ref().unwrap_or(&packed_x)[..len]);
+        run(Strips { x, y, out: &mut results[..len], carry });
+        gather(results, places, out);
+        self.0.extend([(keys[2], packed_out), (keys[0], packed_x)]);
+        self.0.extend(packed_y.map(|buffer| (keys[1], buffer)));
     }
-    into
+
+    fn take(&mut self, key: Key) -> Option<Buffer<T>> {
+        let place = self.0.iter().position(|(own, _)| key.is_some() && *own == key)?;
+        Some(self.0.remove(place).1)
+    }
+
+    fn spare(&mut self, len: usize) -> Buffer<T> {
+        let is_full =
+            self.0.len() >= MOST_KEPT || self.0.len() * len * size_of::<T>() >= KEPT_BYTES;
+        let place = self.0.iter().position(|(key, _)| key.is_none()).or(is_full.then_some(0));
+        place.map_or_else(Buffer::default, |place| self.0.remove(place).1)
+    }
+}
+
+/// [`NOWHERE`] takes the last value. That needs no branch, which holidays would make hard to predict.
+fn gather<T: Element>(from: &[T], cells: &[u32], into: &mut [T]) {
+    let Some(last) = from.len().checked_sub(1) else { return };
+    let value = |cell: u32| from[(cell as usize).min(last)];
+    let ((blocks, rest), (cell_blocks, cell_rest)) =
+        (into.as_chunks_mut::<4>(), cells.as_chunks::<4>());
+    blocks.iter_mut().zip(cell_blocks).for_each(|(into, cells)| *into = cells.map(value));
+    rest.iter_mut().zip(cell_rest).for_each(|(into, &cell)| *into = value(cell));
 }
 
 /// The timeline of the rows in which each lane has the window's inputs.
