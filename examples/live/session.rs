@@ -175,8 +175,9 @@ impl<'a> Session<'a> {
                 0 => String::new(),
                 more => format!(", and some of {more} other symbols"),
             };
-            self.progress
-                .warn(&format!("bars of {symbol} are missing before {time}: {count}{others}"));
+            self.progress.warn(&format!(
+                "{symbol} has a gap or a holiday before {time}; bars missing: {count}{others}"
+            ));
         }
         self.output.print(self.live.symbols(), targets)
     }
