@@ -138,3 +138,21 @@ fn a_session_with_a_zone_ends_on_its_own_clock() {
         "{trades}"
     );
 }
+
+#[test]
+fn a_date_that_cuts_one_markets_day_in_two_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, offset) in [("SYDNEY", "+11:00"), ("YORK", "-05:00")] {
+        let times = (9..12).flat_map(|day| {
+            (10..16).map(move |hour| format!("2024-01-{day:02} {hour}:00{offset},1,1\n"))
+        });
+        std::fs::write(
+            folder.path().join(format!("{name}.csv")),
+            format!("time,open,close\n{}", times.collect::<String>()),
+        )
+        .unwrap();
+    }
+    let from = |time| json(folder.path(), &["--signal", "1", "--from", time]);
+    assert!(from("2024-01-10").unwrap_err().to_string().contains("another time for `SYDNEY`"));
+    assert!(from("2024-01-10T00:00+11:00").is_ok());
+}

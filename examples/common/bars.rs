@@ -4,7 +4,7 @@ use std::{ops::Range, path::Path, str::FromStr};
 
 use quantkiln::{
     Progress,
-    data::{Interval, LoadOptions, Panel, format_time, parse_time},
+    data::{Interval, LoadOptions, Panel, Zone, format_time, parse_time},
 };
 
 use super::Result;
@@ -59,9 +59,31 @@ impl When {
 
     /// Where it starts and ends among the times of these bars.
     fn among(self, bars: &Panel) -> Range<i64> {
-        let zone = bars.zone().filter(|_| self.is_local && !bars.is_daily());
-        let place = |time: i64| zone.map_or(time, |zone| zone.to_utc(time));
+        self.on(bars.zone().filter(|_| !bars.is_daily()))
+    }
+
+    fn on(self, zone: Option<&Zone>) -> Range<i64> {
+        let place =
+            |time: i64| zone.filter(|_| self.is_local).map_or(time, |zone| zone.to_utc(time));
         place(self.time)..place(self.time.saturating_add(self.length))
+    }
+
+    /// The row of its start or its end, unless that cuts an asset's bars elsewhere than its own clock does.
+    fn row(self, bars: &Panel, edge: fn(Range<i64>) -> i64) -> Result<usize> {
+        let row = bars.row_at(edge(self.among(bars)));
+        let differs = |&asset: &usize| {
+            let own = bars.row_at(edge(self.on(bars.zone_of(asset))));
+            (row.min(own)..row.max(own)).any(|row| bars.calendar().has_bar(row, asset))
+        };
+        match (0..if bars.is_daily() { 0 } else { bars.assets() }).find(differs) {
+            Some(asset) => Err(format!(
+                "{} is another time for `{}` than for the others; give a time with an offset, as in 2024-03-01T00:00Z",
+                format_time(self.time),
+                bars.symbols()[asset]
+            )
+            .into()),
+            None => Ok(row),
+        }
     }
 }
 
@@ -78,8 +100,8 @@ impl FromStr for When {
 
 /// The rows from one time to another, both included.
 pub fn rows(bars: &Panel, from: Option<When>, to: Option<When>) -> Result<Range<usize>> {
-    let start = from.map_or(0, |from| bars.row_at(from.among(bars).start));
-    let rows = start..to.map_or(bars.rows(), |to| bars.row_at(to.among(bars).end));
+    let start = from.map_or(Ok(0), |from| from.row(bars, |span| span.start))?;
+    let rows = start..to.map_or(Ok(bars.rows()), |to| to.row(bars, |span| span.end))?;
     match (bars.times().first(), bars.times().last()) {
         _ if rows.len() >= 2 => Ok(rows),
         (Some(&first), Some(&last)) => Err(format!(
