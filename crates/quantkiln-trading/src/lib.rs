@@ -62,3 +62,13 @@ type Generator = rand::rngs::Xoshiro256PlusPlus;
 const FORECAST: &str = "forecast";
 const OHLC: [&str; 4] = ["open", "high", "low", "close"];
 const DAY: i64 = 86_400_000_000_000;
+
+/// From 0 on Monday.
+fn weekday(time: i64) -> usize {
+    (time.div_euclid(DAY) + 3).rem_euclid(7) as usize
+}
+
+/// A value as a saved state holds it, since JSON has no NaN.
+fn present(value: f64) -> Option<f64> {
+    value.is_finite().then_some(value)
+}

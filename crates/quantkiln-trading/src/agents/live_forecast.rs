@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tcn_rv::{LastClose, Stepper, StepperState};
 
 use super::{Forecast, from_json};
-use crate::{Result, error::require, playbook::LiveForecast};
+use crate::{Result, error::require, playbook::LiveForecast, present};
 
 /// Each asset's open, high, low and close.
 type Prices = Vec<[Option<f64>; 4]>;
@@ -65,7 +65,6 @@ impl Stepping {
 
 impl LiveForecast for Stepping {
     fn push(&mut self, time: i64, prices: &[[f64; 4]], known: Option<&[f64]>) -> Result<Vec<f64>> {
-        let present = |value: f64| value.is_finite().then_some(value);
         let bar: Prices = prices.iter().map(|&prices| clean_prices(prices).map(present)).collect();
         let has_bars: Vec<bool> = bar.iter().map(|own| own.iter().any(Option::is_some)).collect();
         if self.by_day {

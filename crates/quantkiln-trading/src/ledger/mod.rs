@@ -10,7 +10,7 @@ mod sizing;
 
 pub(crate) use holding::Holding;
 pub use order::{Fill, Order, Reason};
-pub(crate) use outside::require_ratio;
+pub(crate) use outside::{is_dust, require_ratio};
 pub use prices::Ohlc;
 pub(crate) use prices::{is_price, traded};
 use serde::{Deserialize, Serialize};

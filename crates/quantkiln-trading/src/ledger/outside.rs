@@ -7,6 +7,11 @@ pub(crate) fn require_ratio(ratio: f64) -> Result<()> {
     require(is_price(ratio), "a split's ratio must be above zero, such as 2 for two for one")
 }
 
+/// Whether what is `held` after a trade is only the rounding of parts that add up to the whole position.
+pub(crate) fn is_dust(held: f64, traded: f64) -> bool {
+    held.abs() <= 1e-9 * traded.abs()
+}
+
 impl Ledger {
     /// Closes the asset at its last price and no cost, and never trades it again.
     pub fn delist(&mut self, asset: usize) -> Result<()> {
@@ -34,8 +39,7 @@ impl Ledger {
             "a fill needs finite units and fee, and a price above zero",
         )?;
         let (before, (weight, _)) = (self.holdings[asset], self.aim(asset, self.solve()));
-        // Parts that add up to the whole position must leave no dust.
-        let held = Some(before.units + units).filter(|held| held.abs() > 1e-9 * units.abs());
+        let held = Some(before.units + units).filter(|&held| !is_dust(held, units));
         self.holdings[asset].order_is_booked = true;
         if units == 0.0 {
             return Ok(());

@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::Live;
-use crate::{Fill, Result, ledger::is_price};
+use crate::{
+    Fill, Result,
+    ledger::{is_dust, is_price},
+};
 
 /// A real fill is at most this many times as large as the one that it stands for.
 const LARGEST: f64 = 1.5;
@@ -72,8 +75,4 @@ impl Live {
         self.state.feeds[asset].assumed[found].is_replaced = true;
         Ok(())
     }
-}
-
-fn is_dust(held: f64, traded: f64) -> bool {
-    held.abs() <= 1e-9 * traded.abs()
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Live;
+use super::{Live, latest_factors};
 use crate::{
     Error, Ledger, Order, Result,
     error::require,
@@ -175,7 +175,8 @@ impl Live {
 
     /// Gives a position that was carried in, or an order for one, the strategy's exits as of the latest bar.
     pub(super) fn protect(&mut self, asset: usize) -> Result<()> {
-        let (factors, holding) = (self.factors(), *self.state.book.holding(asset));
+        let (factors, holding) =
+            (latest_factors(&self.bundle, &self.stream), *self.state.book.holding(asset));
         let wanted = self.decider.exits(&|factor, asset| factors[factor][asset], asset);
         let exits_for = |side: f64| {
             let exits = wanted.map(|own| Order { weight: side, ..own.split(holding.scale) });
@@ -190,9 +191,9 @@ impl Live {
         ledger.protect(place, for_held);
         let holding = ledger.holding_mut(place);
         holding.order = opening.or(holding.order);
-        let is_bare = match holding.order {
-            _ if opening.is_some() => opening.is_some_and(|order| !order.has_exit()),
-            Some(order) if order.weight == 0.0 && !holding.order_is_booked => false,
+        let is_bare = match (opening, holding.order) {
+            (Some(order), _) => !order.has_exit(),
+            (None, Some(order)) if order.weight == 0.0 && !holding.order_is_booked => false,
             _ => holding.units != 0.0 && !holding.has_exit(),
         };
         if is_bare && self.decider.needs_exits() && !self.bundle.rules().has_exit() {

@@ -223,9 +223,7 @@ impl Live {
         self.compute(row, &prices, known_forecast)?;
         self.keep_books(row, &prices);
 
-        let (stream, book) = (&self.stream, &mut self.state.book);
-        let names = self.bundle.playbook().formulas.names();
-        let factors: Vec<&[f64]> = names.filter_map(|name| stream.values(name)).collect();
+        let (factors, book) = (latest_factors(&self.bundle, &self.stream), &mut self.state.book);
         let value = |factor: usize, asset: usize| factors[factor][asset];
         let is_open = book.holdings().any(|holding| holding.priced);
         if is_open && trades {
@@ -309,18 +307,17 @@ impl Live {
         }
     }
 
-    /// The latest values of each factor, in the set's order.
-    fn factors(&self) -> Vec<&[f64]> {
-        let names = self.bundle.playbook().formulas.names();
-        names.filter_map(|name| self.stream.values(name)).collect()
-    }
-
     fn require_whole(&self) -> Result<()> {
         require(
             !self.broken,
             "a model failed within an earlier bar; load the session's last saved state",
         )
     }
+}
+
+/// The latest values of each factor, in the set's order.
+fn latest_factors<'a>(bundle: &Bundle, stream: &'a Stream) -> Vec<&'a [f64]> {
+    bundle.playbook().formulas.names().filter_map(|name| stream.values(name)).collect()
 }
 
 impl fmt::Debug for Live {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Bundle, OHLC,
     ledger::{is_price, traded},
+    present,
 };
 
 /// The column that says how a feed's prices are adjusted.
@@ -106,7 +107,6 @@ impl Row {
     }
 
     pub fn set(&mut self, asset: usize, quote: &Quote) {
-        let present = |value: f64| value.is_finite().then_some(value);
         for (column, &value) in self.columns.iter_mut().zip(&quote.values) {
             column[asset] = present(value);
         }

@@ -3,7 +3,7 @@
 use quantkiln_data::{Interval, Zone};
 use serde::{Deserialize, Serialize};
 
-use crate::DAY;
+use crate::{DAY, weekday};
 
 const MINUTE: i64 = DAY / 1440;
 /// Until a whole day has been seen, a shorter pause over midnight is a gap.
@@ -78,8 +78,7 @@ impl Slots {
     }
 
     fn of(self, time: i64) -> usize {
-        let weekday = (time.div_euclid(DAY) + 3).rem_euclid(7);
-        weekday as usize * self.a_day() + (time.rem_euclid(DAY) / self.0) as usize
+        weekday(time) * self.a_day() + (time.rem_euclid(DAY) / self.0) as usize
     }
 
     fn end_of(self, time: i64) -> i64 {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{DAY, Ohlc};
+use crate::{DAY, Ohlc, weekday};
 
 /// No market's regular holidays last longer.
 const LONGEST_CLOSURE: i64 = 7 * DAY;
@@ -58,7 +58,6 @@ impl Calendar {
         let (shortest, longest) = (gaps.clone().min().unwrap_or(0), gaps.max().unwrap_or(0));
         let mut later = (last + 1..times.len()).filter(|&row| self.open_rows(row..row + 1) > 0);
         let silence = times[later.clone().next_back()?].saturating_sub(times[last]);
-        let weekday = |time: i64| (time.div_euclid(DAY) + 3).rem_euclid(7);
         let rests_at_weekends = rows.iter().all(|row| weekday(time(row)) < 5);
         let is_missed = |row: usize| weekday(times[row]) < 5 || !rests_at_weekends;
         let allowed = longest.min(LONGEST_CLOSURE).max(shortest);

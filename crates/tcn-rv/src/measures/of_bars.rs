@@ -131,12 +131,13 @@ impl Measuring {
 
     pub(super) fn of_each_bar(&self, bars: &Panel, notes: &mut Vec<String>) -> Result<Panel> {
         let mut panel = self.estimator.measure(bars, self.overnight)?;
-        let mut lacking = [0; 2];
+        let (mut lacking, [opens, highs, lows]) =
+            ([0; 2], ["open", "high", "low"].map(|name| bars.column(name)));
         for (cell, rv) in panel.require("rv")?.iter().enumerate() {
-            let lacks = |name| bars.column(name).is_none_or(|all| all[cell].is_nan());
-            let has_no_range = lacks("high") || lacks("low");
+            let lacks = |column: Option<&[f64]>| column.is_none_or(|all| all[cell].is_nan());
+            let has_no_range = lacks(highs) || lacks(lows);
             lacking[usize::from(has_no_range)] +=
-                usize::from(!rv.is_nan() && (has_no_range || lacks("open")));
+                usize::from(!rv.is_nan() && (has_no_range || lacks(opens)));
         }
         let remarks = [
             "open, so their `rv` is Parkinson's",
