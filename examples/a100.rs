@@ -3,7 +3,6 @@
 //! `cargo run --release --features cuda --example a100 -- --data TICKS --out FOLDER`
 
 mod cards;
-mod common;
 
 use quantkiln::{
     Device,
@@ -12,7 +11,7 @@ use quantkiln::{
 };
 
 fn main() -> std::process::ExitCode {
-    common::main(|flags: cards::Flags, progress| {
+    quantkiln_cli::main(|flags: cards::Flags, progress| {
         let card =
             Registry::from_env()?.select_for_planning(Some("a100_80gb"))?.with_aim(Aim::MostData);
         // A batch this large is enough for an update.

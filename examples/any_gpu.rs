@@ -3,7 +3,6 @@
 //! `cargo run --release --features wgpu --example any_gpu`
 
 mod cards;
-mod common;
 
 use quantkiln::{
     Device,
@@ -16,7 +15,7 @@ const ROWS: usize = 2520;
 const ASSETS: usize = 100;
 
 fn main() -> std::process::ExitCode {
-    common::main(|flags: cards::Flags, progress| {
+    quantkiln_cli::main(|flags: cards::Flags, progress| {
         // With no key, the profile is that of the card in this machine.
         let card = Registry::from_env()?.select_for_planning(None)?;
         let config = SeriesConfig::default().with_precision(quantkiln::runtime::Precision::F32);

@@ -3,7 +3,6 @@
 //! `cargo run --release --features cuda --example h100 -- --data TICKS --out FOLDER`
 
 mod cards;
-mod common;
 
 use quantkiln::{
     Device,
@@ -12,7 +11,7 @@ use quantkiln::{
 };
 
 fn main() -> std::process::ExitCode {
-    common::main(|flags: cards::Flags, progress| {
+    quantkiln_cli::main(|flags: cards::Flags, progress| {
         let card = Registry::from_env()?.select_for_planning(Some("h100"))?;
         // A batch's activations fit, so none need be computed twice.
         let config = TickConfig::new(Stream::Stocks).with_checkpointing(false);

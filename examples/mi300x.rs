@@ -3,7 +3,6 @@
 //! `cargo run --release --features rocm --example mi300x -- --data TICKS --out FOLDER`
 
 mod cards;
-mod common;
 
 use quantkiln::{
     Device,
@@ -12,7 +11,7 @@ use quantkiln::{
 };
 
 fn main() -> std::process::ExitCode {
-    common::main(|flags: cards::Flags, progress| {
+    quantkiln_cli::main(|flags: cards::Flags, progress| {
         let card =
             Registry::from_env()?.select_for_planning(Some("mi300x"))?.with_aim(Aim::MostData);
         // Its 192 GB take larger slices than the usual 512 chunks.

@@ -3,7 +3,6 @@
 //! `cargo run --release --features cuda --example rtx3080`
 
 mod cards;
-mod common;
 
 use std::time::Instant;
 
@@ -18,7 +17,7 @@ const ROWS: usize = 2520;
 const ASSETS: usize = 500;
 
 fn main() -> std::process::ExitCode {
-    common::main(|flags: cards::Flags, progress| {
+    quantkiln_cli::main(|flags: cards::Flags, progress| {
         let card = Registry::from_env()?.select_for_planning(Some("rtx_3080"))?;
         let set = FactorSet::named("alpha101")?;
         // Inputs and results only; `Engine::explain` also counts the buffers between them.

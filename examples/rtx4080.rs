@@ -3,7 +3,6 @@
 //! `cargo run --release --features cuda --example rtx4080`
 
 mod cards;
-mod common;
 
 use quantkiln::{
     Device,
@@ -15,7 +14,7 @@ use quantkiln::{
 };
 
 fn main() -> std::process::ExitCode {
-    common::main(|flags: cards::Flags, progress| {
+    quantkiln_cli::main(|flags: cards::Flags, progress| {
         let card = Registry::from_env()?.select_for_planning(Some("rtx_4080"))?;
         let bars = flags.bars(Simulator::new(2520, 32), progress)?;
         let (agent, market) = (Agent::standard(&bars)?, Market::new(&bars, Costs::default())?);
@@ -29,13 +28,13 @@ fn main() -> std::process::ExitCode {
         let small = large.clone().with_hidden(&[64, 32]).with_rollout_steps(128);
         let config = place.size(large, small.with_total_steps(16_384)).with_profile(&place.profile);
 
-        common::stop_on_signal(progress)?;
+        quantkiln_cli::save_on_signal();
         let trained = Trainer::new(&mut envs, &config)
             .with_device(place.device)
             .with_folder(RunFolder::new(&place.folder).with_resume(true))
             .with_progress(progress.clone())
             .run()?;
         println!("{} steps, {:.0} a second", trained.steps(), trained.steps_per_second());
-        Ok(trained.policy().save(place.folder.join("policy.safetensors"))?)
+        Ok(())
     })
 }

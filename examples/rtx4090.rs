@@ -3,7 +3,6 @@
 //! `cargo run --release --features cuda --example rtx4090`
 
 mod cards;
-mod common;
 
 use quantkiln::{
     Device,
@@ -19,7 +18,7 @@ const ROWS: usize = 13_000;
 const ASSETS: usize = 200;
 
 fn main() -> std::process::ExitCode {
-    common::main(|flags: cards::Flags, progress| {
+    quantkiln_cli::main(|flags: cards::Flags, progress| {
         let card = Registry::from_env()?.select_for_planning(Some("rtx_4090"))?;
         let config = SeriesConfig::default().with_channels(64).with_epochs(10);
         let workload = config.workload(false, ROWS * ASSETS)?;
@@ -37,7 +36,7 @@ fn main() -> std::process::ExitCode {
             workers = workers.with_job(format!("horizon-{horizon}"), workload.clone());
         }
 
-        common::stop_on_signal(progress)?;
+        quantkiln_cli::save_on_signal();
         let outcomes = workers.run(progress, |job| {
             let horizon = HORIZONS[job.index()];
             let target = Target::new(horizon, Target::year_of(&measures))?.with_own_years(true);
@@ -45,10 +44,10 @@ fn main() -> std::process::ExitCode {
             let config = config.clone().with_target(target).with_profile(job.profile());
             let config = config.with_folder(job.folder());
             let trained = volatility::train(&measures, &split, &config, job.device(), progress)?;
-            trained.model().save(job.folder().path().join("model.safetensors"))?;
             Ok(trained.epochs().iter().filter_map(|epoch| epoch.validation_loss).reduce(f64::min))
         })?;
-        for outcome in outcomes {
+        // In a Slurm job array, the other tasks do the rest.
+        for outcome in outcomes.iter().filter(|outcome| !outcome.is_elsewhere()) {
             let loss = outcome.result()?.ok_or("no epoch was validated")?;
             println!("{}: best validation loss {loss:.4}", outcome.name());
         }

@@ -3,7 +3,6 @@
 //! `cargo run --release --features cuda --example rtx5090 -- --data TICKS --out FOLDER`
 
 mod cards;
-mod common;
 
 use quantkiln::{
     Device,
@@ -12,7 +11,7 @@ use quantkiln::{
 };
 
 fn main() -> std::process::ExitCode {
-    common::main(|flags: cards::Flags, progress| {
+    quantkiln_cli::main(|flags: cards::Flags, progress| {
         let card =
             Registry::from_env()?.select_for_planning(Some("rtx_5090"))?.with_memory_fraction(0.75);
         // The batch and the precision come from the profile.

@@ -142,10 +142,23 @@ def compare(kinds: list[str], repeats: int) -> None:
         )
 
 
+def compare_parsers(repeats: int) -> None:
+    """Our whole reader beside the usual crates' bare parsing, both on one thread."""
+    program, os.environ["RAYON_NUM_THREADS"] = build(), "1"
+    with tempfile.TemporaryDirectory() as folder:
+        path = f"{folder}/SYN.csv"
+        write_file(path, next(iter(TIME_FORMATS)), MILLION)
+        commands = [[program, kind, path] for kind in ("bars", "crates")]
+        rounds = [[run(one, MILLION) for one in commands] for _ in range(repeats)]
+    own, peer = (median(list(runs)).seconds for runs in zip(*rounds, strict=True))
+    print(f"quantkiln {own:.3f} s, the crates {peer:.3f} s, ratio {own / peer:.2f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--files", nargs="+", choices=TIME_FORMATS)
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--parsers", action="store_true", help=compare_parsers.__doc__)
     parser.add_argument("--write", nargs=3, help=argparse.SUPPRESS)
     parser.add_argument("--read", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -154,6 +167,8 @@ def main() -> None:
         write_file(path, kind, int(rows))
     elif arguments.read:
         read_with_polars(*arguments.read)
+    elif arguments.parsers:
+        compare_parsers(arguments.repeats)
     else:
         compare(arguments.files or list(TIME_FORMATS), arguments.repeats)
 

@@ -1,6 +1,6 @@
 """Times PPO beside Stable-Baselines3 on the CPU, or scores the presets over five seeds.
 
-Build first with `cargo build --release --example ppo`. `speed` needs stable-baselines3.
+Build first with `cargo build --release --bin quantkiln`. `speed` needs stable-baselines3.
 """
 
 import argparse
@@ -41,7 +41,7 @@ SCORES = {
 
 
 def train(program: str, flags: list[str]) -> Any:
-    command = [program, "train", "--backend", "cpu", "--json", *flags]
+    command = [program, "ppo", "train", "--backend", "cpu", "--json", *flags]
     return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
 
 
@@ -108,7 +108,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["speed", "scores"])
     parser.add_argument("names", nargs="*", help="only these presets or tasks")
-    parser.add_argument("--program", default=str(target / "release/examples/ppo"))
+    parser.add_argument("--program", default=str(target / "release/quantkiln"))
     arguments = parser.parse_args()
     measure, names = (
         (compare_speed, list(SPEED))

@@ -1,6 +1,6 @@
 """Times TCN-12 training beside eager PyTorch on the CPU, and measures each run's peak memory.
 
-Build first with `cargo build --release --example volatility`, and run this with a Python that has torch.
+Build first with `cargo build --release --bin quantkiln`, and run this with a Python that has torch.
 """
 
 import argparse
@@ -29,7 +29,7 @@ def measure(command: list[str]) -> tuple[float, float]:
 def main() -> None:
     target = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--program", default=target / "release/examples/volatility")
+    parser.add_argument("--program", default=target / "release/quantkiln")
     parser.add_argument("--ticks", help="a file of real ticks")
     parser.add_argument("--chunks", default="64")
     parser.add_argument(
@@ -50,7 +50,7 @@ def main() -> None:
         )
         peer = max(peer, speed)
 
-    ours = [str(arguments.program), "bench", "--backend", "cpu", "--json"]
+    ours = [str(arguments.program), "volatility", "bench", "--backend", "cpu", "--json"]
     ours += ["--chunks", arguments.chunks, "--steps", arguments.steps]
     inputs: dict[str, list[str]] = {"full chunks": []}
     if arguments.ticks:

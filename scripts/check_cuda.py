@@ -1,6 +1,6 @@
 """Checks the CUDA path with no card, on the stand-in driver.
 
-Build first with `cargo build --features cuda --examples`. See docs/architecture.md.
+Build first with `cargo build --features cuda --bins --examples`. See docs/architecture.md.
 """
 
 import argparse
@@ -30,6 +30,13 @@ CARDS = {
 MOST_CALLS, MOST_READS, MOST_KERNELS, MOST_MEMORY_ERROR = 400, 2, 60, 0.15
 
 
+def program(folder: Path, name: str) -> list[str]:
+    """An example of this name, or else the subcommand."""
+    if name in ("quickstart", "rented"):
+        return [str(folder / "examples" / name)]
+    return [str(folder / "quantkiln"), name]
+
+
 @dataclass
 class Ran:
     succeeded: bool
@@ -47,7 +54,7 @@ class Programs:
         """`line` is a program and its flags, with a {} for each of the paths."""
         remaining = iter(paths)
         name, *flags = [str(next(remaining)) if w == "{}" else w for w in line.split()]
-        command = [str(STAND_IN), *["--execute"] * execute, str(self.folder / name)]
+        command = [str(STAND_IN), *["--execute"] * execute, *program(self.folder, name)]
         # Nothing runs in the plain mode, so no self-check could pass.
         unchecked = {} if execute else {"QUANTKILN_SELF_CHECK": "off"}
         ran = subprocess.run(
@@ -230,7 +237,7 @@ def check_counts(programs: Programs, ticks: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("examples", type=Path, help="the folder of the built examples")
+    parser.add_argument("build", type=Path, help="the build's folder, such as target/debug")
     parser.add_argument(
         "--ticks",
         type=Path,
@@ -238,7 +245,7 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
-        programs = Programs(arguments.examples.resolve(), Path(work))
+        programs = Programs(arguments.build.resolve(), Path(work))
         check_numbers(programs, synthetic_ticks(programs.work / "short.csv", 30))
         check_compiling(programs)
         ticks = arguments.ticks or synthetic_ticks(programs.work / "long.csv", 390)

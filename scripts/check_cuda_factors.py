@@ -1,6 +1,6 @@
 """Checks the factor engine's reads and memory with no card, on the stand-in driver.
 
-Build first with `cargo build --features cuda --examples`. No kernel runs here: NVIDIA's compiler
+Build first with `cargo build --features cuda --bins --examples`. No kernel runs here: NVIDIA's compiler
 takes each one, and the driver counts. The tests in factor_gpu check the numbers.
 """
 
@@ -101,9 +101,9 @@ def check_auto(programs: Programs) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("examples", type=Path, help="the folder of the built examples")
+    parser.add_argument("build", type=Path, help="the build's folder, such as target/debug")
     with tempfile.TemporaryDirectory() as work:
-        programs = Programs(parser.parse_args().examples.resolve(), Path(work))
+        programs = Programs(parser.parse_args().build.resolve(), Path(work))
         # Alone, as the stand-in's first use builds it.
         check_auto(programs)
         checks: list[Callable[[Programs], None]] = [check_default_budget, check_reads]

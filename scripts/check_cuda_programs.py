@@ -1,6 +1,6 @@
 """Counts what PPO and the series model ask of the driver, on the stand-in.
 
-Build first with `cargo build --features cuda --examples`. See docs/architecture.md.
+Build first with `cargo build --features cuda --bins --examples`. See docs/architecture.md.
 """
 
 import argparse
@@ -74,9 +74,9 @@ def check_auto(programs: Programs) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("examples", type=Path, help="the folder of the built examples")
+    parser.add_argument("build", type=Path, help="the build's folder, such as target/debug")
     with tempfile.TemporaryDirectory() as work:
-        programs = Programs(parser.parse_args().examples.resolve(), Path(work))
+        programs = Programs(parser.parse_args().build.resolve(), Path(work))
         check_ppo(programs)
         check_memory(programs)
         check_series(programs)

@@ -1,14 +1,16 @@
 #!/usr/bin/env bash
 # Checks that the crates work as other projects get them.
 #
-#     scripts/check_packages.sh [package] [alone] [pipeline] [git]
+#     scripts/check_packages.sh [package] [alone] [pipeline] [install] [git] [manual]
 #
 #   package   `cargo package --workspace`, which also builds each crate from its archive
 #   alone     for each main crate, a new project that depends on it alone runs its front page's example
 #   pipeline  a new project runs the pipeline from the archives
-#   git       a new project runs it from this checkout's last commit, through a git URL
+#   install   `cargo install` from the archives gives a program that runs a backtest
+#   git       both of those from this checkout's last commit, through a git URL
+#   manual    the Rust in the first release's manual still compiles, and runs where it did
 #
-# All run by default; `alone` and `pipeline` use the archives that `package` left.
+# All run by default; `alone`, `pipeline` and `install` use the archives that `package` left.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 work="${XDG_CACHE_HOME:-$HOME/.cache}/quantkiln/packages"
@@ -118,16 +120,48 @@ pipeline() {
 from_git() {
     new_pipeline_project from-git "quantkiln = { git = \"file://$root\" }"
     run_pipeline
+    install_and_backtest --git "file://$root" quantkiln-cli --locked
 }
 
-[ $# -gt 0 ] || set -- package alone pipeline git
+install_and_backtest() {
+    rm -rf "$work/installed"
+    quick install --debug --quiet --root "$work/installed" "$@"
+    cd "$work/installed"
+    printf 'date,open,close\n2024-01-02,10,10\n2024-01-03,10,11\n2024-01-04,11,15\n' >A.csv
+    bin/quantkiln backtest --data A.csv --signal 1 --no-costs --json --out run | grep -m1 '"total_return": 0.5,'
+    grep -q '<svg' run/report.html
+}
+
+install() {
+    rm -rf "$work/projects/cli"
+    mkdir -p "$work/projects"
+    cp -r "$work/unpacked/quantkiln-cli-$version" "$work/projects/cli"
+    cd "$work/projects/cli"
+    echo '[workspace]' >>Cargo.toml
+    use_archives
+    install_and_backtest --path .
+}
+
+manual() {
+    local pages=(README.md docs/{getting-started,data,factors,gpus,volatility,ppo,trading}.md)
+    local needs=$(printf '%s = { path = "%s" }\n' quantkiln "$root" quantkiln-data "$root/crates/quantkiln-data" factor-engine "$root/crates/factor-engine")
+    new_project released-manual "$needs"$'\ntempfile = "3"' <<<'fn main() {}'
+    for page in "${pages[@]}"; do
+        git -C "$root" show "f61d548:$page" >"src/${page#*/}"
+        echo "#[doc = include_str!(\"${page#*/}\")]"
+    done >src/lib.rs
+    echo 'pub struct Manual;' >>src/lib.rs
+    quick test --doc --quiet
+}
+
+[ $# -gt 0 ] || set -- package alone pipeline install git manual
 for part; do
     echo "== [$((SECONDS / 60)) min] $part"
     case $part in
-    package | alone | pipeline) "$part" ;;
+    package | alone | pipeline | install | manual) "$part" ;;
     git) from_git ;;
     *)
-        echo "error: unknown part \`$part\`; choose package, alone, pipeline or git" >&2
+        echo "error: unknown part \`$part\`; choose package, alone, pipeline, install, git or manual" >&2
         exit 2
         ;;
     esac

@@ -1,6 +1,6 @@
 """Checks with no card that one build finds NVIDIA's wheels, and compiles for AMD's cards.
 
-Build first with `cargo build --all-features --examples`. See docs/architecture.md.
+Build first with `cargo build --all-features --bins --examples`. See docs/architecture.md.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from check_cuda import STAND_IN, Ran, expect
+from check_cuda import STAND_IN, Ran, expect, program
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "quantkiln"
 CUDA, ROCM = (str(STAND_IN), "--bare"), (str(STAND_IN.with_name("run-rocm")),)
@@ -34,7 +34,7 @@ NOT_COMPILED = "a kernel did not compile"
 
 @dataclass
 class Machine:
-    examples: Path
+    build: Path
     work: Path
     driver: tuple[str, ...]
     variables: dict[str, str]
@@ -52,7 +52,7 @@ class Machine:
         # No kernel runs, so no self-check could pass. Vulkan would only take time.
         fixed = {"QUANTKILN_SELF_CHECK": "off", "VK_ICD_FILENAMES": os.devnull}
         ran = subprocess.run(
-            [*self.driver, str(self.examples / name), *flags, "--json"],
+            [*self.driver, *program(self.build, name), *flags, "--json"],
             env=inherited | fixed | self.variables,
             cwd=self.work,
             capture_output=True,
@@ -211,10 +211,10 @@ def check_rocm(machine: Machine) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("examples", type=Path, help="the folder of the built examples")
-    examples = parser.parse_args().examples.resolve()
+    parser.add_argument("build", type=Path, help="the build's folder, such as target/debug")
+    build = parser.parse_args().build.resolve()
     with tempfile.TemporaryDirectory() as work:
-        machine = Machine(examples, Path(work), CUDA, {})
+        machine = Machine(build, Path(work), CUDA, {})
         checks: list[Callable[[Machine], None]] = [check_rocm]
         problems, ran = machine.apart("bare").doctor()
         if any(toolkit["name"] == "CUDA" for toolkit in ran.output["toolkits"]):

@@ -17,14 +17,9 @@ pub enum Error {
         /// The fewest that will do.
         needed: usize,
     },
-    /// The output folder cannot be made.
-    #[error("cannot create the output folder {}: {cause}", path.display())]
-    Output {
-        /// The folder.
-        path: PathBuf,
-        /// What the operating system said.
-        cause: std::io::Error,
-    },
+    /// The output folder cannot be used.
+    #[error(transparent)]
+    Output(#[from] quantkiln_core::Error),
     /// [`Progress::request_stop`](crate::Progress::request_stop) was called.
     #[error("stopped on request{}", saved_in.as_ref().map(|folder| format!("; the models trained so far are in {}", folder.display())).unwrap_or_default())]
     Stopped {

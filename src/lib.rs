@@ -26,7 +26,7 @@ pub use gpu_profiles as profiles;
 pub use pipeline::{Outcome, Pipeline};
 pub use ppo_core as ppo;
 pub use presentation::{Standing, Verdict};
-pub use quantkiln_core::{Device, Event, Progress};
+pub use quantkiln_core::{Device, Event, Identity, Progress, RunFolder, run_folder};
 pub use quantkiln_data as data;
 pub use quantkiln_report as report;
 pub use quantkiln_runtime as runtime;

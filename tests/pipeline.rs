@@ -1,11 +1,15 @@
 //! The whole pipeline, on small synthetic markets.
 
 use quantkiln::{
-    Device, Error, Outcome, Pipeline, Progress, Standing,
-    data::{Panel, Simulator},
+    Device, Error, Outcome, Pipeline, Progress, RunFolder, Standing,
+    data::{CsvWriter, Panel, Simulator, format_time},
     ppo::Policy,
-    trading::{Bundle, Costs, backtest},
-    volatility::{Baseline, Forecaster, Model},
+    trading::{
+        Bundle, Costs,
+        agents::{self, Environment},
+        backtest,
+    },
+    volatility::{Baseline, Forecaster, Model, SavedModel},
 };
 
 const ROWS: usize = 400;
@@ -188,7 +192,52 @@ fn a_stopped_run_keeps_its_model_apart_and_writes_no_report() {
             .horizon(),
         21
     );
-    assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1);
+    assert!(!folder.path().join("report.html").exists());
+    small(bars()).with_output(folder.path()).run().unwrap();
+    assert!(!saved_in.exists());
+}
+
+#[test]
+fn its_folder_serves_every_part_and_is_kept_from_other_runs() {
+    let (folder, quiet) = (tempfile::tempdir().unwrap(), Progress::default());
+    let (data, out) = (folder.path().join("bars.csv"), folder.path().join("out"));
+    CsvWriter::default().save(&bars(), &data).unwrap();
+    let tiny = small(bars()).with_steps(1).with_output(&out);
+    tiny.run().unwrap();
+    let real = tiny.with_data(&data);
+    let [_, outcome] = [(); 2].map(|()| real.run().unwrap());
+    assert!(
+        real.clone()
+            .with_seed(1)
+            .run()
+            .unwrap_err()
+            .to_string()
+            .contains("the seed was 0 and is now 1")
+    );
+
+    let SavedModel::Series(model, measuring) = SavedModel::load(&out).unwrap() else {
+        panic!("it is of ticks")
+    };
+    let measures = measuring.of_files(&data, &Default::default()).unwrap().into_panel();
+    assert_eq!(
+        model.predict(&measures, Device::Cpu).unwrap().latest(),
+        outcome.forecasts().latest()
+    );
+    let experiment =
+        agents::Experiment::new(Default::default()).with_data(&data, Default::default());
+    let score = experiment.evaluate(&out, false, [None; 2], &quiet).unwrap();
+    assert_eq!(
+        score.eval_period.unwrap()[0],
+        format_time(bars().times()[outcome.split().test().start])
+    );
+
+    let trainer = experiment.with_folder(RunFolder::new(&out).with_overwrite(true));
+    let (trained, _) = trainer
+        .train(Environment::Trading, None, |config| config.with_total_steps(1), &quiet)
+        .unwrap();
+    assert!(real.run().unwrap_err().to_string().contains("it holds a run of PPO"));
+    assert_eq!(&Policy::load(&out).unwrap(), trained.policy());
+    assert!(Forecaster::load(&out).is_err());
 }
 
 #[test]
@@ -203,10 +252,7 @@ fn bad_input_is_an_error_that_names_it() {
     );
     assert!(refusal(small(with_prices(bars(), |_, _, _| 10.0))).contains("variance above zero"));
     let file = tempfile::NamedTempFile::new().unwrap();
-    assert!(
-        refusal(small(bars()).with_output(file.path()))
-            .starts_with("cannot create the output folder")
-    );
+    assert!(refusal(small(bars()).with_output(file.path())).starts_with("cannot use the folder"));
 }
 
 #[cfg(feature = "gpu")]

@@ -15,7 +15,7 @@ use quantkiln::{
 };
 use tempfile::TempDir;
 
-use crate::common::Result;
+use quantkiln_cli::Result;
 
 /// Prints this example's plan, and runs it if its card is here.
 #[derive(clap::Parser)]

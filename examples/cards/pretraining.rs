@@ -12,9 +12,9 @@ use quantkiln::{
 };
 
 use super::{Flags, synthetic_ticks::SyntheticTicks};
-use crate::common::{self, Result};
+use quantkiln_cli::Result;
 
-/// Prints the plan for `card`, trains if that is here, and saves the encoder.
+/// Prints the plan for `card`, trains if that is here, and keeps the model with its encoder.
 pub fn run(
     config: TickConfig,
     card: &Selection,
@@ -42,7 +42,7 @@ pub fn run(
         }
     };
 
-    common::stop_on_signal(progress)?;
+    quantkiln_cli::save_on_signal();
     let trained = ticks::train(store, &config, place.device, progress)?;
     for epoch in trained.epochs() {
         println!("epoch {}: training loss {:.4}", epoch.epoch, epoch.training_loss);
@@ -50,10 +50,8 @@ pub fn run(
     if !flags.cpu {
         trained.usage().iter().for_each(|phase| println!("{phase}"));
     }
-    if flags.out.is_some() {
-        let path = place.folder.join("encoder.safetensors");
-        trained.model().encoder().save(&path)?;
-        println!("The encoder is in {}.", path.display());
+    if flags.out.is_some() && !trained.was_stopped() {
+        println!("The model and its encoder are in {}.", place.folder.display());
     }
     Ok(())
 }

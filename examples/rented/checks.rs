@@ -8,7 +8,8 @@ use quantkiln::{
 };
 use serde_json::{Value, json};
 
-use crate::{common::Result, kernels, memory, models};
+use crate::{kernels, memory, models};
+use quantkiln_cli::Result;
 
 /// A model's name ends in its precision.
 pub const AGAINST_CPU: [&str; 14] = [

@@ -7,7 +7,8 @@ use quantkiln::{
 };
 use serde_json::json;
 
-use crate::{checks::Finding, common::Result};
+use crate::checks::Finding;
+use quantkiln_cli::Result;
 
 /// Every kind of kernel, with each of its statistics and recurrences.
 const FORMULAS: &str = "

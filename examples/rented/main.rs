@@ -2,8 +2,6 @@
 //! JSON file. `scripts/bundle.sh` packs it for a rented machine; see docs/renting.md.
 
 mod checks;
-#[path = "../common/mod.rs"]
-mod common;
 mod kernels;
 mod memory;
 mod models;
@@ -51,7 +49,7 @@ struct Flags {
 }
 
 fn main() -> ExitCode {
-    common::main(|flags: Flags, _| {
+    quantkiln_cli::main(|flags: Flags, _| {
         if let Some(name) = &flags.check {
             return checks::run(name, flags.backend);
         }

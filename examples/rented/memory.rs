@@ -14,7 +14,8 @@ use quantkiln::{
 };
 use serde_json::json;
 
-use crate::{checks::Finding, common::Result};
+use crate::checks::Finding;
+use quantkiln_cli::Result;
 
 /// The side of a square of f32 that takes 1 GB.
 const GB_SIDE: usize = 1 << 14;

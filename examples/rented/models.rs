@@ -17,7 +17,8 @@ use quantkiln::{
 };
 use serde_json::json;
 
-use crate::{checks::Finding, common::Result, synthetic_ticks::SyntheticTicks};
+use crate::{checks::Finding, synthetic_ticks::SyntheticTicks};
+use quantkiln_cli::Result;
 
 const LEARNING_RATE: f64 = 1e-3;
 /// A rate that leaves the weights as they began.

@@ -12,7 +12,7 @@ use quantkiln_core::files::Format;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::common::Result;
+use quantkiln_cli::Result;
 
 const FORMAT: Format = Format::new("quantkiln-gpu-check", 1);
 const KEPT_LOG_LINES: usize = 30;

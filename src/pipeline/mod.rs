@@ -10,7 +10,8 @@ pub use outcome::Outcome;
 pub(crate) use outcome::Stage;
 use prices::Source;
 use quantkiln_core::{Device, Progress};
-use quantkiln_data::{Interval, Panel};
+use quantkiln_data::{Interval, LoadOptions, Panel};
+use quantkiln_runtime::Hardware;
 use quantkiln_trading::Costs;
 
 /// From OHLCV bars to an out-of-sample report.
@@ -28,14 +29,14 @@ use quantkiln_trading::Costs;
 pub struct Pipeline {
     source: Source,
     interval: Option<Interval>,
-    device: Device,
-    profile: Option<String>,
-    memory_gb: Option<f64>,
+    options: LoadOptions,
+    hardware: Hardware,
     costs: Costs,
     epochs: Option<usize>,
     steps: Option<u64>,
     seed: u64,
     output: Option<PathBuf>,
+    overwrite: bool,
     progress: Progress,
 }
 
@@ -44,14 +45,14 @@ impl Default for Pipeline {
         Self {
             source: Source::Simulated { rows: 1260, assets: 24 },
             interval: None,
-            device: Device::Auto,
-            profile: None,
-            memory_gb: None,
+            options: LoadOptions::default(),
+            hardware: Hardware::default(),
             costs: Costs::default(),
             epochs: None,
             steps: None,
             seed: 0,
             output: None,
+            overwrite: false,
             progress: Progress::default(),
         }
     }
@@ -66,6 +67,11 @@ impl Pipeline {
     /// Reads bars from a file or a folder of files.
     pub fn with_data(self, path: impl Into<PathBuf>) -> Self {
         Self { source: Source::Files(path.into()), ..self }
+    }
+
+    /// Overrides what the reader guesses of those files.
+    pub fn with_load_options(self, options: LoadOptions) -> Self {
+        Self { options, ..self }
     }
 
     /// Takes bars from a panel with `open`, `high`, `low` and `close` columns.
@@ -87,17 +93,17 @@ impl Pipeline {
     /// Sets where the factors are computed and the models are trained. With [`Device::Auto`], a stage
     /// too small to gain from a GPU stays on the CPU.
     pub fn with_device(self, device: Device) -> Self {
-        Self { device, ..self }
+        Self { hardware: self.hardware.with_device(device), ..self }
     }
 
     /// Takes batch sizes from this profile, not from `GPU_PROFILE` or the detected card.
     pub fn with_profile(self, key: impl Into<String>) -> Self {
-        Self { profile: Some(key.into()), ..self }
+        Self { hardware: self.hardware.with_profile(key), ..self }
     }
 
     /// Caps the memory that each stage plans to take on its device.
     pub fn with_memory_gb(self, gb: f64) -> Self {
-        Self { memory_gb: Some(gb), ..self }
+        Self { hardware: self.hardware.with_memory_gb(gb), ..self }
     }
 
     /// Sets the trading costs, for the agent and the baselines alike.
@@ -122,10 +128,15 @@ impl Pipeline {
     }
 
     /// Writes `report.html`, the two models and their [bundle](quantkiln_trading::Bundle) to this
-    /// folder, replacing an earlier run's.
+    /// [folder](crate::RunFolder). They replace those of a run with the same settings or on synthetic data.
     /// A run that is asked to stop replaces none of them, and saves its models under `stopped/`.
     pub fn with_output(self, folder: impl Into<PathBuf>) -> Self {
         Self { output: Some(folder.into()), ..self }
+    }
+
+    /// Replaces whatever run the output folder holds (off).
+    pub fn with_overwrite(self, overwrite: bool) -> Self {
+        Self { overwrite, ..self }
     }
 
     /// Sends choices, warnings and progress to a listener, which can also ask the run to stop.

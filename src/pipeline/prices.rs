@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use quantkiln_data::{Interval, Panel, Simulator};
+use quantkiln_data::{Interval, LoadOptions, Panel, Simulator};
 
 use crate::{Error, Result};
 
@@ -19,13 +19,14 @@ pub(super) enum Source {
 /// Adjusted bars, and a line for each thing that was found or done on the way.
 pub(super) fn prepare(
     source: &Source,
+    options: &LoadOptions,
     interval: Option<Interval>,
     seed: u64,
 ) -> Result<(Panel, Vec<String>)> {
     let mut notes = Vec::new();
     let mut bars = match source {
         Source::Files(path) => {
-            let loaded = quantkiln_data::load(path)?;
+            let loaded = options.load(path)?;
             notes.extend(loaded.account().to_string().lines().map(|line| line.trim().to_owned()));
             loaded.into_panel()
         }

@@ -1,35 +1,30 @@
 //! The stages, in order.
 
-use std::{
-    ops::Range,
-    path::{Path, PathBuf},
-    time::Instant,
-};
+use std::{ops::Range, time::Instant};
 
 use factor_engine::Engine;
-use gpu_profiles::Selection;
 use ppo_core::{Policy, PpoConfig};
-use quantkiln_core::{Device, Progress};
-use quantkiln_data::{Panel, TimeSplit};
-use quantkiln_runtime::{
-    Opened,
-    internal::{Effort, open_for},
+use quantkiln_core::{
+    Device, Identity, Maybe, RunFolder,
+    run_folder::{Kind, Run, names},
 };
+use quantkiln_data::TimeSplit;
 use quantkiln_trading::{
     Bundle, Comparison, Market,
-    agents::{Agent, Forecast, ppo_config},
+    agents::{Agent, Forecast, Forecasted, ppo_config},
     backtest,
 };
-use tcn_rv::{Evaluation, Forecaster, RangeEstimator, SeriesConfig, Target};
+use tcn_rv::{Evaluation, SeriesConfig, Target};
 
-use super::{Outcome, Pipeline, outcome::Stage, prices};
+use super::{
+    Outcome, Pipeline,
+    outcome::Stage,
+    prices::{self, Source},
+};
 use crate::{Error, Result};
 
-const VALIDATION_SHARE: f64 = 0.2;
 const TEST_SHARE: f64 = 0.2;
 const HORIZON: usize = 21;
-const ESTIMATOR: RangeEstimator = RangeEstimator::GarmanKlass;
-const ENVIRONMENTS: usize = 64;
 /// More passes over the same bars would only teach the agent their noise.
 const STEPS_A_BAR: u64 = 8;
 const MOST_STEPS: u64 = 500_000;
@@ -38,59 +33,69 @@ impl Pipeline {
     /// Runs every stage.
     pub fn run(&self) -> Result<Outcome> {
         let mut clock = Clock { since: Instant::now(), stages: Vec::new() };
-        // A device that is named, and the profile, are checked first. `auto` waits to see each job.
-        let opened = open_for(self.device, Effort::default())?;
-        self.select(&opened, &Progress::default())?;
-        clock.lap("Open the backend", opened.device());
+        let (device, progress) = (self.hardware.device(), &self.progress);
+        self.hardware.check()?;
+        clock.lap("Open the backend", if device == Device::Auto { Device::Cpu } else { device });
 
-        let (bars, data_notes) = prices::prepare(&self.source, self.interval, self.seed)?;
-        data_notes.iter().for_each(|note| self.progress.note(note));
-        let market = Market::new(&bars, self.costs)?;
-        let split = TimeSplit::by_fraction(bars.rows(), VALIDATION_SHARE, TEST_SHARE, HORIZON)?;
-        if let Some(folder) = &self.output {
-            // Now, so that a bad path does not cost a whole run.
-            std::fs::create_dir_all(folder)
-                .map_err(|cause| Error::Output { path: folder.clone(), cause })?;
-        }
+        let (bars, data_notes) =
+            prices::prepare(&self.source, &self.options, self.interval, self.seed)?;
+        data_notes.iter().for_each(|note| progress.note(note));
+        let (market, run) = (Market::new(&bars, self.costs)?, self.open_folder()?);
+        let test_start = bars.rows() - (bars.rows() as f64 * TEST_SHARE).round() as usize;
+        let split = TimeSplit::at(
+            bars.rows(),
+            Forecast::validation_start(test_start),
+            test_start,
+            HORIZON,
+        )?;
+        let (known, test) = (bars.slice_rows(0..test_start)?, split.test());
         clock.lap("Load the data", Device::Cpu);
+        self.stop_if_asked(run.as_ref(), None, None)?;
 
-        self.stop_if_asked(&bars, None, None)?;
-
-        let measures = ESTIMATOR.measure(&bars, true)?;
-        let config = self.volatility_config(&bars, &split)?;
-        let mut opened = config.open(split.train().len() * bars.assets(), self.device)?;
-        let mut profile = self.select(&opened, &self.progress)?;
-        let config = config.with_profile(&profile);
-        let volatility =
-            tcn_rv::train(&measures, &split, &config, opened.device(), &self.progress)?;
-        let forecaster = volatility.model();
-        self.stop_if_asked(&bars, Some(forecaster), None)?;
-        let forecasts = forecaster.predict(&measures, volatility.device())?;
-        let evaluation = Evaluation::new(&measures, &forecasts, split.test())?;
+        let target = Target::new(HORIZON, Target::year_of(&known))?.with_own_years(true);
+        let config = SeriesConfig::default()
+            .with_target(target)
+            .with_seed(self.seed)
+            .maybe(self.epochs, SeriesConfig::with_epochs);
+        let mut opened = config.open(split.train().len() * bars.assets(), device)?;
+        let mut profile = self.hardware.select(&opened, progress)?;
+        let forecast =
+            Forecast::train(&known, &config.with_profile(&profile), opened.device(), progress)?;
+        self.stop_if_asked(run.as_ref(), Some(&forecast), None)?;
+        let volatility = forecast.training().expect("it was trained").clone();
+        let Forecasted { bars: inputs, measures, forecasts, .. } = forecast.run(&bars)?;
+        let evaluation = Evaluation::new(&measures, &forecasts, test.clone())?;
         clock.lap("Train and score the TCN", volatility.device());
 
-        let forecast = Forecast::new(forecaster, ESTIMATOR, true)?;
         let trader = Agent::standard(&bars)?.with_forecast(&forecast)?;
-        let factors = trader.features(&bars, &Engine::new(self.device)?.with_profile(&profile))?;
-        self.progress.note(&format!("{} factors: {}", trader.factors().len(), factors.placement()));
+        let factors = trader.features_from(inputs, &Engine::new(device)?.with_profile(&profile))?;
+        progress.note(&format!("{} factors: {}", trader.factors().len(), factors.placement()));
         clock.lap("Compute the factors", factors.device());
 
-        let (features, test) = (factors.to_panel(), split.test());
-        let agent_rows = trader.factors().warm_up()..test.start;
-        let mut envs = trader.env(&market, &features, agent_rows.clone())?.batched(ENVIRONMENTS)?;
+        let (features, agent_rows) = (factors.to_panel(), trader.factors().warm_up()..test.start);
         let config = self.policy_config(&agent_rows, bars.assets()).with_profile(&profile);
-        let own = config.open(&envs, self.device)?;
-        let agent_device = own.device();
-        if opened.device() == Device::Cpu && agent_device != Device::Cpu {
-            (profile, opened) = (self.select(&own, &self.progress)?, own);
+        let (playbook, agent) = trader.with_features(features.clone()).train(
+            &market,
+            agent_rows.clone(),
+            &config,
+            device,
+            progress,
+        )?;
+        self.stop_if_asked(run.as_ref(), Some(&forecast), Some(agent.policy()))?;
+        if opened.device() == Device::Cpu && agent.device() != Device::Cpu {
+            opened = quantkiln_runtime::open(agent.device())?;
+            profile = self.hardware.select(&opened, progress)?;
         }
-        let agent = ppo_core::train(&mut envs, &config, agent_device, &self.progress)?;
-        self.stop_if_asked(&bars, Some(forecaster), Some(agent.policy()))?;
         clock.lap("Train the policy", agent.device());
 
-        let playbook = trader.playbook(agent.policy(), &market.before(test.start)?)?;
-        let run = backtest(&market, test.clone(), &mut playbook.strategy())?;
-        let comparison = Comparison::new(&market, test, vec![run], self.seed)?;
+        // A GPU's factors are rounded otherwise than a live session's would be.
+        let traded = match factors.device() {
+            Device::Cpu if factors.dtype() == factor_engine::Dtype::F64 => {
+                backtest(&market, test.clone(), &mut playbook.strategy_with(&factors))?
+            }
+            _ => backtest(&market, test.clone(), &mut playbook.strategy())?,
+        };
+        let comparison = Comparison::new(&market, test, vec![traded], self.seed)?;
         let bundle = Bundle::new(&playbook, &market)?;
         clock.lap("Backtest", Device::Cpu);
 
@@ -111,29 +116,39 @@ impl Pipeline {
             agent,
             comparison,
             stages: clock.stages,
-            report_path: self.output.as_ref().map(|folder| folder.join("report.html")),
+            report_path: self.output.as_ref().map(|folder| folder.join(names::REPORT)),
         };
-        if let (Some(folder), Some(report_path)) = (&self.output, outcome.report_path()) {
-            save_models(folder, &bars, outcome.forecaster(), Some(outcome.policy()))?;
-            outcome.bundle.save(folder)?;
-            outcome.report().save(report_path)?;
+        if let Some(run) = run {
+            run.commit(|draft| {
+                outcome.bundle.save_with_models(draft)?;
+                Ok::<_, Error>(outcome.report().save(draft.join(names::REPORT))?)
+            })?;
         }
         Ok(outcome)
     }
 
-    fn select(&self, opened: &Opened, progress: &Progress) -> Result<Selection> {
-        let profile = opened.select_profile(self.profile.as_deref(), progress)?;
-        Ok(self.memory_gb.into_iter().fold(profile, Selection::with_memory_gb))
-    }
-
-    fn volatility_config(&self, bars: &Panel, split: &TimeSplit) -> Result<SeriesConfig> {
-        let year = Target::year_of(&bars.slice_rows(0..split.test().start)?);
-        let target = Target::new(HORIZON, year)?.with_own_years(true);
-        let config = SeriesConfig::default().with_target(target).with_seed(self.seed);
-        Ok(match self.epochs {
-            Some(epochs) => config.with_epochs(epochs),
-            None => config,
-        })
+    fn open_folder(&self) -> Result<Option<Run>> {
+        let Some(path) = &self.output else { return Ok(None) };
+        let data = if let Source::Files(data) = &self.source { Some(data.as_path()) } else { None };
+        let folder = RunFolder::new(path)
+            .maybe(data.into_iter().chain(self.options.groups()), RunFolder::with_input);
+        // The quickstart's first run is only a demonstration.
+        let is_demonstration =
+            folder.contents()?.is_none_or(|own| own.kind() == Some(Kind::Pipeline))
+                && [names::POLICY, names::FORECASTER]
+                    .iter()
+                    .all(|name| path.join(format!("{}{name}", names::SYNTHETIC)).exists());
+        let Self { interval, costs, epochs, steps, .. } = self;
+        let settings = Identity::default().with("the seed", self.seed).with_checksum(
+            "the rest of the set-up",
+            format!("{:?}", (interval, costs, epochs, steps)),
+        );
+        let settings = folder.inputs().and(settings);
+        Ok(Some(
+            folder
+                .with_overwrite(self.overwrite || is_demonstration)
+                .open(Kind::Pipeline, settings)?,
+        ))
     }
 
     fn policy_config(&self, rows: &Range<usize>, assets: usize) -> PpoConfig {
@@ -142,35 +157,31 @@ impl Pipeline {
         ppo_config().with_total_steps(steps).with_seed(self.seed)
     }
 
+    /// Saves the models so far apart from the folder's results.
     fn stop_if_asked(
         &self,
-        bars: &Panel,
-        forecaster: Option<&Forecaster>,
+        run: Option<&Run>,
+        forecast: Option<&Forecast>,
         policy: Option<&Policy>,
     ) -> Result<()> {
-        if !self.progress.stop_requested() {
-            return Ok(());
-        }
-        let mut saved_in: Option<PathBuf> = None;
-        if let (Some(output), Some(forecaster)) = (&self.output, forecaster) {
-            save_models(saved_in.insert(output.join("stopped")), bars, forecaster, policy)?;
-        }
-        Err(Error::Stopped { saved_in })
+        let Some((run, forecast)) = run.zip(forecast).filter(|_| self.progress.stop_requested())
+        else {
+            return if self.progress.stop_requested() {
+                Err(Error::Stopped { saved_in: None })
+            } else {
+                Ok(())
+            };
+        };
+        run.begin()?;
+        let stopped = run.folder().inside(names::STOPPED).with_overwrite(true);
+        let is_synthetic = forecast.training().is_some_and(|own| own.model().is_synthetic());
+        let name = format!("{}{}", if is_synthetic { names::SYNTHETIC } else { "" }, names::POLICY);
+        stopped.open(Kind::Pipeline, Identity::default())?.commit(|draft| {
+            policy.iter().try_for_each(|policy| policy.save(draft.join(&name)))?;
+            Ok::<_, Error>(forecast.save(draft)?)
+        })?;
+        Err(Error::Stopped { saved_in: Some(stopped.path().into()) })
     }
-}
-
-fn save_models(
-    folder: &Path,
-    bars: &Panel,
-    forecaster: &Forecaster,
-    policy: Option<&Policy>,
-) -> Result<()> {
-    let label = if bars.is_synthetic() { "synthetic-" } else { "" };
-    forecaster.save(folder.join(format!("{label}forecaster.safetensors")))?;
-    if let Some(policy) = policy {
-        policy.save(folder.join(format!("{label}policy.safetensors")))?;
-    }
-    Ok(())
 }
 
 struct Clock {

@@ -1,7 +1,7 @@
 use std::{borrow::Cow, fmt, str::FromStr, sync::Arc};
 
 use quantkiln_core::Device;
-use quantkiln_data::Panel;
+use quantkiln_data::{CsvWriter, Panel};
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, FactorSet, Result, cpu::Buffer, gaps, plan::Plan};
@@ -138,6 +138,20 @@ impl Factors {
             let values = self.values(name).unwrap_or_default();
             panel.with_column(name, values).expect("a factor has a name and the panel's shape")
         })
+    }
+
+    /// Writes them as CSV with no more digits than they were computed in.
+    pub fn write_csv(&self, writer: impl std::io::Write) -> quantkiln_data::Result<()> {
+        self.csv().write(&self.to_panel(), writer)
+    }
+
+    /// Saves them as that CSV, whole or not at all, or as Parquet if the name ends so.
+    pub fn save(&self, path: impl AsRef<std::path::Path>) -> quantkiln_data::Result<()> {
+        self.to_panel().save(path, self.csv())
+    }
+
+    fn csv(&self) -> CsvWriter {
+        CsvWriter::default().with_f32_precision(self.dtype() == Dtype::F32)
     }
 
     /// How many values are missing although their own row is complete, because a window reaches

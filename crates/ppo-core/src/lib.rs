@@ -41,7 +41,9 @@ pub use gpu_profiles as profiles;
 pub use log::{Seconds, Update};
 pub use policy::Policy;
 pub use quantkiln_core::{Device, Event, Progress};
-pub use quantkiln_runtime::{self as runtime, Precision, RunFolder, Schedule, nn::Activation};
-pub use runner::{Status, Trained, Trainer, evaluate, train};
+pub use quantkiln_runtime::{
+    self as runtime, Identity, Precision, RunFolder, Schedule, nn::Activation,
+};
+pub use runner::{MOST_EPISODES, Status, Trained, Trainer, evaluate, train};
 
 type Generator = rand::rngs::Xoshiro256PlusPlus;

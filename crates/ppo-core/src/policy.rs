@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use quantkiln_core::{Device, files::Format};
+use quantkiln_core::{Device, RunFolder, files::Format, run_folder::names::POLICY};
 use quantkiln_runtime::{
     Weights,
     internal::{Effort, open_for},
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     ActionSpace, Actor, Error, Result,
     error::require,
-    nn::{ActorCriticConfig, Maker, NetworkFactory, Shape, network_on_a_gpu},
+    nn::{ActorCriticConfig, DynFactory, NetworkFactory, Shape, network_on_a_gpu},
     normalize::RunningMoments,
 };
 
@@ -98,14 +98,14 @@ impl Policy {
         self.actor_from(factory, device)
     }
 
-    pub(crate) fn actor_from(&self, maker: &dyn Maker, device: Device) -> Result<Actor> {
+    pub(crate) fn actor_from(&self, factory: &dyn DynFactory, device: Device) -> Result<Actor> {
         let (opened, Description { shape, architecture, .. }) =
             (open_for(device, Effort::default())?, &self.description);
         let network = match architecture {
             Architecture::BuiltIn(own) if opened.device() != Device::Cpu && own.lstm.is_none() => {
                 network_on_a_gpu(&opened, own, shape, &self.weights)?
             }
-            _ => maker.network(&opened, shape, &self.weights)?,
+            _ => factory.network(&opened, shape, &self.weights)?,
         };
         Ok(Actor::new(self.description.clone(), network, opened.device()))
     }
@@ -120,9 +120,9 @@ impl Policy {
         Ok(self.weights.to_bytes(FORMAT, &self.description)?)
     }
 
-    /// Reads what [`save`](Self::save) wrote.
+    /// Reads what [`save`](Self::save) wrote, or the policy in a run's folder.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        Self::checked(Weights::load(path.as_ref(), FORMAT)?)
+        Self::checked(Weights::load(&RunFolder::find(path, &[POLICY], "policy")?, FORMAT)?)
     }
 
     /// The reverse of [`to_bytes`](Self::to_bytes).

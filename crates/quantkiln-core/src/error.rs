@@ -1,9 +1,9 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// A result whose error is this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What can go wrong with a device name or a saved file.
+/// What can go wrong with a device name, a saved file or a run's folder.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -15,7 +15,7 @@ pub enum Error {
     /// The operating system refused a read or a write.
     #[error("cannot {action} {}: {cause}", path.display())]
     Io {
-        /// `read` or `write`.
+        /// `read`, `write` or `remove`.
         action: &'static str,
         /// The file.
         path: PathBuf,
@@ -32,6 +32,17 @@ pub enum Error {
         /// What is wrong.
         cause: String,
     },
+    /// A run cannot start in its folder, or a model is not there.
+    #[error("cannot use the folder {}: {cause}", path.display())]
+    Folder {
+        /// The folder.
+        path: PathBuf,
+        /// Why not, and the remedy.
+        cause: String,
+    },
+    /// Another run holds the folder's lock.
+    #[error("cannot use the folder {}: another run is using it now", .0.display())]
+    InUse(PathBuf),
     /// A later release wrote the file.
     #[error("{} has version {found} of the {format} format, and this release reads up to {supported}; upgrade quantkiln", path.display())]
     NewerVersion {
@@ -44,4 +55,12 @@ pub enum Error {
         /// The newest version that this release reads.
         supported: u32,
     },
+}
+
+impl Error {
+    /// What makes an [`Error::Io`] of a failure to `read` or `write` this file.
+    pub fn io(action: &'static str, path: &Path) -> impl Fn(std::io::Error) -> Self + use<> {
+        let path = path.to_owned();
+        move |cause| Self::Io { action, path: path.clone(), cause }
+    }
 }

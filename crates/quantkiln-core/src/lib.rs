@@ -1,5 +1,5 @@
-//! What every quantkiln crate shares: the [`Device`] to run on, [`Progress`] events, and
-//! versioned files that are written whole or not at all.
+//! What every quantkiln crate shares: the [`Device`] to run on, [`Progress`] events, versioned
+//! files that are written whole or not at all, and the [`RunFolder`] that holds a run's.
 //!
 //! ```
 //! use quantkiln_core::Device;
@@ -12,10 +12,34 @@ mod device;
 mod error;
 pub mod files;
 mod progress;
+pub mod run_folder;
 mod suggest;
 
 pub use device::Device;
 pub use error::{Error, Result};
 pub use progress::{Event, Progress};
+pub use run_folder::{Identity, RunFolder};
 #[doc(hidden)]
 pub use suggest::nearest_name;
+
+/// Applies a setter to a value that may not have been given.
+///
+/// ```
+/// use quantkiln_core::{Maybe, RunFolder};
+///
+/// let keep: Option<usize> = None;
+/// let folder = RunFolder::new("run").maybe(keep, RunFolder::with_keep);
+/// ```
+#[doc(hidden)]
+pub trait Maybe: Sized {
+    /// `self`, with `set` applied for each of `values`.
+    fn maybe<T>(
+        self,
+        values: impl IntoIterator<Item = T>,
+        set: impl FnMut(Self, T) -> Self,
+    ) -> Self {
+        values.into_iter().fold(self, set)
+    }
+}
+
+impl<T> Maybe for T {}

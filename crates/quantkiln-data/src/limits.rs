@@ -6,6 +6,7 @@ pub struct Limits {
     line_bytes: usize,
     columns: usize,
     file_bytes: u64,
+    pipe_bytes: u64,
     expansion: u64,
     cells: usize,
     sparsity: usize,
@@ -17,6 +18,7 @@ impl Default for Limits {
             line_bytes: 4 << 20,
             columns: 100_000,
             file_bytes: 256 << 30,
+            pipe_bytes: 1 << 30,
             expansion: 200,
             cells: 2_000_000_000,
             sparsity: 100,
@@ -40,6 +42,12 @@ impl Limits {
     /// The largest file once decompressed, in bytes; 256 GiB by default.
     pub fn with_file_bytes(mut self, bytes: u64) -> Self {
         self.file_bytes = bytes;
+        self
+    }
+
+    /// The most bytes from a pipe, which are held in memory; 1 GiB by default.
+    pub fn with_pipe_bytes(mut self, bytes: u64) -> Self {
+        self.pipe_bytes = bytes;
         self
     }
 
@@ -67,10 +75,22 @@ impl Limits {
         self.line_bytes
     }
 
+    pub(crate) fn pipe_bytes(&self) -> u64 {
+        self.pipe_bytes
+    }
+
+    pub(crate) fn check_pipe(&self, bytes: u64) -> Result<(), Fault> {
+        if bytes <= self.pipe_bytes {
+            return Ok(());
+        }
+        let cause = format!("it is no file, and has not ended after {} bytes", self.pipe_bytes);
+        Err(Fault::new(cause, "save it as a file, or raise `pipe-bytes`"))
+    }
+
     pub(crate) fn long_line(&self) -> Fault {
         Fault::new(
             format!("the line is longer than the limit of {} bytes", self.line_bytes),
-            "look for an unclosed quote, or raise `Limits::with_line_bytes`",
+            "look for an unclosed quote, or raise `line-bytes`",
         )
     }
 
@@ -79,19 +99,19 @@ impl Limits {
             return Ok(());
         }
         let cause = format!("{columns} columns are over the limit of {}", self.columns);
-        Err(Fault::new(cause, "raise `Limits::with_columns`"))
+        Err(Fault::new(cause, "raise `columns`"))
     }
 
     pub(crate) fn check_size(&self, decompressed: u64, stored: u64) -> Result<(), Fault> {
         if decompressed > self.file_bytes {
             let cause = format!("the content is over the limit of {} bytes", self.file_bytes);
-            return Err(Fault::new(cause, "split the file, or raise `Limits::with_file_bytes`"));
+            return Err(Fault::new(cause, "split the file, or raise `file-bytes`"));
         }
         if decompressed > stored.saturating_mul(self.expansion).max(64 << 20) {
             let times = self.expansion;
             let cause =
                 format!("the file decompresses to over the limit of {times} times its size");
-            return Err(Fault::new(cause, "if it is sound, raise `Limits::with_expansion`"));
+            return Err(Fault::new(cause, "if it is sound, raise `expansion`"));
         }
         Ok(())
     }
@@ -101,7 +121,7 @@ impl Limits {
             return Ok(());
         }
         let cause = format!("{cells} values are over the limit of {}", self.cells);
-        Err(Fault::new(cause, "use fewer symbols or times, or raise `Limits::with_cells`"))
+        Err(Fault::new(cause, "use fewer symbols or times, or raise `cells`"))
     }
 
     /// Refuses a panel of `[times, assets, columns]` that is too large, or too sparse for its `bars`.
@@ -118,7 +138,7 @@ impl Limits {
                 format!(
                     "{rows_read} rows would spread over {times} times x {assets} symbols, past the sparsity limit, as the symbols share few times"
                 ),
-                "round the times to a common interval, read the file as ticks, or raise `Limits::with_sparsity`",
+                "round the times to a common interval, read the file as ticks, or raise `sparsity`",
             ));
         }
         self.check_cells(cells)

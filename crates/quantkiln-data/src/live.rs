@@ -1,6 +1,10 @@
 //! Bars that arrive one line at a time.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    io::{self, BufRead, BufReader, Read},
+    path::Path,
+    sync::Arc,
+};
 
 use crate::{
     LoadOptions, Result,
@@ -14,7 +18,9 @@ use crate::{
         fields,
         layout::{self, Layout},
         names, number,
-        plan::{Plan, Table},
+        plan::Plan,
+        source::unknown_encoding,
+        table::{Row, Table},
         unclosed_quote,
     },
     time::{DAY, Offsets},
@@ -90,6 +96,30 @@ impl Bar {
     }
 }
 
+impl LoadOptions {
+    /// The lines of a feed as they come, each with its line break if it has one. An error ends them.
+    pub fn lines(&self, input: impl Read) -> Result<impl Iterator<Item = io::Result<String>>> {
+        let (mut input, limit) = (BufReader::new(input), self.limits.line_bytes());
+        let start = input.fill_buf().map(<[u8]>::to_vec).unwrap_or_default();
+        let text = quantkiln_core::files::decode(input, &start, self.encoding.as_deref());
+        let mut text =
+            Some(BufReader::new(text.ok_or_else(|| unknown_encoding().into_invalid())?.0));
+        Ok(std::iter::from_fn(move || {
+            let mut bytes = Vec::new();
+            let line = match text.as_mut()?.take(limit as u64).read_until(b'\n', &mut bytes) {
+                Ok(0) => return None,
+                Ok(_) if bytes.contains(&0) => Err(io::Error::other("it is not text")),
+                Ok(length) if length == limit => {
+                    Err(io::Error::other(format!("a line is longer than {limit} bytes")))
+                }
+                read => read.map(|_| String::from_utf8_lossy(&bytes).into_owned()),
+            };
+            text.take_if(|_| line.is_err());
+            Some(line)
+        }))
+    }
+}
+
 /// Parses CSV that arrives a line at a time, by the same rules as [`load`](crate::load).
 ///
 /// The layout is guessed from the header and the first bar. One bar cannot show whether it is
@@ -144,7 +174,7 @@ impl BarParser {
 
     fn push(&mut self, line: &str, is_finished: bool) -> Result<Vec<Bar>> {
         self.lines += 1;
-        let line = line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+        let line = line.trim_end_matches(['\r', '\n']);
         let bars = self.read(line, is_finished);
         bars.map_err(|fault| fault.at(self.lines).in_file(Path::new(&self.name)))
     }
@@ -174,7 +204,7 @@ impl BarParser {
         self.local_times.convert(&mut batch, plan)?;
         plan.conventions.apply(&mut batch, &mut LastQuotes::new());
         let mut names = plan.names();
-        let mut batch = batch.unpivot(plan, &names);
+        let mut batch = plan.unpivot(batch, &names);
         for (from, to) in names::stand_ins(|name| {
             names.iter().position(|n| n == name).map(|at| &batch.values[at][..])
         }) {
@@ -221,9 +251,7 @@ impl BarParser {
             .any(|row| row.cells.iter().any(|cell| number::is_number(cell)));
         let Layout { separator, header, sample } =
             match Layout::find(text.as_bytes(), &self.options, notes) {
-                Ok(layout) if layout.sample.iter().any(layout::Row::is_data) || has_numbers => {
-                    layout
-                }
+                Ok(layout) if layout.sample.iter().any(Row::is_data) || has_numbers => layout,
                 Err(fault) if has_numbers || self.lines > LONGEST_HEADER => return Err(fault),
                 _ => {
                     self.header = if self.lines > LONGEST_HEADER {

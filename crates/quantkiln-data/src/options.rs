@@ -187,13 +187,18 @@ impl LoadOptions {
         Self { limits, ..self }
     }
 
+    /// Applies each of some [settings](Self::with_setting).
+    pub fn with_settings(self, settings: &[impl AsRef<str>]) -> Result<Self> {
+        settings.iter().try_fold(self, |options, setting| options.with_setting(setting.as_ref()))
+    }
+
     /// Applies one `KEY=VALUE` setting, for command lines. Each key is a `with_` method's name, here
     /// or on [`Limits`], as in `date-order=dmy`, `column=Settle:close` or `header=time,price,size`.
     pub fn with_setting(self, setting: &str) -> Result<Self> {
         const KEYS: &str = "separator, encoding, title-lines, header, column, decimal-comma, missing, \
             price-divisor, end-stamps, date-order, epoch-unit, newest-first, zone, daily, symbol, wide, \
             ticks, interval, session, groups, conflicts, skip-damaged, line-bytes, columns, file-bytes, \
-            expansion, cells, sparsity";
+            pipe-bytes, expansion, cells, sparsity";
         let (key, value) = setting.split_once('=').unwrap_or((setting, "true"));
         let limits = self.limits;
         Ok(match key.trim().replace('_', "-").as_str() {
@@ -231,6 +236,7 @@ impl LoadOptions {
             "line-bytes" => self.with_limits(limits.with_line_bytes(parsed(key, value)?)),
             "columns" => self.with_limits(limits.with_columns(parsed(key, value)?)),
             "file-bytes" => self.with_limits(limits.with_file_bytes(parsed(key, value)?)),
+            "pipe-bytes" => self.with_limits(limits.with_pipe_bytes(parsed(key, value)?)),
             "expansion" => self.with_limits(limits.with_expansion(parsed(key, value)?)),
             "cells" => self.with_limits(limits.with_cells(parsed(key, value)?)),
             "sparsity" => self.with_limits(limits.with_sparsity(parsed(key, value)?)),

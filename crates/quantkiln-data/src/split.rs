@@ -50,6 +50,11 @@ impl TimeSplit {
         Self::checked(None, test_start..rows, purge, 0)
     }
 
+    /// A split with no test period, for a model that is to learn from all of the rows.
+    pub fn without_test(rows: usize, validation_start: usize, purge: usize) -> Result<Self> {
+        Ok(Self { test: rows..rows, ..Self::at(rows + 1, validation_start, rows, purge)? })
+    }
+
     fn checked(
         validation_start: Option<usize>,
         test: Range<usize>,

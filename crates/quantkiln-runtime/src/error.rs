@@ -54,18 +54,10 @@ pub enum Error {
         /// The format that was asked for.
         precision: Precision,
     },
-    /// A run cannot start in, or resume from, its folder.
-    #[error("cannot use the folder {}: {cause}", path.display())]
-    Folder {
-        /// The folder.
-        path: PathBuf,
-        /// Why not, and the remedy.
-        cause: String,
-    },
     /// A value to be saved is a NaN or an infinity.
     #[error("`{0}` is not finite, so it was not saved and the last good checkpoint stands")]
     NotFinite(String),
-    /// A file could not be read or written.
+    /// A file could not be read or written, or a run's folder cannot be used.
     #[error(transparent)]
     File(#[from] quantkiln_core::Error),
 }

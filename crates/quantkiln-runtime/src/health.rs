@@ -6,6 +6,7 @@
 
 use std::{
     cell::Cell,
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
     sync::{Mutex, MutexGuard, Once, PoisonError},
 };
 
@@ -15,7 +16,7 @@ use burn::{
 };
 use quantkiln_kernels::{backend::is_cpu, cache, without_source};
 
-use crate::{Error, Result, nn::Job};
+use crate::{Error, Opened, Result, nn::Job};
 
 /// The first panic on each device, which is named as in its threads' names.
 static FAILURES: Mutex<Vec<(String, String)>> = Mutex::new(Vec::new());
@@ -100,5 +101,26 @@ impl Job for Check {
 
     fn run<B: AutodiffBackend>(self, device: &B::Device) -> Result<()> {
         check::<B>(device)
+    }
+}
+
+impl Opened {
+    /// Runs a part of a GPU's program, whose result counts only if the device is still sound.
+    pub(crate) fn compute<T>(
+        &self,
+        work: impl FnOnce() -> quantkiln_kernels::Result<T>,
+    ) -> Result<T> {
+        self.survive(work)?.map_err(|error| match error {
+            quantkiln_kernels::Error::Failed(cause) => Error::compute(&cause),
+            quantkiln_kernels::Error::Invalid(cause) => Error::Invalid(cause),
+        })
+    }
+
+    /// Runs `work`, unless the device fails under it. Burn may then panic, or give stale results.
+    pub(crate) fn survive<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
+        self.health()?;
+        let outcome = catch_unwind(AssertUnwindSafe(work));
+        self.health()?;
+        Ok(outcome.unwrap_or_else(|panic| resume_unwind(panic)))
     }
 }

@@ -1,5 +1,5 @@
 //! What quantkiln's trainers share: opening a Burn backend without a panic, the optimiser step with
-//! mixed precision, checkpoints, a [`Tuner`] for batch sizes, [`Workers`] and the [`doctor`].
+//! mixed precision, the training loop with its checkpoints, a [`Tuner`] for batch sizes, [`Workers`] and the [`doctor`].
 //!
 //! ```
 //! use quantkiln_runtime::{Device, Progress, profiles::Workload};
@@ -23,18 +23,16 @@ mod doctor;
 mod effort;
 mod error;
 mod flat;
+mod hardware;
 mod health;
 mod memory;
 pub mod nn;
 mod on_gpu;
 mod open;
 mod probe;
-mod run_folder;
 mod schedule;
-mod sizing;
-mod snapshot;
+mod training;
 mod tuner;
-mod watch;
 mod weights;
 mod workers;
 
@@ -42,14 +40,14 @@ pub use burn;
 pub use doctor::{Diagnosis, doctor};
 pub use error::{Error, Result};
 pub use gpu_profiles::{self as profiles, Precision};
+pub use hardware::Hardware;
 pub use health::inject_out_of_memory;
 pub use open::{Opened, open};
-pub use quantkiln_core::{Device, Event, Progress, files::Format};
-pub use run_folder::{Identity, RunFolder};
+pub use quantkiln_core::{Device, Event, Identity, Progress, RunFolder, files::Format};
 pub use schedule::Schedule;
 pub use tuner::{Trial, Tuned, Tuner};
 pub use weights::Weights;
-pub use workers::{Assignment, JobOutcome, JobResult, Workers};
+pub use workers::{Assignment, JobOutcome, JobResult, Shard, Workers};
 
 /// What quantkiln's own trainers need. Not part of the supported API.
 #[doc(hidden)]
@@ -61,9 +59,6 @@ pub mod internal {
         nn::parameters::share_weights,
         on_gpu::OnGpu,
         open::open_for,
-        run_folder::Run,
-        sizing::Sizing,
-        snapshot::Snapshot,
-        watch::Watch,
+        training::{Context, Sizing, Snapshot, Training, TrainingLoop},
     };
 }

@@ -4,7 +4,11 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use base64::prelude::*;
 use factor_engine::FactorSet;
-use quantkiln_core::files::{self, Format};
+use quantkiln_core::{
+    RunFolder,
+    files::{self, Format},
+    run_folder::names::{BUNDLE, SYNTHETIC},
+};
 use quantkiln_data::{Interval, Panel, Zone};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -15,7 +19,6 @@ use crate::{
 };
 
 const FORMAT: Format = Format::new("quantkiln-strategy", 2);
-const FILE_NAME: &str = "strategy.json";
 
 /// A [`Playbook`] with the kind of bars that it was made for, its costs and its rules.
 ///
@@ -124,14 +127,23 @@ impl Bundle {
 
     /// Writes `strategy.json` in a folder, whole or not at all.
     pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
-        Ok(files::write_atomic(folder.as_ref().join(FILE_NAME), &self.file)?)
+        Ok(files::write_atomic(folder.as_ref().join(BUNDLE), &self.file)?)
+    }
+
+    /// As [`save`](Self::save), with any policy and forecast also in files of their own.
+    pub fn save_with_models(&self, folder: impl AsRef<Path>) -> Result<()> {
+        let (folder, label) = (folder.as_ref(), if self.is_synthetic() { SYNTHETIC } else { "" });
+        if let Logic::Policy(policy) = &self.playbook.logic {
+            policy.save(folder, label)?;
+        }
+        self.playbook.forecast.iter().try_for_each(|forecast| forecast.save(folder, label))?;
+        self.save(folder)
     }
 
     /// Reads what [`save`](Self::save) wrote, from its folder or from the file itself.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let path = if path.is_file() { path.into() } else { path.join(FILE_NAME) };
-        Self::decode(files::read(&path)?, &path)
+        let path = RunFolder::find(path, &[BUNDLE], "strategy")?;
+        Self::decode(files::read_text(&path)?.into_bytes(), &path)
     }
 
     pub(crate) fn decode(file: Vec<u8>, path: &Path) -> Result<Self> {
@@ -289,9 +301,9 @@ impl Bundle {
         Ok(self.columns().iter().try_fold(layout, |layout, name| layout.with_column(name, []))?)
     }
 
-    /// Of the file, whatever an editor has done to its blanks and its byte order mark.
+    /// Of the file, whatever an editor has done to its blanks.
     pub(crate) fn checksum(&self) -> u32 {
-        let text = self.file.iter().copied().skip_while(|&byte| byte != b'{');
+        let text = self.file.iter().copied();
         crc32fast::hash(&text.filter(|byte| !byte.is_ascii_whitespace()).collect::<Vec<_>>())
     }
 }

@@ -25,6 +25,9 @@ pub enum Error {
     /// A stop was requested before there was a result.
     #[error("stopped on request")]
     Stopped,
+    /// An error of your own, from a closure that you gave.
+    #[error(transparent)]
+    Own(Box<dyn std::error::Error + Send + Sync>),
     /// The panel lacks something.
     #[error(transparent)]
     Data(#[from] quantkiln_data::Error),
@@ -42,6 +45,26 @@ pub enum Error {
     #[cfg(feature = "agents")]
     #[error(transparent)]
     Volatility(#[from] tcn_rv::Error),
+}
+
+impl From<Box<dyn std::error::Error + Send + Sync>> for Error {
+    /// One of this crate's own comes back as itself.
+    fn from(error: Box<dyn std::error::Error + Send + Sync>) -> Self {
+        error.downcast().map_or_else(Self::Own, |own| *own)
+    }
+}
+
+impl From<quantkiln_report::Error> for Error {
+    fn from(error: quantkiln_report::Error) -> Self {
+        Self::Own(error.into())
+    }
+}
+
+#[cfg(feature = "agents")]
+impl From<ppo_core::runtime::Error> for Error {
+    fn from(error: ppo_core::runtime::Error) -> Self {
+        Self::Policy(error.into())
+    }
 }
 
 pub(crate) fn require(condition: bool, otherwise: &str) -> Result<()> {

@@ -27,6 +27,7 @@ mod bundle;
 mod comparison;
 mod costs;
 mod error;
+mod experiment;
 mod ledger;
 mod live;
 mod market;
@@ -42,13 +43,16 @@ pub use bundle::Bundle;
 pub use comparison::Comparison;
 pub use costs::Costs;
 pub use error::{Error, Result};
+pub use experiment::{Experiment, Outcome};
 pub use factor_engine as factors;
 pub use ledger::{Fill, Ledger, Ohlc, Order, Reason};
-pub use live::{Booking, Live, StateLock, Target, Targets};
+pub use live::{
+    BarCounts, Booking, Live, Notice, Session, SessionConfig, StateLock, Target, Targets,
+};
 pub use market::Market;
 pub use metrics::Metrics;
 pub use playbook::{Playbook, Rebalance, Style};
-pub use quantkiln_core::{Device, Event, Progress};
+pub use quantkiln_core::{Device, Event, Progress, RunFolder};
 pub use quantkiln_data as data;
 pub use quantkiln_report as report;
 pub use rules::Rules;

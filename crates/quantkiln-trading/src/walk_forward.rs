@@ -101,14 +101,28 @@ impl WalkForward {
     }
 
     /// Walks through `rows`, calling `fit` for each fold of each seed. A strategy that says it has
-    /// seen a bar of its fold is refused.
+    /// seen a bar of its fold is refused. An error of your own comes back as [`Error::Own`].
     pub fn run<'a>(
         &self,
         market: &Market,
         rows: Range<usize>,
         progress: &Progress,
-        mut fit: impl FnMut(&Fold) -> Result<Box<dyn Strategy + 'a>>,
+        fit: impl FnMut(
+            &Fold,
+        )
+            -> Result<Box<dyn Strategy + 'a>, Box<dyn std::error::Error + Send + Sync>>,
     ) -> Result<Comparison> {
+        Ok(self.try_run(market, rows, progress, fit)?)
+    }
+
+    /// As [`run`](Self::run), with every error in the type that `fit` returns.
+    pub fn try_run<'a, E: From<Error>>(
+        &self,
+        market: &Market,
+        rows: Range<usize>,
+        progress: &Progress,
+        mut fit: impl FnMut(&Fold) -> Result<Box<dyn Strategy + 'a>, E>,
+    ) -> Result<Comparison, E> {
         market.require_rows(&rows)?;
         require(!self.seeds.is_empty(), "a walk forward needs at least one seed")?;
         let (splits, times) = (self.splits(&rows)?, market.bars().times());
@@ -127,14 +141,14 @@ impl WalkForward {
                 };
                 let strategy = fit(&fold)?;
                 if progress.stop_requested() {
-                    return Err(Error::Stopped);
+                    return Err(Error::Stopped.into());
                 }
                 if let Some(seen) = strategy.last_seen().filter(|&seen| seen >= times[test.start]) {
                     let [seen, start] = [seen, times[test.start]].map(format_time);
                     return Err(Error::Invalid(format!(
                         "the strategy, or a model in it, was fitted on bars of its test fold: up to {seen}, \
                         and the fold starts at {start}; fit it on the fold's market"
-                    )));
+                    )).into());
                 }
                 relay.legs.push((test.clone(), strategy));
             }

@@ -43,6 +43,12 @@ impl Error {
     }
 }
 
+impl From<quantkiln_core::Error> for Error {
+    fn from(error: quantkiln_core::Error) -> Self {
+        Self::Runtime(error.into())
+    }
+}
+
 pub(crate) fn require(condition: bool, otherwise: &str) -> Result<()> {
     if condition { Ok(()) } else { Err(Error::Invalid(otherwise.to_owned())) }
 }

@@ -23,12 +23,14 @@
 mod baselines;
 mod error;
 mod evaluation;
+mod experiment;
 mod forecasts;
 mod least_squares;
 mod measures;
 mod model;
 pub mod nn;
 mod own_year;
+mod saved;
 mod series;
 mod target;
 pub mod ticks;
@@ -38,6 +40,7 @@ pub use baselines::Baseline;
 pub use burn;
 pub use error::{Error, Result};
 pub use evaluation::{Evaluation, Model, Scores};
+pub use experiment::{Experiment, Outcome};
 pub use forecasts::{Forecast, Forecasts};
 pub use gpu_profiles as profiles;
 pub use measures::{
@@ -47,7 +50,8 @@ pub use model::{Forecaster, SeriesConfig, Stepper, StepperState, train, walk_for
 pub use quantkiln_core::{Device, Event, Progress};
 pub use quantkiln_data as data;
 pub use quantkiln_report as report;
-pub use quantkiln_runtime::{self as runtime, Precision, RunFolder, Schedule};
+pub use quantkiln_runtime::{self as runtime, Hardware, Precision, RunFolder, Schedule};
+pub use saved::{Latest, SavedModel};
 pub use target::{Quantity, Target};
 pub use training::{Epoch, Trained};
 

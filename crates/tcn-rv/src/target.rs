@@ -21,6 +21,18 @@ pub enum Quantity {
 }
 
 impl Quantity {
+    /// What a column of the measures holds: a variance by its name, and anything else by its signs.
+    pub fn of(column: &str, measures: &Panel) -> Result<Self> {
+        const VARIANCES: &str = "rv rv_subsampled bipower medrv rs_up rs_down kernel overnight parkinson garman_klass rogers_satchell yang_zhang";
+        Ok(match measures.require(column)?.iter().any(|&value| value <= 0.0) {
+            _ if VARIANCES.split(' ').any(|name| name.eq_ignore_ascii_case(column)) => {
+                Self::Variance
+            }
+            true => Self::Signed,
+            false => Self::Positive,
+        })
+    }
+
     /// A value on the scale on which models are linear.
     pub(crate) fn link(self, value: f64) -> f64 {
         if self == Self::Signed { value } else { value.ln() }
@@ -126,6 +138,11 @@ impl Target {
     pub(crate) fn fitted_to(&self, measures: &Panel) -> Self {
         let year = if self.has_own_years() { Self::year_of(measures) } else { self.year };
         Self { year, ..self.clone() }
+    }
+
+    /// In a usual year of this length, unless it was given one.
+    pub(crate) fn in_year(&self, year: f64) -> Self {
+        Self { year: if self.own_years { year } else { self.year }, ..self.clone() }
     }
 
     pub(crate) fn validated(self) -> Result<Self> {

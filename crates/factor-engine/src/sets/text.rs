@@ -5,38 +5,46 @@ use std::path::Path;
 use crate::{Error, FactorSet, Result};
 
 impl FactorSet {
+    /// An empty set whose durations, such as `1d`, count bars of this length.
+    pub fn for_bars(interval: Option<quantkiln_data::Interval>) -> Result<Self> {
+        let length =
+            interval.map(|own| std::time::Duration::from_nanos(own.nanos().unsigned_abs()));
+        length.into_iter().try_fold(Self::new(), Self::with_interval)
+    }
+
+    /// A warning if its longest windows are never full within so many rows.
+    pub fn warm_up_warning(&self, rows: usize) -> Option<String> {
+        let needed = self.warm_up() + 1;
+        (needed > rows)
+            .then(|| format!("the longest windows need {needed} bars, and there are {rows}"))
+    }
+
     /// Adds a factor for each line `name = formula`, and a definition for each `let name = formula`.
     /// Empty lines are skipped, and a `#` outside quotes starts a comment.
     pub fn with_text(self, text: &str) -> Result<Self> {
         let text = text.replace("\r\n", "\n");
         let lines: Vec<&str> = text.split(['\n', '\r']).collect();
-        (1..).zip(&lines).try_fold(self, |set, (number, line)| {
-            match without_comment(line.trim_start_matches('\u{feff}')).trim() {
-                "" => Ok(set),
-                line if lines.len() == 1 => set.with_line(line),
-                line => {
-                    set.with_line(line).map_err(|error| within(&format!("line {number}"), error))
-                }
-            }
+        (1..).zip(&lines).try_fold(self, |set, (number, line)| match without_comment(line).trim() {
+            "" => Ok(set),
+            line if lines.len() == 1 => set.with_line(line),
+            line => set.with_line(line).map_err(|error| within(&format!("line {number}"), error)),
         })
     }
 
-    /// As [`with_text`](Self::with_text), from a file in UTF-8.
+    /// As [`with_text`](Self::with_text), from a file.
     pub fn with_file(self, path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let set = match String::from_utf8(quantkiln_core::files::read(path)?) {
-            Ok(text) if !text.contains('\0') => self.with_text(&text),
-            _ => Err(Error::Invalid("this is not text in UTF-8; save it as that".into())),
-        };
+        let set = self.with_text(&quantkiln_core::files::read_text(path)?);
         set.map_err(|error| within(&path.display().to_string(), error))
     }
 
     fn with_line(self, line: &str) -> Result<Self> {
         let split = line.split_once('=').filter(|(name, formula)| {
-            !name.contains(['(', '<', '>', '!', '*', '/', '+']) && !formula.starts_with('=')
+            !name.contains(['(', '<', '>', '!', '*', '/', '+', '\u{feff}'])
+                && !formula.starts_with('=')
         });
         let Some((name, formula)) = split else {
-            let start: String = line.chars().take(60).collect();
+            let start: String = line.escape_debug().take(60).collect();
             return Err(Error::Invalid(format!("expected `NAME=FORMULA`, not `{start}`")));
         };
         match name.split_once(char::is_whitespace) {

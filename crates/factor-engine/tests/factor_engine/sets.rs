@@ -93,8 +93,13 @@ fn a_universe_limits_ranks_but_not_history() {
 fn text_is_read_as_editors_save_it() {
     let plain = "let n = 2\na = ts_sum(`x#1`, n)\nb = a >= 3\n";
     let json = |text: &str| serde_json::json!(FactorSet::new().with_text(text).unwrap());
+    let (file, marked) = (tempfile::NamedTempFile::new().unwrap(), format!("\u{feff}{plain}"));
+    for bytes in [marked.encode_utf16().flat_map(u16::to_le_bytes).collect(), marked.into_bytes()] {
+        std::fs::write(&file, bytes).unwrap();
+        assert_eq!(serde_json::json!(FactorSet::new().with_file(&file).unwrap()), json(plain));
+    }
     for variant in [
-        format!("\u{feff}{}", plain.replace('\n', "\r\n")),
+        plain.replace('\n', "\r\n"),
         plain.replace('\n', "\r"),
         plain.replace('\n', " # it's a note\n\n").replace("let ", "LET\t"),
     ] {

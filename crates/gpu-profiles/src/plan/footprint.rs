@@ -2,12 +2,9 @@
 
 use super::{
     pages::Pages,
-    workload::{Job, Size, Workload},
+    workload::{Size, Workload},
 };
-use crate::{
-    Figure, Origin, Precision, Profile,
-    units::{GB, MIB, gb_to_bytes},
-};
+use crate::{Origin, Precision, Profile, units::MIB};
 
 /// The weight, its gradient and Adam's two moments, in f32.
 const BYTES_PER_PARAMETER: u64 = 16;
@@ -79,16 +76,11 @@ impl Footprint {
                 ..derived(state.saturating_add(context), activation_bytes(activations), basis)
             }
         };
-        // Reported memory is a whole process's, so it has its context and headroom in it.
-        let reported = "derived from the memory reported for PyTorch models; unvalidated";
-        let per_batch = |gb: Figure, batch: usize| {
-            let bytes = gb_to_bytes(profile.figure(gb).unwrap_or(0.0));
-            derived(0, bytes.div_ceil(batch as u64), reported)
-        };
         let on_gpu = on_card || largest_allocation.is_some();
-        let program = workload.counted.filter(|_| on_gpu || workload.size == Size::Reference);
-        let mut footprint = match (workload.size, workload.job) {
-            (Size::Measured { fixed_bytes, bytes_per_sample }, _) => Self {
+        let program = workload.counted.filter(|_| on_gpu || workload.size.is_none());
+        let size = workload.size.or(workload.kind.map(|kind| kind.size(profile, precision)));
+        let mut footprint = match size.unwrap_or(Size::Units { bytes: 0 }) {
+            Size::Measured { fixed_bytes, bytes_per_sample } => Self {
                 origin: Origin::Measured,
                 ..derived(
                     with_headroom(fixed_bytes),
@@ -110,23 +102,18 @@ impl Footprint {
                     ..derived(own.fixed + context, own.per_sample, basis)
                 }
             }
-            (Size::Model { parameters, activations }, _) => counted(parameters, activations),
-            (Size::Reference, Job::Daily) => per_batch(Figure::ModelGb1d, profile.batch_size_1d()),
-            (Size::Reference, Job::Hourly) => per_batch(Figure::ModelGb1h, profile.batch_size_1h()),
-            // In bf16 this gives 10 GB at 200 chunks and 60 at 1,500, or 20 with checkpointing.
-            (Size::Reference, Job::Ticks(_)) => Self {
-                per_sample_checkpointed: Some(6 * MIB * precision.bytes()),
-                ..derived(5 * GB / 2, 39 * MIB * precision.bytes() / 2, reported)
+            Size::Model { parameters, activations } => counted(parameters, activations),
+            Size::Reported { fixed, per_sample, per_sample_checkpointed } => Self {
+                per_sample_checkpointed,
+                ..derived(
+                    fixed,
+                    per_sample,
+                    "derived from the memory reported for PyTorch models; unvalidated",
+                )
             },
-            (Size::Reference, Job::Ppo) => {
-                // Two networks on 128 inputs. A layer keeps its output before and after activation.
-                let width = profile.count(Figure::PpoWidth) as u64;
-                let weights = 128 * width + width * (width / 2) + (width / 2) * (width / 4);
-                counted(2 * weights, 2 * 2 * (width + width / 2 + width / 4))
-            }
-            (Size::Reference, Job::Factors { bytes_per_unit }) => derived(
+            Size::Units { bytes } => derived(
                 context,
-                with_headroom(bytes_per_unit),
+                with_headroom(bytes),
                 "derived from the bytes a unit, with 10% headroom; unvalidated",
             ),
         };

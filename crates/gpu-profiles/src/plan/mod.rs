@@ -4,6 +4,7 @@ mod budget;
 mod footprint;
 mod pages;
 mod planner;
+mod reported;
 mod workload;
 
 use std::{collections::BTreeMap, fmt};

@@ -2,7 +2,6 @@ use super::{
     Plan, Setting, Workload,
     budget::{Cap, Pool},
     footprint::Footprint,
-    workload::Job,
 };
 use crate::{
     Error, Figure, Origin, Precision, Profile, Result, detect::SystemMemory, error::require,
@@ -205,16 +204,10 @@ impl Planner {
     }
 
     fn batch(&self, workload: &Workload) -> Reasoned<usize> {
-        let (batch, reason) = match (workload.batch, workload.job) {
+        let (batch, reason) = match (workload.batch, workload.kind) {
             (Some(batch), _) => (batch, "asked for".into()),
-            (None, Job::Daily) => self.figure(Figure::BatchSize1d),
-            (None, Job::Hourly) => self.figure(Figure::BatchSize1h),
-            (None, Job::Ppo) => self.figure(Figure::PpoMinibatch),
-            (None, Job::Ticks(stream)) if self.aim == Aim::MostData => self.figure(stream.chunks()),
-            (None, Job::Ticks(_)) => self.figure(Figure::TcnChunksDefault),
-            (None, Job::Factors { .. }) => {
-                (workload.samples.unwrap_or(1), "all of the data".into())
-            }
+            (None, Some(kind)) => self.figure(kind.batch(self.aim)),
+            (None, None) => (workload.samples.unwrap_or(1), "all of the data".into()),
         };
         match workload.samples {
             Some(samples) if samples < batch => {
@@ -225,8 +218,8 @@ impl Planner {
     }
 
     fn precision(&self, workload: &Workload) -> (Precision, &'static str) {
-        match (workload.job, self.precision, self.precision_limit) {
-            (Job::Factors { .. }, ..) => (Precision::F32, "factors never use half precision"),
+        match (workload.kind, self.precision, self.precision_limit) {
+            (None, ..) => (Precision::F32, "factors never use half precision"),
             (_, Some(precision), _) => (precision, "asked for"),
             (_, None, Some(limit)) if limit.0 < self.profile.precision() => limit,
             _ => (self.profile.precision(), "the profile's"),

@@ -1,18 +1,9 @@
-use crate::{Precision, Result, Stream, error::require};
+use super::reported::Kind;
+use crate::{Precision, Result, error::require};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Job {
-    Daily,
-    Hourly,
-    Ticks(Stream),
-    Ppo,
-    Factors { bytes_per_unit: u64 },
-}
-
+/// What a job's memory follows from.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Size {
-    /// That of the models behind the profiles' settings.
-    Reference,
     Model {
         parameters: u64,
         activations: u64,
@@ -20,6 +11,16 @@ pub(super) enum Size {
     Measured {
         fixed_bytes: u64,
         bytes_per_sample: u64,
+    },
+    /// A whole process's bytes, with its context and headroom in them.
+    Reported {
+        fixed: u64,
+        per_sample: u64,
+        per_sample_checkpointed: Option<u64>,
+    },
+    /// Pieces that are computed apart, in f32 and with no weights.
+    Units {
+        bytes: u64,
     },
 }
 
@@ -48,8 +49,9 @@ impl Counted {
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Workload {
-    pub(super) job: Job,
-    pub(super) size: Size,
+    /// Which of a profile's figures apply.
+    pub(super) kind: Option<Kind>,
+    pub(super) size: Option<Size>,
     /// In f32, and in half precision.
     pub(super) counted: Option<[Counted; 2]>,
     pub(super) checkpointed_activations: Option<u64>,
@@ -65,36 +67,17 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// A model on daily bars.
-    pub fn daily() -> Self {
-        Self::of(Job::Daily)
-    }
-
-    /// A model on hourly bars.
-    pub fn hourly() -> Self {
-        Self::of(Job::Hourly)
-    }
-
-    /// The tick model. A sample is a chunk here.
-    pub fn ticks(stream: Stream) -> Self {
-        Self::of(Job::Ticks(stream))
-    }
-
-    /// PPO's update. The batch is its minibatch.
-    pub fn ppo() -> Self {
-        Self::of(Job::Ppo)
-    }
-
     /// Factors over `units` pieces that can be computed apart, such as rows or assets. The plan's
     /// batch is all of them, and its micro-batch is one pass.
     pub fn factors(units: usize, bytes_per_unit: u64) -> Self {
-        Self::of(Job::Factors { bytes_per_unit }).with_samples(units)
+        Self { size: Some(Size::Units { bytes: bytes_per_unit }), ..Self::of(None) }
+            .with_samples(units)
     }
 
-    fn of(job: Job) -> Self {
+    pub(super) fn of(kind: Option<Kind>) -> Self {
         Self {
-            job,
-            size: Size::Reference,
+            kind,
+            size: None,
             counted: None,
             checkpointed_activations: None,
             widest_tensor: None,
@@ -111,7 +94,7 @@ impl Workload {
 
     /// A model trained with Adam, which keeps `activations` values a sample for the backward pass.
     pub fn with_model(self, parameters: u64, activations: u64) -> Self {
-        Self { size: Size::Model { parameters, activations }, ..self }
+        Self { size: Some(Size::Model { parameters, activations }), ..self }
     }
 
     /// The values a sample that the model keeps when it checkpoints. Without this it cannot.
@@ -128,7 +111,7 @@ impl Workload {
     /// Memory as measured over a full step with optimiser state, in the precision and with the
     /// checkpointing that the plan will have.
     pub fn with_measured_memory(self, fixed_bytes: u64, bytes_per_sample: u64) -> Self {
-        Self { size: Size::Measured { fixed_bytes, bytes_per_sample }, ..self }
+        Self { size: Some(Size::Measured { fixed_bytes, bytes_per_sample }), ..self }
     }
 
     /// Memory as counted from a program's buffers in a precision. A [model](Self::with_model) beside
@@ -179,6 +162,16 @@ impl Workload {
     /// How many such jobs there are to run. The default is one.
     pub fn with_jobs(self, jobs: usize) -> Self {
         Self { jobs, ..self }
+    }
+
+    /// Its samples and its model's parameters, where it was told them.
+    #[doc(hidden)]
+    pub fn counts(&self) -> [Option<u64>; 2] {
+        let parameters = self.size.and_then(|size| match size {
+            Size::Model { parameters, .. } => Some(parameters),
+            _ => None,
+        });
+        [self.samples.map(|samples| samples as u64), parameters]
     }
 
     pub(super) fn check(&self) -> Result<()> {

@@ -45,21 +45,7 @@ struct CardEntry {
 }
 
 pub(super) fn add_file(registry: Registry, path: &Path) -> quantkiln_core::Result<Registry> {
-    let text = decode(files::read(path)?);
-    add(registry, &text.ok_or_else(|| FORMAT.malformed(path, "save it as UTF-8 text"))?, path)
-}
-
-/// Reads UTF-8, or the UTF-16 that Notepad and PowerShell write.
-fn decode(bytes: Vec<u8>) -> Option<String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, []) = bytes.as_chunks() else { return None };
-        char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
-    };
-    match bytes.as_slice() {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => String::from_utf8(bytes).ok(),
-    }
+    add(registry, &files::read_text(path)?, path)
 }
 
 pub(super) fn add(

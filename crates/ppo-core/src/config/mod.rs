@@ -12,7 +12,7 @@ use crate::{
     Activation, BatchEnv, Precision, Result, Schedule,
     entropy::EntropyBounds,
     error::require,
-    nn::{ActorCriticConfig, Maker, NetworkFactory, Shape, UpdateSettings},
+    nn::{ActorCriticConfig, DynFactory, NetworkFactory, Shape, UpdateSettings},
     policy::Architecture,
 };
 
@@ -26,7 +26,7 @@ pub struct PpoConfig {
     sizing: Sizing,
     pub(crate) epochs: usize,
     pub(crate) network: ActorCriticConfig,
-    pub(crate) own_network: Option<Arc<dyn Maker>>,
+    pub(crate) own_network: Option<Arc<dyn DynFactory>>,
     sequence_steps: usize,
     pub(crate) noise_steps: usize,
     pub(crate) gamma: f64,
@@ -255,7 +255,7 @@ impl PpoConfig {
     }
 
     /// What builds the network, and what a policy records of it.
-    pub(crate) fn maker(&self) -> (&dyn Maker, Architecture) {
+    pub(crate) fn factory(&self) -> (&dyn DynFactory, Architecture) {
         match &self.own_network {
             Some(own) => (&**own, Architecture::Own(own.label())),
             None => (&self.network, Architecture::BuiltIn(self.network.clone())),
@@ -348,7 +348,7 @@ impl PpoConfig {
             EntropyBounds::Steered(low, high) => format!("a band of {}", json(&[low, high])),
             EntropyBounds::Clamped(low, high) => format!("a clamp to {}", json(&[low, high])),
         };
-        identity
+        (env.identity().and(identity))
             .with("the seed", self.seed)
             .with(
                 "the environments",
@@ -363,7 +363,7 @@ impl PpoConfig {
                 "the network",
                 self.own_network
                     .as_ref()
-                    .map_or_else(|| json(&self.network), |maker| maker.label()),
+                    .map_or_else(|| json(&self.network), |factory| factory.label()),
             )
             .with(
                 "the steps of a rollout, a sequence and gSDE's noise",

@@ -1,5 +1,6 @@
 use std::time::{Duration, Instant};
 
+use quantkiln_core::Identity;
 use rand::{RngExt, SeedableRng};
 use rayon::prelude::*;
 
@@ -55,6 +56,11 @@ pub trait BatchEnv {
     /// As [`Env::restore_state`].
     fn restore_state(&mut self, _state: &str) -> bool {
         false
+    }
+
+    /// As [`Env::identity`].
+    fn identity(&self) -> Identity {
+        Identity::default()
     }
 }
 
@@ -199,5 +205,13 @@ impl<E: Env> BatchEnv for Batched<E> {
         let states: Vec<String> = serde_json::from_str(state).unwrap_or_default();
         states.len() == self.envs.len()
             && self.envs.iter_mut().zip(&states).all(|(env, state)| env.restore_state(state))
+    }
+
+    fn identity(&self) -> Identity {
+        let first = self.envs[0].identity();
+        let others = self.envs.iter().enumerate().map(|(index, env)| (index, env.identity()));
+        let changes: String =
+            others.filter(|(_, own)| *own != first).map(|own| format!("{own:?}")).collect();
+        first.with_checksum("the other environments", changes)
     }
 }

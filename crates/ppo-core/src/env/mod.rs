@@ -10,6 +10,7 @@ pub use batched::{BatchEnv, Batched, Transitions};
 pub use check::check_env;
 pub(crate) use check::guarded;
 pub use classic::{Acrobot, CartPole, MountainCar, Pendulum};
+use quantkiln_core::Identity;
 
 /// One environment. It writes observations into the caller's buffer, so a step allocates nothing.
 pub trait Env: Send {
@@ -40,6 +41,11 @@ pub trait Env: Send {
     /// Takes back what [`save_state`](Self::save_state) gave, and says whether it could.
     fn restore_state(&mut self, _state: &str) -> bool {
         false
+    }
+
+    /// Its data and settings, so that a checkpoint from other ones is refused.
+    fn identity(&self) -> Identity {
+        Identity::default()
     }
 }
 

@@ -2,10 +2,12 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Write},
+    io::Write,
     path::{Path, PathBuf},
     time::{SystemTime, UNIX_EPOCH},
 };
+
+use quantkiln_core::Error;
 
 use super::Update;
 use crate::Result;
@@ -35,7 +37,7 @@ impl EventFile {
             }
             File::create(&path)
         };
-        let mut events = Self { file: open().map_err(failure(&path))?, path };
+        let mut events = Self { file: open().map_err(Error::io("write", &path))?, path };
         events.write(0, &field(3, b"brain.Event:2"))?;
         // A session log whose status is START.
         events.write(steps + 1, &field(7, &[0x08, 1]))?;
@@ -48,19 +50,10 @@ impl EventFile {
 
     fn write(&mut self, step: u64, content: &[u8]) -> Result<()> {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
-        self.file.write_all(&record(now, step, content)).map_err(failure(&self.path))
-    }
-}
-
-fn failure(path: &Path) -> impl Fn(io::Error) -> crate::Error + use<> {
-    let path = path.to_owned();
-    move |cause| {
-        quantkiln_runtime::Error::File(quantkiln_core::Error::Io {
-            action: "write",
-            path: path.clone(),
-            cause,
-        })
-        .into()
+        Ok(self
+            .file
+            .write_all(&record(now, step, content))
+            .map_err(Error::io("write", &self.path))?)
     }
 }
 

@@ -35,22 +35,22 @@
 //! ```
 
 mod actor_critic;
+mod dyn_factory;
 mod frozen;
 mod learner;
 mod loss;
-mod maker;
 mod minibatches;
 mod network;
 mod player;
 mod tower;
 
 pub use actor_critic::{ActorCritic, ActorCriticConfig};
+pub(crate) use dyn_factory::DynFactory;
 pub(crate) use frozen::{Inference, Network};
 pub(crate) use learner::{
     Learner, Start, UpdateSettings, learner, network_on_a_gpu, plan_on_a_gpu,
 };
 pub(crate) use loss::Statistics;
-pub(crate) use maker::Maker;
 pub(crate) use minibatches::Order;
 pub(crate) use network::Parts;
 pub use network::{Input, NetworkFactory, Output, PolicyNetwork, Shape};

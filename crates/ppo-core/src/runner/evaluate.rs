@@ -1,6 +1,9 @@
 use super::stepper::Stepper;
 use crate::{Actor, BatchEnv, Result, error::require, nn::Shape};
 
+/// The most that [`evaluate`] plays.
+pub const MOST_EPISODES: usize = 1_000_000;
+
 /// The raw returns of `episodes` episodes, which must end by themselves.
 ///
 /// Each environment gets a fixed share of them. Taking the first to finish would favour short ones.
@@ -10,6 +13,7 @@ pub fn evaluate(
     episodes: usize,
     seed: u64,
 ) -> Result<Vec<f64>> {
+    require(episodes <= MOST_EPISODES, "an evaluation plays at most 1,000,000 episodes")?;
     require_fit(env, &actor.description.shape)?;
     let envs = env.envs();
     let mut owed: Vec<usize> =

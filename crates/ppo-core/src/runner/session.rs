@@ -1,14 +1,15 @@
-//! The training loop, and its checkpoints.
+//! PPO as a step of the runtime's training loop.
 
-use std::time::{Duration, Instant};
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use gpu_profiles::Monitor;
-
-use quantkiln_core::{Device, Progress, files::Format};
+use quantkiln_core::{Device, Identity, Progress, files::Format, run_folder::Kind};
 use quantkiln_runtime::{
     Weights,
-    internal::{Run, Snapshot, Watch},
-    nn::OptimizerState,
+    internal::{Context, Snapshot, Training, TrainingLoop},
 };
 use rand::{RngExt, SeedableRng};
 use serde::{Deserialize, Serialize};
@@ -17,13 +18,13 @@ use super::{
     Status, Trained, Trainer,
     collect::{Collected, Collector, CollectorState},
     evaluate::{evaluate, require_fit},
-    trainer::Evaluation,
+    trainer::{Callback, Evaluation},
 };
 use crate::{
     Error, Generator, Policy, PpoConfig, Result, Seconds, Update, entropy,
     error::require,
     log::{EventFile, History},
-    nn::{Learner, Maker, Order, Start, learner},
+    nn::{DynFactory, Learner, Order, Start, learner},
     policy::Description,
 };
 
@@ -40,29 +41,33 @@ struct Record {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Checkpoint {
+struct State {
     record: Record,
     collector: CollectorState,
-    optimizer: OptimizerState,
     best: Option<(Description, f64)>,
 }
 
-struct Session<'a> {
+struct Session<'a, 'b> {
     config: &'a PpoConfig,
     progress: &'a Progress,
     device: Device,
     description: Description,
-    maker: &'a dyn Maker,
+    factory: &'a dyn DynFactory,
     learner: Box<dyn Learner>,
-    monitor: &'a Monitor,
     collector: Collector<'a>,
+    evaluation: Option<Evaluation<'b>>,
+    callbacks: Vec<Callback<'b>>,
+    folder: Option<&'a Path>,
+    events: Option<EventFile>,
     record: Record,
-    best: Option<(Policy, f64)>,
+    /// The best policy but for its weights, and its mean return.
+    best: Option<(Description, f64)>,
     total_steps: u64,
+    is_ended: bool,
 }
 
 pub(super) fn run(trainer: Trainer<'_>) -> Result<Trained> {
-    let Trainer { env, config, device, progress, folder, identity, mut evaluation, mut callbacks } =
+    let Trainer { env, config, device, progress, folder, identity, evaluation, callbacks } =
         trainer;
     let (shape, opened) = (config.validate(env)?, config.open(env, device)?);
     let (config, selection, plan) = &config.fitted(&opened, env)?;
@@ -73,23 +78,27 @@ pub(super) fn run(trainer: Trainer<'_>) -> Result<Trained> {
         )?;
         require_fit(evaluation.env, &shape)?;
     }
-    let (identity, rollout_len) =
-        (config.identity(env, identity), (config.rollout_steps * env.envs()) as u64);
-    let (maker, architecture) = config.maker();
-    let watch = Watch::start(&opened, selection, plan, folder.as_ref(), &progress)?;
+    let run = folder.map(|folder| folder.open(Kind::Policy, Identity::default())).transpose()?;
+    let identity = run.as_ref().map(|_| config.identity(env, identity));
+    let (rollout_len, (factory, architecture)) =
+        ((config.rollout_steps * env.envs()) as u64, config.factory());
+    let training = TrainingLoop::new(&opened, selection, plan, run.as_ref(), &progress)?;
     let mut rng = Generator::seed_from_u64(config.seed);
     let description = Description { shape, architecture, normalizer: None };
     let start = Start { config, shape: &description.shape, envs: env.envs(), seed: rng.random() };
     let mut session = Session {
-        learner: watch.guard(|| learner(&opened, start, &progress))?,
-        maker,
-        monitor: watch.monitor(),
+        learner: training.guard(|| learner(&opened, start, &progress))?,
+        factory,
         collector: Collector::start(
             env,
             config,
             description.architecture.memory_width(),
             rng.random(),
         )?,
+        evaluation,
+        callbacks,
+        folder: run.as_ref().map(|run| run.folder().path()),
+        events: None,
         record: Record {
             steps: 0,
             seconds: 0.0,
@@ -103,66 +112,106 @@ pub(super) fn run(trainer: Trainer<'_>) -> Result<Trained> {
         device: opened.device(),
         description,
         best: None,
+        is_ended: false,
     };
-    let (mut run, resumed) =
-        folder.as_ref().map(|folder| folder.open(CHECKPOINT, identity)).transpose()?.unzip();
-    let policy = watch.guard(|| {
-        resumed
-            .flatten()
-            .map_or(Ok(()), |(weights, checkpoint)| session.resume(weights, checkpoint))?;
-        let events =
-            folder.as_ref().map(|folder| EventFile::create(folder.path(), session.record.steps));
-        let (mut events, mut ended) = (events.transpose()?, false);
-        while session.record.steps < session.total_steps && !ended && !progress.stop_requested() {
-            let mut update = session.learn()?;
-            let is_due = |evaluation: &&mut Evaluation<'_>| {
-                update.steps % evaluation.every < rollout_len || update.steps >= session.total_steps
-            };
-            if let Some(evaluation) = evaluation.as_mut().filter(is_due) {
-                session.evaluate(evaluation, &mut update)?;
-            }
-            session.record.history.push(update);
-            run.iter_mut().try_for_each(|run| run.log(&update))?;
-            events.iter_mut().try_for_each(|events| events.add(&update))?;
-            session.report(&update);
-            let status = Status { update: &update, policy: &|| session.policy() };
-            ended = callbacks
-                .iter_mut()
-                .fold(false, |ended, callback| callback(&status).is_break() | ended);
-            run.iter_mut().filter(|run| run.is_due()).try_for_each(|run| session.save(run))?;
-        }
-        run.iter_mut().try_for_each(|run| session.save(run))?;
-
-        session.policy()
-    })?;
-    let Session { record, best, device, total_steps, .. } = session;
-    let Record { steps, seconds, history, .. } = record;
-    Ok(Trained {
+    let ended = training.run(&mut session, CHECKPOINT, |_| identity.unwrap_or_default())?;
+    let policy = Policy { description: session.description(), weights: ended.last };
+    let Session {
+        record: Record { steps, seconds, history, .. }, best, device, total_steps, ..
+    } = session;
+    let best = best
+        .zip(ended.best)
+        .map(|((description, mean), weights)| (Policy { description, weights }, mean));
+    let (updates, stopped, plan) = (history.updates, steps < total_steps, plan.clone());
+    let trained = Trained {
         policy,
         best,
-        updates: history.updates,
+        updates,
         steps,
         seconds,
         device,
-        stopped: steps < total_steps,
-        plan: plan.clone(),
-        usage: watch.finish(),
-    })
+        stopped,
+        plan,
+        usage: ended.usage,
+    };
+    if let Some(run) = run.filter(|_| !(stopped && progress.stop_requested())) {
+        run.commit(|draft| trained.save_policies(draft))?;
+    }
+    Ok(trained)
 }
 
-impl Session<'_> {
+impl Training for Session<'_, '_> {
+    type Error = Error;
+    type State = State;
+
+    fn start(&mut self, from: Option<(Snapshot, State)>, _: &mut Context<'_>) -> Result<()> {
+        if let Some((snapshot, State { record, collector, best })) = from {
+            self.learner.restore(snapshot)?;
+            (self.record, self.best) = (record, best);
+            self.progress.note(&format!("Resuming after {} steps.", self.record.steps));
+            if !self.collector.restore(collector, self.record.rng.clone().random())? {
+                self.progress.warn("The environments cannot restore their state, so they start new episodes and the run will differ from an unbroken one.");
+            }
+        }
+        let folder = self.folder.filter(|_| !self.is_finished());
+        self.events =
+            folder.map(|folder| EventFile::create(folder, self.record.steps)).transpose()?;
+        Ok(())
+    }
+
+    fn is_finished(&self) -> bool {
+        self.is_ended || self.record.steps >= self.total_steps
+    }
+
+    fn step(&mut self, context: &mut Context<'_>) -> Result<()> {
+        let (before, mut update) = (self.record.steps, self.learn(context.monitor)?);
+        let is_due = |own: &mut Evaluation<'_>| {
+            update.steps / own.every > before / own.every || update.steps >= self.total_steps
+        };
+        if let Some(mut evaluation) = self.evaluation.take_if(is_due) {
+            self.evaluate(&mut evaluation, &mut update, context)?;
+            self.evaluation = Some(evaluation);
+        }
+        self.record.history.push(update);
+        context.log(|| Ok::<_, Error>(update))?;
+        self.events.iter_mut().try_for_each(|events| events.add(&update))?;
+        self.report(&update);
+        let mut callbacks = std::mem::take(&mut self.callbacks);
+        let status = Status { update: &update, policy: &|| self.policy() };
+        self.is_ended = callbacks
+            .iter_mut()
+            .fold(false, |ended, callback| callback(&status).is_break() | ended);
+        self.callbacks = callbacks;
+        Ok(())
+    }
+
+    fn checkpoint(&mut self) -> Result<(u64, Snapshot, State)> {
+        let state = State {
+            record: self.record.clone(),
+            collector: self.collector.state(),
+            best: self.best.clone(),
+        };
+        Ok((self.record.steps, self.learner.snapshot()?, state))
+    }
+
+    fn weights(&mut self) -> Result<Weights> {
+        self.learner.weights()
+    }
+}
+
+impl Session<'_, '_> {
     /// One rollout and one update.
-    fn learn(&mut self) -> Result<Update> {
+    fn learn(&mut self, monitor: &Monitor) -> Result<Update> {
         let done = self.record.steps as f64 / self.total_steps as f64;
         let (started, settings) =
             (Instant::now(), self.config.settings_at(done, self.record.entropy_lean));
-        self.monitor.phase("acting");
+        monitor.phase("acting");
         let Collected { rollout, returns, environment_seconds } = self
             .collector
             .collect(&mut *self.learner.player(self.config)?, &mut self.record.rng)?;
         let collecting = started.elapsed().as_secs_f64();
-        self.monitor.waited_for_data(Duration::from_secs_f64(environment_seconds));
-        self.monitor.phase("learning");
+        monitor.waited_for_data(Duration::from_secs_f64(environment_seconds));
+        monitor.phase("learning");
         let order = Order::new(&rollout, self.config, &mut self.record.rng);
         let (statistics, gradient_steps) =
             self.learner.update(&rollout, &order, &settings, self.progress)?;
@@ -206,22 +255,28 @@ impl Session<'_> {
         })
     }
 
-    fn policy(&self) -> Result<Policy> {
-        let description = Description {
-            normalizer: self.collector.normalizer.clone(),
-            ..self.description.clone()
-        };
-        Ok(Policy { description, weights: self.learner.weights()? })
+    fn description(&self) -> Description {
+        Description { normalizer: self.collector.normalizer.clone(), ..self.description.clone() }
     }
 
-    fn evaluate(&mut self, evaluation: &mut Evaluation<'_>, update: &mut Update) -> Result<()> {
+    fn policy(&self) -> Result<Policy> {
+        Ok(Policy { description: self.description(), weights: self.learner.weights()? })
+    }
+
+    fn evaluate(
+        &mut self,
+        evaluation: &mut Evaluation<'_>,
+        update: &mut Update,
+        context: &mut Context<'_>,
+    ) -> Result<()> {
         let (started, policy) = (Instant::now(), self.policy()?);
-        let mut actor = policy.actor_from(self.maker, self.device)?;
+        let mut actor = policy.actor_from(self.factory, self.device)?;
         let mean_return =
             mean(&evaluate(evaluation.env, &mut actor, evaluation.episodes, !self.config.seed)?);
         // A tie goes to the later policy, which has learned more.
         if self.best.as_ref().is_none_or(|(_, best)| mean_return >= *best) {
-            self.best = Some((policy, mean_return));
+            self.best = Some((policy.description, mean_return));
+            context.keep_best(policy.weights);
         }
         (update.evaluation_return, update.seconds.evaluating) =
             (Some(mean_return), started.elapsed().as_secs_f64());
@@ -236,41 +291,6 @@ impl Session<'_> {
         let figures: Vec<_> =
             figures.into_iter().chain(update.mean_return.map(|mean| ("return", mean))).collect();
         self.progress.step("policy", update.steps, self.total_steps, &figures);
-    }
-
-    fn save(&self, run: &mut Run) -> Result<()> {
-        let Snapshot { tensors: mut weights, optimizer } = self.learner.snapshot()?;
-        let mut best = None;
-        if let Some((policy, mean_return)) = &self.best {
-            (weights, best) = (
-                weights.with_part("best", policy.weights.clone()),
-                Some((policy.description.clone(), *mean_return)),
-            );
-        }
-        run.save(
-            self.record.steps,
-            &weights,
-            &Checkpoint {
-                record: self.record.clone(),
-                collector: self.collector.state(),
-                optimizer,
-                best,
-            },
-        )?;
-        Ok(())
-    }
-
-    fn resume(&mut self, mut weights: Weights, checkpoint: Checkpoint) -> Result<()> {
-        self.best = checkpoint.best.map(|(description, mean_return)| {
-            (Policy { description, weights: weights.take_part("best") }, mean_return)
-        });
-        self.learner.restore(Snapshot { tensors: weights, optimizer: checkpoint.optimizer })?;
-        self.record = checkpoint.record;
-        self.progress.note(&format!("Resuming after {} steps.", self.record.steps));
-        if !self.collector.restore(checkpoint.collector, self.record.rng.clone().random())? {
-            self.progress.warn("The environments cannot restore their state, so they start new episodes and the run will differ from an unbroken one.");
-        }
-        Ok(())
     }
 }
 

@@ -1,7 +1,7 @@
 use std::{fmt, ops::ControlFlow};
 
 use gpu_profiles::{PhaseUsage, Plan};
-use quantkiln_core::{Device, Progress};
+use quantkiln_core::{Device, Progress, run_folder::names};
 use quantkiln_runtime::{Identity, RunFolder};
 
 use super::session;
@@ -67,7 +67,7 @@ impl<'a> Trainer<'a> {
     }
 
     /// Writes checkpoints, `metrics.jsonl` and TensorBoard's events to this folder, or resumes from
-    /// it. A checkpoint is written on the folder's timer, on a stop and at the end.
+    /// it. A checkpoint is written on the folder's timer, on a stop and at the end, and then the policy.
     pub fn with_folder(self, folder: RunFolder) -> Self {
         Self { folder: Some(folder), ..self }
     }
@@ -180,6 +180,13 @@ impl Trained {
     /// for data.
     pub fn usage(&self) -> &[PhaseUsage] {
         &self.usage
+    }
+
+    /// Writes the policy, and the best one if there is one, under their names in a run's folder.
+    #[doc(hidden)]
+    pub fn save_policies(&self, folder: &std::path::Path) -> Result<()> {
+        self.best.iter().try_for_each(|(best, _)| best.save(folder.join(names::BEST_POLICY)))?;
+        self.policy.save(folder.join(names::POLICY))
     }
 
     /// Whether a request to stop, or a callback, ended the run early.

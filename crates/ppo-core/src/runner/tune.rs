@@ -22,7 +22,7 @@ impl PpoConfig {
     ) -> Result<Tuned> {
         let (shape, opened) = (self.validate(env)?, self.open(env, device)?);
         let (fitted, selection, plan) = self.fitted(&opened, env)?;
-        let (_, architecture) = self.maker();
+        let (_, architecture) = self.factory();
         let name = format!(
             "PPO with {} on {} values and {} outputs",
             architecture.in_words(),

@@ -101,7 +101,7 @@ fn checks(panel: &Panel) -> Vec<Check<'_>> {
         for (_, values) in panel.titled_columns() {
             let is_code =
                 |value: &f64| [-99.99, -999.0, -999.99, -9999.0, -99999.0].contains(value);
-            let text = "values such as -999 that may stand for missing; see `with_missing`";
+            let text = "values such as -999 that may stand for missing; see `missing=TEXT`";
             checks.push((text, Box::new(move || find(values.iter().map(is_code)))));
         }
         return checks;
@@ -172,7 +172,7 @@ fn odd_times(panel: &Panel) -> Option<&'static str> {
         !is_round(day[0]) && is_round(day[0] - interval.nanos()) && is_round(day[day.len() - 1])
     });
     (2 * end_stamped.count() > days().count())
-        .then_some("days run as if bars were stamped at their end; see `with_end_stamps`")
+        .then_some("days run as if bars were stamped at their end; see `end-stamps=LENGTH`")
 }
 
 /// Sums `weigh` over each present value's cell and row, and the row of its asset's previous one.

@@ -82,7 +82,7 @@ fn stamp_with_dates(batch: &mut Batch, shifts: &HashMap<String, i64>, options: &
 pub(crate) fn mixed_clocks() -> Fault {
     Fault::new(
         "some times have a UTC offset and others have none",
-        "name the zone of those with none with `LoadOptions::with_zone`",
+        "name the zone of those with none with `zone=NAME`",
     )
 }
 

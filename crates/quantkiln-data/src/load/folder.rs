@@ -6,10 +6,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use quantkiln_core::{RunFolder, run_folder::names::MANIFEST};
+
 use crate::{
     LoadOptions, NoteKind, Result,
     account::Notes,
-    error::Fault,
+    error::{Fault, invalid},
     read::source::io_fault,
     time::{DAY, days_since_epoch},
 };
@@ -56,6 +58,8 @@ pub(crate) fn data_files(root: &Path, notes: &mut Notes) -> Result<Vec<PathBuf>>
                 name.starts_with('.') && !(is_data && name[1..].starts_with(char::is_uppercase));
             match () {
                 _ if is_hidden || is_bookkeeping || name.starts_with("~$") => {}
+                // A run's results are no data.
+                _ if RunFolder::new(&path).file(MANIFEST).is_some() => others.push(path),
                 _ if path.is_dir() => folders.push(path),
                 // A dangling link is a file to report, and a pipe is not one to wait for.
                 _ if path.exists() && !path.is_file() => others.push(path),
@@ -77,6 +81,32 @@ pub(crate) fn data_files(root: &Path, notes: &mut Notes) -> Result<Vec<PathBuf>>
     notes.add(NoteKind::Dropped, "files not named as data", others.len(), first);
     files.sort();
     Ok(files)
+}
+
+/// Refuses an output that would replace one of the `inputs`, a file that is read from a folder among
+/// them, or one of a run's results.
+pub fn require_apart<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+    let Some(target) = output.canonicalize().ok().filter(|path| path.is_file()) else {
+        return Ok(());
+    };
+    for input in inputs {
+        let files = if input.is_dir() {
+            data_files(input, &mut Notes::default())?
+        } else {
+            vec![input.into()]
+        };
+        if files.iter().any(|file| file.canonicalize().is_ok_and(|file| file == target)) {
+            invalid!(
+                "{} is an input, and would be written over; choose another name",
+                output.display()
+            );
+        }
+    }
+    let (name, run) = (file_name(&target), RunFolder::new(target.with_file_name("")).contents()?);
+    if let Some(run) = run.filter(|run| name == MANIFEST || run.files().contains(&name)) {
+        invalid!("{} is among {run}; choose another name", output.display());
+    }
+    Ok(())
 }
 
 /// The symbol for a file that has no symbol column and whose rows span `times`.

@@ -11,10 +11,10 @@ use crate::{
     account::Notes,
     error::{Fault, excerpt, invalid},
     read::{
-        layout::{self, Row},
-        names, open_text,
+        layout, names,
         saved::Saved,
-        source::{Source, read_more},
+        source::{self, Source, read_more},
+        table::Row,
     },
 };
 
@@ -47,12 +47,14 @@ impl Table {
         const LARGEST: usize = 32 << 20;
         let input = Source::of(path, options.limits)?.open(options.limits)?;
         let mut text = Vec::new();
-        if read_more(&mut open_text(input, options)?.0, &mut text, LARGEST)? {
+        if read_more(&mut source::text(input, options.encoding.as_deref())?.0, &mut text, LARGEST)?
+        {
             return Err(Fault::new(
                 "a table of groups may have 32 MiB at most",
                 "keep one row a symbol",
             ));
         }
+        std::str::from_utf8(&text).map_err(|_| crate::read::cells::not_text())?;
         let symbol_column = |row: &Row| {
             let fits = row
                 .cells

@@ -9,11 +9,12 @@ mod part;
 
 use std::path::Path;
 
+use quantkiln_core::Progress;
 use rayon::prelude::*;
 
 use self::part::{Content, Part, own_zones};
 use crate::{
-    Account, DateOrder, Error, LoadOptions, Panel, Result,
+    Account, DateOrder, Error, Interval, LoadOptions, Panel, Result,
     account::{Notes, counted},
     error::{Fault, list},
     format_time,
@@ -53,6 +54,25 @@ impl Loaded {
     }
 }
 
+impl Panel {
+    /// [Adjusted](Self::adjusted) if that is asked for and it has an adjusted close, and then resampled.
+    pub fn prepared(
+        mut self,
+        adjust: bool,
+        resampling: Option<Interval>,
+        progress: &Progress,
+    ) -> Result<Self> {
+        if adjust {
+            if self.column("adj_close").is_some() {
+                progress
+                    .note("Prices are adjusted for splits and dividends, from the adjusted close.");
+            }
+            self = self.adjusted()?;
+        }
+        resampling.map_or(Ok(self.clone()), |interval| self.resample(interval))
+    }
+}
+
 impl LoadOptions {
     /// As [`load`], with these options.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Loaded> {
@@ -86,6 +106,28 @@ impl LoadOptions {
         self.finish(path, contents, tables, notes)
     }
 
+    /// As [`load`](Self::load), with the account sent to `progress`.
+    pub fn read(&self, path: impl AsRef<Path>, progress: &Progress) -> Result<Panel> {
+        let Loaded { panel, account } = self.load(path)?;
+        progress.note(&account.to_string());
+        Ok(panel)
+    }
+
+    /// Bars to trade on: [read](Self::read), [adjusted](Panel::adjusted) and then resampled.
+    pub fn read_bars(
+        &self,
+        path: impl AsRef<Path>,
+        resampling: Option<Interval>,
+        progress: &Progress,
+    ) -> Result<Panel> {
+        self.read(path, progress)?.prepared(true, resampling, progress)
+    }
+
+    /// The file of groups, which is an input too.
+    pub fn groups(&self) -> Option<&Path> {
+        self.groups.as_deref()
+    }
+
     /// Reads a file's content from memory, such as the Arrow IPC bytes of a Polars frame. `name`
     /// stands for the file's name, in messages and as the symbol if there is no symbol column.
     pub fn load_bytes(&self, name: &str, bytes: &[u8]) -> Result<Loaded> {
@@ -103,7 +145,7 @@ impl LoadOptions {
         notes: &mut Notes,
     ) -> Result<Error> {
         if !self.skip_damaged {
-            fault.remedy.push_str("; `LoadOptions::with_skip_damaged` leaves such files out");
+            fault.remedy.push_str("; `skip-damaged=true` leaves such files out");
             return Err(fault.in_file(file));
         }
         let line = fault.line.map(|line| format!(", line {line}")).unwrap_or_default();

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 
 use rayon::prelude::*;
 
-use super::plan::Plan;
 use crate::{
     Zone,
     account::Notes,
@@ -168,40 +167,6 @@ impl Batch {
             }
             self.notes.absorb(other.notes, None);
         }
-    }
-
-    /// A row for each time and asset, also where the file has a column for each asset and value.
-    pub fn unpivot(self, plan: &Plan, names: &[String]) -> Self {
-        if plan.values.iter().all(|value| value.symbol.is_none()) {
-            return self;
-        }
-        let mut long = Self::new(names.len(), 0);
-        let ids: Vec<u32> = plan
-            .values
-            .iter()
-            .map(|value| long.symbols.id(value.symbol.as_deref().unwrap_or_default()))
-            .collect();
-        // The nth time that a symbol has a name starts its nth set of rows, so repeats are compared.
-        let mut repeats: HashMap<(u32, usize), usize> = HashMap::new();
-        let mut starts: HashMap<(u32, usize), usize> = HashMap::new();
-        for (at, (value, id)) in plan.values.iter().zip(ids).enumerate() {
-            let column = names.iter().position(|name| *name == value.name).unwrap_or_default();
-            let repeat = *repeats.entry((id, column)).and_modify(|count| *count += 1).or_default();
-            let start = *starts.entry((id, repeat)).or_insert_with(|| {
-                let start = long.len();
-                self.stamps()
-                    .zip(&self.lines)
-                    .for_each(|(stamp, &line)| long.push(stamp, line.into()));
-                long.ids.resize(start + self.len(), id);
-                long.values
-                    .iter_mut()
-                    .for_each(|values| values.resize(start + self.len(), f64::NAN));
-                start
-            });
-            long.values[column][start..][..self.len()].copy_from_slice(&self.values[at]);
-            long.spoiled[column] |= self.spoiled[at];
-        }
-        Self { notes: self.notes, ..long }
     }
 }
 

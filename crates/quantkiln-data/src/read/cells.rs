@@ -45,6 +45,11 @@ impl Plan {
         if symbol.as_ref().is_some_and(|symbol| symbol.is_empty()) {
             return Err(no_symbol().at(line));
         }
+        let is_label =
+            |column: &usize| matches!(self.slots[*column], Slot::Symbol | Slot::Group(_));
+        if (0..self.slots.len()).filter(is_label).any(|at| std::str::from_utf8(cell(at)).is_err()) {
+            return Err(not_text().at(line));
+        }
 
         let rows = batch.len();
         for (column, slot) in self.slots.iter().enumerate() {
@@ -100,12 +105,9 @@ impl Plan {
                     "{cause} with a decimal {}",
                     if self.decimal_comma { "comma" } else { "point" }
                 ),
-                "use one decimal mark throughout, or set `LoadOptions::with_decimal_comma`",
+                "use one decimal mark throughout, or set `decimal-comma=true|false`",
             ),
-            None => Fault::new(
-                cause,
-                "correct or empty the cell, or list it with `LoadOptions::with_missing`",
-            ),
+            None => Fault::new(cause, "correct or empty the cell, or list it with `missing=TEXT`"),
         }
         .at(line))
     }
@@ -179,4 +181,11 @@ impl Plan {
 
 pub(crate) fn no_symbol() -> Fault {
     Fault::new("the symbol is missing", "fill it in or remove the row")
+}
+
+pub(crate) fn not_text() -> Fault {
+    Fault::new(
+        "the text is not UTF-8, though its start is",
+        "name the encoding, as in `encoding=windows-1252`",
+    )
 }

@@ -3,11 +3,7 @@
 
 use std::collections::HashMap;
 
-use super::{
-    batch::Batch,
-    names, number,
-    plan::{Plan, Slot, Table},
-};
+use super::{batch::Batch, names, number, table::Table};
 use crate::{
     LoadOptions,
     account::Notes,
@@ -28,26 +24,32 @@ pub(crate) struct Conventions {
     empty_is_unchanged: bool,
 }
 
+/// What is known of a table before its conventions.
+pub(crate) struct Columns<'a> {
+    pub header: &'a [String],
+    /// Each value's column and name.
+    pub values: Vec<(usize, &'a str)>,
+    pub ticks: bool,
+    pub newest_first: bool,
+}
+
 /// Each symbol's last bid and ask.
 pub(crate) type LastQuotes = HashMap<String, [f64; 2]>;
 
 impl Conventions {
     pub fn find(
-        plan: &Plan,
+        plan: &Columns,
         table: &Table,
         options: &LoadOptions,
         notes: &mut Notes,
     ) -> Result<Self, Fault> {
         let is_price = |&index: &usize| {
-            let name = plan.values[index].name.trim_start_matches("adj_");
+            let name = plan.values[index].1.trim_start_matches("adj_");
             ["open", "high", "low", "close", "vwap", "price", "last", "bid", "ask"].contains(&name)
         };
         let prices: Vec<usize> = (0..plan.values.len()).filter(is_price).collect();
-        let columns = plan.slots.iter().enumerate().filter_map(|(column, slot)| match slot {
-            Slot::Value(index) if is_price(index) => Some(column),
-            _ => None,
-        });
-        let cells: Vec<&str> = columns.flat_map(|column| table.filled(column)).collect();
+        let cells: Vec<&str> =
+            prices.iter().flat_map(|&index| table.filled(plan.values[index].0)).collect();
         let are_whole = !cells.iter().any(|cell| cell.contains(['.', ',']));
         if let Some(cell) = cells.iter().find(|cell| cell.contains('\'') && number::is_number(cell))
             && are_whole
@@ -55,7 +57,7 @@ impl Conventions {
         {
             return Err(table.fault(
                 format!("the price `{}` could be in 32nds or have a thousands mark", excerpt(cell)),
-                "export decimal prices, or if it marks thousands set `LoadOptions::with_decimal_comma`",
+                "export decimal prices, or if it marks thousands set `decimal-comma=false`",
             ));
         }
 
@@ -71,16 +73,16 @@ impl Conventions {
             divisor = Some(1e9);
         }
         if divisor.is_some_and(|divisor| !(divisor > 0.0 && divisor.is_finite())) {
-            let remedy = "correct `LoadOptions::with_price_divisor`";
+            let remedy = "correct `price-divisor`";
             return Err(Fault::new("the price divisor is not a number above zero", remedy));
         }
         let stamp_delay = options.end_stamps.filter(|_| !plan.ticks).map_or(0, |it| it.nanos());
         if stamp_delay > 7 * DAY {
-            let remedy = "leave out `LoadOptions::with_end_stamps`";
+            let remedy = "leave out `end-stamps`";
             return Err(Fault::new("bars of over a week cannot be moved to their start", remedy));
         }
 
-        let column = |name: &str| plan.values.iter().position(|value| value.name == name);
+        let column = |name: &str| plan.values.iter().position(|value| value.1 == name);
         let quote = column("bid").zip(column("ask")).map(<[usize; 2]>::from);
         let quote = quote.filter(|_| plan.ticks && column("price").is_none());
         if plan.ticks && quote.is_none() {
@@ -136,7 +138,7 @@ fn refuse_book_events(table: &Table) -> Result<(), Fault> {
         if KINDS.contains(&key.as_str()) && holds(&OTHERS) && (key == "action" || holds(&TRADES)) {
             return Err(table.fault(
                 format!("column `{}` shows that not every row is a trade", excerpt(name)),
-                "export the trades alone, or leave that column out with `LoadOptions::with_column` to take every row as one",
+                "export the trades alone, or leave that column out with `column=NAME:` to take every row as one",
             ));
         }
     }

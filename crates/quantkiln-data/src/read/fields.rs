@@ -119,6 +119,7 @@ pub(crate) fn trim(mut text: &[u8]) -> &[u8] {
         text = match text {
             [..=b' ', rest @ ..] | [rest @ .., ..=b' '] => rest,
             [0xc2, 0xa0, rest @ ..] | [rest @ .., 0xc2, 0xa0] => rest,
+            // Files that were joined keep each one's byte order mark.
             [0xef, 0xbb, 0xbf, rest @ ..] | [0xe2, 0x80, 0x8b..=0x8f, rest @ ..] => rest,
             [rest @ .., 0xe2, 0x80, 0x8b..=0x8f] => rest,
             _ => return text,
@@ -129,9 +130,11 @@ pub(crate) fn trim(mut text: &[u8]) -> &[u8] {
 /// A field as text, without what protects it from spreadsheets: `="0700"` and `'=A1`.
 pub(crate) fn text(cell: &[u8]) -> Cow<'_, str> {
     let cell = cell.strip_prefix(b"=\"").and_then(|rest| rest.strip_suffix(b"\"")).unwrap_or(cell);
-    match std::str::from_utf8(cell) {
-        Ok(text) => text.strip_prefix('\'').filter(|rest| is_formula(rest)).unwrap_or(text).into(),
-        Err(_) => encoding_rs::WINDOWS_1252.decode_without_bom_handling(cell).0,
+    match String::from_utf8_lossy(cell) {
+        Cow::Borrowed(text) => {
+            text.strip_prefix('\'').filter(|rest| is_formula(rest)).unwrap_or(text).into()
+        }
+        damaged => damaged,
     }
 }
 

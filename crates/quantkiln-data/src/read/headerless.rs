@@ -1,6 +1,9 @@
 //! Names for the columns of a file that has no header, from what the values must satisfy.
 
-use super::{layout::Row, number, plan::falls};
+use super::{
+    number,
+    table::{Row, falls},
+};
 use crate::{
     account::Notes,
     error::{Fault, list},
@@ -16,7 +19,7 @@ pub(crate) fn name_columns(sample: &[Row], notes: &mut Notes) -> Result<Vec<Stri
     let names = binance_trades(&columns).or_else(|| guess(&columns)).ok_or_else(|| {
         Fault::new(
             "there is no header, and the columns are not clearly those of bars or ticks",
-            "add a header such as `date,open,high,low,close,volume`, or set `LoadOptions::with_header`",
+            "add a header such as `date,open,high,low,close,volume`, or set `header=A,B,C`",
         )
     })?;
     let named = names.iter().filter(|name| !name.is_empty());

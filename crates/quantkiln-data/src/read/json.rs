@@ -8,11 +8,10 @@ use super::{
     Opened,
     batch::Batch,
     cells::Outcome,
-    headerless,
-    layout::{Header, Row, SAMPLE_ROWS},
-    names,
-    plan::{Plan, Table},
+    headerless, names,
+    plan::Plan,
     source::{Input, io_fault},
+    table::{Header, Row, SAMPLE_ROWS, Table},
 };
 use crate::{
     LoadOptions,

@@ -2,95 +2,16 @@
 
 use std::collections::HashSet;
 
-use super::{fields, headerless, names, number};
+use super::{
+    fields, headerless, names, number,
+    table::{Header, Row, SAMPLE_ROWS, is_time},
+};
 use crate::{
     LoadOptions,
     account::{Notes, counted},
     error::{Fault, excerpt},
-    time::stamps::{self, StampFormat},
+    time::stamps,
 };
-
-/// Rows looked at for the guesses.
-pub(crate) const SAMPLE_ROWS: usize = 256;
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Row {
-    pub line: u64,
-    /// Where it starts in the text.
-    pub offset: usize,
-    pub cells: Vec<String>,
-}
-
-impl Row {
-    pub fn cell(&self, column: usize) -> &str {
-        self.cells.get(column).map_or("", String::as_str)
-    }
-
-    /// Up to the last cell with something in it.
-    pub fn width(&self) -> usize {
-        self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
-    }
-
-    fn count(&self, test: impl Fn(&str) -> bool) -> usize {
-        self.cells.iter().filter(|cell| test(cell)).count()
-    }
-
-    fn has_time(&self) -> bool {
-        self.cells.iter().any(|cell| is_time(cell))
-    }
-
-    pub fn is_data(&self) -> bool {
-        let numbers = self.count(number::is_number);
-        if self.cell(0).starts_with('#') {
-            return false;
-        }
-        if !self.has_time() {
-            return numbers >= 2 && names::time_fit(self.cell(0)).is_none();
-        }
-        // A date with its label, such as `Exported,2024-03-22`, is not data.
-        let values = self.count(|cell| number::is_number(cell) || is_time(cell));
-        let labels = self.count(|cell| !number::is_missing(cell)) - values;
-        numbers > 0 && values >= 2 || labels == 0 && self.cells.len() >= 2
-    }
-
-    fn known_names(&self) -> usize {
-        let known = self.cells.iter().filter(|cell| names::is_known(cell));
-        known.map(|cell| names::key(cell)).collect::<HashSet<_>>().len()
-    }
-}
-
-fn is_time(cell: &str) -> bool {
-    cell.len() >= 6 && StampFormat::guess(&[cell], false, None, None).is_some()
-}
-
-/// Column names, and for a table with a column for each asset, each column's symbol.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Header {
-    pub names: Vec<String>,
-    pub symbols: Vec<String>,
-    pub line: Option<u64>,
-}
-
-impl Header {
-    /// Also reads pandas' flattened names, such as `('Close', 'AAPL')`.
-    pub fn of(names: Vec<String>) -> Self {
-        let pair = |name: &String| {
-            let (a, b) = name.strip_prefix("('")?.strip_suffix("')")?.split_once("', '")?;
-            Some((a.to_owned(), b.to_owned()))
-        };
-        if !names.iter().any(|name| pair(name).is_some()) {
-            return Self { names, ..Self::default() };
-        }
-        let pairs = names.iter().map(|name| pair(name).unwrap_or((name.clone(), String::new())));
-        let (mut names, mut symbols): (Vec<_>, Vec<_>) = pairs.unzip();
-        let values = |row: &[String]| row.iter().filter(|name| names::is_value(name)).count();
-        if values(&symbols) > values(&names) {
-            let pairs = names.iter_mut().zip(&mut symbols).filter(|(_, second)| !second.is_empty());
-            pairs.for_each(|(first, second)| std::mem::swap(first, second));
-        }
-        Self { names, symbols, line: None }
-    }
-}
 
 pub(crate) struct Layout {
     pub separator: u8,
@@ -307,7 +228,7 @@ fn no_table(text: &[u8]) -> Fault {
     } else {
         Fault::new(
             format!("no table of times and numbers was found; the file starts with `{first_line}`"),
-            "give it a header such as `date,close`, or set `LoadOptions::with_separator` and `with_title_lines`",
+            "give it a header such as `date,close`, or set `separator=;` and `title-lines=N`",
         )
     }
 }

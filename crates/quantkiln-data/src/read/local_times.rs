@@ -37,8 +37,7 @@ impl LocalTimes {
                             "{} never happened in {zone}, as the clocks went forward",
                             format_time(local)
                         );
-                        let fault =
-                            Fault::new(cause, "check the zone given to `LoadOptions::with_zone`");
+                        let fault = Fault::new(cause, "check the setting `zone`");
                         return Err(fault.at(batch.lines[row].into()));
                     }
                     LocalTime::Twice(early, late) => {

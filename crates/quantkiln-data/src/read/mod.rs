@@ -19,6 +19,7 @@ mod plain;
 pub(crate) mod plan;
 pub(crate) mod saved;
 pub(crate) mod source;
+pub(crate) mod table;
 mod text;
 mod time_columns;
 
@@ -29,7 +30,7 @@ pub(crate) use conventions::LastQuotes;
 pub(crate) use local_times::LocalTimes;
 use plan::Plan;
 use saved::Saved;
-use source::{Input, Source};
+use source::Source;
 
 use crate::{LoadOptions, NoteKind, account::Notes, error::Fault};
 
@@ -115,7 +116,7 @@ impl Reader {
                     None,
                 );
             }
-            *batch = std::mem::take(batch).unpivot(&self.plan, &self.names);
+            *batch = self.plan.unpivot(std::mem::take(batch), &self.names);
         }
         if batches.is_empty() && self.rows_read == 0 {
             return Err(no_rows());
@@ -170,26 +171,21 @@ fn open_format(source: &Source, options: &LoadOptions, notes: &mut Notes) -> Res
         }
         _ => {}
     }
-    let (mut input, encoding) = open_text(input, options)?;
-    if encoding != encoding_rs::UTF_8 && options.encoding.is_none() {
-        notes.guessed(format!("encoding {}", encoding.name()));
+    let label = options.encoding.as_deref();
+    let (mut input, encoding) = source::text(input, label)?;
+    if encoding != "UTF-8" && label.is_none() {
+        notes.guessed(format!("encoding {encoding}"));
     }
     let start = source::peek(&mut input, 1024)?;
+    if 4 * start.iter().filter(|&&byte| byte == 0).count() > start.len() {
+        let what = "binary, UTF-32, or UTF-16 with no byte order mark";
+        return unsupported(what, "save it as CSV in UTF-8, or set `encoding=utf-16le`");
+    }
     let mut marks = start.iter().filter(|byte| !byte.is_ascii_whitespace());
     if let (Some(b'{'), Some(b'"' | b'}')) | (Some(b'['), Some(b'{' | b'[' | b']')) =
         (marks.next(), marks.next())
     {
         return json::open(input, options, notes);
     }
-    text::open(input, &|| source::decoded(source.open(options.limits)?, encoding), options, notes)
-}
-
-/// `input` in UTF-8, and the encoding that it had.
-pub(crate) fn open_text(
-    mut input: Input,
-    options: &LoadOptions,
-) -> Result<(Input, &'static encoding_rs::Encoding), Fault> {
-    let encoding =
-        source::encoding_of(&source::peek(&mut input, 16 << 10)?, options.encoding.as_deref())?;
-    Ok((source::decoded(input, encoding)?, encoding))
+    text::open(input, &|| Ok(source::text(source.open(options.limits)?, label)?.0), options, notes)
 }

@@ -3,10 +3,11 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{
-    conventions::Conventions,
-    layout::{Header, Row},
+    batch::Batch,
+    conventions::{Columns, Conventions},
     names::{self, Rivals},
-    number::{self, MarkEvidence},
+    number::MarkEvidence,
+    table::{Header, Rescan, Row, Table, falls},
     time_columns::TimeColumns,
 };
 use crate::{
@@ -15,10 +16,6 @@ use crate::{
     error::{Fault, excerpt, list},
     time::{DAY, MINUTE, spelled::Fields, stamps::StampFormat},
 };
-
-/// Shows a table's rows to a function until it returns true. Guesses that the sample leaves open
-/// use it to look through the whole file.
-pub(crate) type Rescan<'a> = &'a mut dyn FnMut(&mut dyn FnMut(&Row) -> bool) -> Result<(), Fault>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Slot {
@@ -56,30 +53,6 @@ pub(crate) struct Plan {
     pub conventions: Conventions,
     /// The clock that times with no offset are on, and whose midnight begins a day.
     pub zone: Option<Zone>,
-}
-
-/// A table's first rows and what its format already says.
-pub(crate) struct Table<'a> {
-    pub header: Header,
-    pub sample: &'a [Row],
-    /// None for formats with numbers of their own.
-    pub separator: Option<u8>,
-}
-
-impl Table<'_> {
-    /// The cells of a column that are not missing.
-    pub fn filled(&self, column: usize) -> Vec<&str> {
-        self.sample.iter().map(|row| row.cell(column)).filter(|c| !number::is_missing(c)).collect()
-    }
-
-    fn is_text(&self, column: usize) -> bool {
-        let cells = self.filled(column);
-        2 * cells.iter().filter(|cell| number::is_number(cell)).count() < cells.len()
-    }
-
-    pub fn fault(&self, cause: String, remedy: &str) -> Fault {
-        Fault { line: self.header.line, ..Fault::new(cause, remedy) }
-    }
 }
 
 impl Plan {
@@ -121,7 +94,7 @@ impl Plan {
         plan.note_unused(&table, notes);
         if plan.values.is_empty() {
             let cause = format!("no column holds numbers (the columns: {})", list(&plan.header));
-            return Err(table.fault(cause, "check the file, or set `LoadOptions::with_separator`"));
+            return Err(table.fault(cause, "check the file, or set `separator=;`"));
         }
         plan.decimal_comma = match options.decimal_comma {
             Some(comma) => comma,
@@ -132,7 +105,17 @@ impl Plan {
         if plan.newest_first && options.newest_first.is_none() {
             notes.guessed("newest row first");
         }
-        plan.conventions = Conventions::find(&plan, &table, options, notes)?;
+        let values = plan.slots.iter().enumerate().filter_map(|(column, slot)| match slot {
+            Slot::Value(index) => Some((column, plan.values[*index].name.as_str())),
+            _ => None,
+        });
+        let columns = Columns {
+            header: &plan.header,
+            values: values.collect(),
+            ticks: plan.ticks,
+            newest_first: plan.newest_first,
+        };
+        plan.conventions = Conventions::find(&columns, &table, options, notes)?;
         Ok(plan)
     }
 
@@ -158,6 +141,41 @@ impl Plan {
             .filter(|name| seen.insert(*name))
             .cloned()
             .collect()
+    }
+
+    /// A row for each time and asset, also where the file has a column for each asset and value.
+    pub fn unpivot(&self, wide: Batch, names: &[String]) -> Batch {
+        if self.values.iter().all(|value| value.symbol.is_none()) {
+            return wide;
+        }
+        let mut long = Batch::new(names.len(), 0);
+        let ids: Vec<u32> = self
+            .values
+            .iter()
+            .map(|value| long.symbols.id(value.symbol.as_deref().unwrap_or_default()))
+            .collect();
+        // The nth time that a symbol has a name starts its nth set of rows, so repeats are compared.
+        let mut repeats: HashMap<(u32, usize), usize> = HashMap::new();
+        let mut starts: HashMap<(u32, usize), usize> = HashMap::new();
+        for (at, (value, id)) in self.values.iter().zip(ids).enumerate() {
+            let column = names.iter().position(|name| *name == value.name).unwrap_or_default();
+            let repeat = *repeats.entry((id, column)).and_modify(|count| *count += 1).or_default();
+            let start = *starts.entry((id, repeat)).or_insert_with(|| {
+                let start = long.len();
+                wide.stamps()
+                    .zip(&wide.lines)
+                    .for_each(|(stamp, &line)| long.push(stamp, line.into()));
+                long.ids.resize(start + wide.len(), id);
+                long.values
+                    .iter_mut()
+                    .for_each(|values| values.resize(start + wide.len(), f64::NAN));
+                start
+            });
+            long.values[column][start..][..wide.len()].copy_from_slice(&wide.values[at]);
+            long.spoiled[column] |= wide.spoiled[at];
+        }
+        long.notes = wide.notes;
+        long
     }
 
     pub fn date_order(&self) -> Option<DateOrder> {
@@ -216,14 +234,15 @@ impl Plan {
         let refuse = |Rivals(meaning, [a, b])| {
             let (a, b) = (excerpt(distinct[a]), excerpt(distinct[b]));
             let cause = format!("two columns, `{a}` and `{b}`, could both be the {meaning}");
-            table.fault(cause, "remove one, or name them all with `LoadOptions::with_header`")
+            table.fault(cause, "remove one, or name them all with `header=A,B,C`")
         };
         let mut meanings = names::bar_meanings(&distinct).map_err(refuse)?;
         if options.ticks != Some(false) && symbols.is_empty() {
             let has_range =
                 meanings.iter().flatten().any(|name| ["open", "high", "low"].contains(name));
             if has_range && options.ticks == Some(true) {
-                let remedy = "read it with `load`, or leave out the open, high and low with `LoadOptions::with_column`";
+                let remedy =
+                    "read it with `load`, or leave out the open, high and low with `column=NAME:`";
                 return Err(table.fault("it holds bars, not ticks".into(), remedy));
             }
             if !has_range {
@@ -316,7 +335,7 @@ impl Plan {
                 "ticks need a price, or a bid and an ask (the columns: {})",
                 list(&self.header)
             );
-            return Err(table.fault(cause, "name the price column with `LoadOptions::with_column`"));
+            return Err(table.fault(cause, "name the price column with `column=NAME:price`"));
         }
         let times: Vec<i64> = table.sample.iter().filter_map(|row| self.time.of_row(row)).collect();
         let symbol = |row: &'_ Row| self.column_of(Slot::Symbol).map(|at| row.cell(at).to_owned());
@@ -410,7 +429,8 @@ impl Plan {
                     "`{}` could have decimals or thousands, and no other number settles it",
                     excerpt(example)
                 );
-                let remedy = "export it without thousands separators, or set `LoadOptions::with_decimal_comma`";
+                let remedy =
+                    "export it without thousands separators, or set `decimal-comma=true|false`";
                 return Err(Fault { line: first_unclear, ..Fault::new(cause, remedy) });
             }
         }
@@ -421,11 +441,6 @@ impl Plan {
 /// What pandas calls an index that has no name.
 fn is_row_number(name: &str) -> bool {
     name.starts_with("unnamed_") || name.starts_with("__index_level_")
-}
-
-/// Whether times mostly fall from one row to the next.
-pub(crate) fn falls(times: &[i64]) -> bool {
-    times.windows(2).map(|pair| pair[1].cmp(&pair[0]) as i64).sum::<i64>() < 0
 }
 
 /// Applies the user's names, and says which columns have one.
@@ -439,7 +454,7 @@ fn rename(table: &mut Table, options: &LoadOptions) -> Result<Vec<bool>, Fault> 
                 excerpt(from),
                 list(&table.header.names)
             );
-            return Err(table.fault(cause, "correct the name given to `LoadOptions::with_column`"));
+            return Err(table.fault(cause, "correct the name given to `column`"));
         }
         for (column, name) in table.header.names.iter_mut().enumerate() {
             if original[column] == *from {

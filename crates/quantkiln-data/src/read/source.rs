@@ -7,16 +7,14 @@ use std::{
     sync::Arc,
 };
 
-use encoding_rs::{self as encodings, Encoding};
 use flate2::read::MultiGzDecoder;
+use quantkiln_core::files;
 
-use super::names;
-use crate::{
-    Limits,
-    error::{Fault, excerpt},
-};
+use crate::{Limits, error::Fault};
 
 const GZIP: [u8; 2] = [0x1f, 0x8b];
+/// From which the encoding is guessed.
+const SAMPLE_BYTES: usize = 1 << 20;
 
 pub(crate) type Input = Box<dyn Read + Send>;
 
@@ -33,11 +31,11 @@ impl Source {
         if std::fs::metadata(path).map_err(io_fault)?.is_file() {
             return Ok(Self::File(path.into()));
         }
-        let inner = File::open(path).map_err(io_fault)?;
-        let mut bytes = Vec::new();
-        Bounded { inner, read: 0, stored: u64::MAX, limits }
+        let (pipe, mut bytes) = (File::open(path).map_err(io_fault)?, Vec::new());
+        pipe.take(limits.pipe_bytes().saturating_add(1))
             .read_to_end(&mut bytes)
             .map_err(io_fault)?;
+        limits.check_pipe(bytes.len() as u64)?;
         Ok(Self::Bytes(bytes.into()))
     }
 
@@ -72,7 +70,7 @@ impl Source {
 
 /// The first bytes of `input`, which will give them again.
 pub(crate) fn peek(input: &mut Input, bytes: usize) -> Result<Vec<u8>, Fault> {
-    let mut start = Vec::with_capacity(bytes);
+    let mut start = Vec::with_capacity(bytes.min(64 << 10));
     read_more(input, &mut start, bytes)?;
     let rest = std::mem::replace(input, Box::new(io::empty()));
     *input = Box::new(Cursor::new(start.clone()).chain(rest));
@@ -119,89 +117,16 @@ impl<R: Read> Read for Bounded<R> {
     }
 }
 
-/// The encoding named by a byte-order mark or by the user, or else the likeliest.
-pub(crate) fn encoding_of(start: &[u8], name: Option<&str>) -> Result<&'static Encoding, Fault> {
-    if let Some((encoding, _)) =
-        Encoding::for_bom(start).filter(|_| !start.starts_with(b"\xff\xfe\0\0"))
-    {
-        return Ok(encoding);
-    }
-    if let Some(name) = name {
-        return Encoding::for_label_no_replacement(name.as_bytes()).ok_or_else(|| {
-            let cause = format!("the encoding `{}` is not known", excerpt(name));
-            Fault::new(cause, "use a name such as utf-8, utf-16le, windows-1252 or gbk")
-        });
-    }
-    let zeros = |from| start.iter().skip(from).step_by(2).filter(|&&byte| byte == 0).count();
-    match [zeros(0), zeros(1)].map(|zeros| 4 * zeros > start.len()) {
-        [false, true] => return Ok(encodings::UTF_16LE),
-        [true, false] => return Ok(encodings::UTF_16BE),
-        [true, true] => {
-            return Err(Fault::new(
-                "it is binary or UTF-32, not a known format",
-                "save it as CSV in UTF-8",
-            ));
-        }
-        [false, false] => {}
-    }
-    if std::str::from_utf8(start).err().is_none_or(|error| error.error_len().is_none()) {
-        return Ok(encodings::UTF_8);
-    }
-    // The right code page is the one in which the header has column names that are known.
-    let known_names = |encoding: &&'static Encoding| {
-        let text = encoding.decode_without_bom_handling(&start[..start.len().min(2000)]).0;
-        let cells = text.split([',', ';', '\t', '|', '\r', '\n']);
-        cells.filter(|cell| !cell.is_ascii() && names::is_known(cell)).count()
-    };
-    let pages = [
-        encodings::EUC_KR,
-        encodings::SHIFT_JIS,
-        encodings::BIG5,
-        encodings::GBK,
-        encodings::WINDOWS_1250,
-        encodings::WINDOWS_1251,
-        encodings::WINDOWS_1252,
-    ];
-    Ok(pages.into_iter().max_by_key(known_names).unwrap_or(encodings::WINDOWS_1252))
+/// `input` in UTF-8, and the name of the encoding that it had.
+pub(crate) fn text(mut input: Input, label: Option<&str>) -> Result<(Input, &'static str), Fault> {
+    let start = peek(&mut input, SAMPLE_BYTES)?;
+    let (text, encoding) = files::decode(input, &start, label).ok_or_else(unknown_encoding)?;
+    Ok((Box::new(text), encoding))
 }
 
-/// `input` in UTF-8, with no byte-order mark.
-pub(crate) fn decoded(mut input: Input, encoding: &'static Encoding) -> Result<Input, Fault> {
-    if encoding != encodings::UTF_8 {
-        let decoder = Some(encoding.new_decoder_with_bom_removal());
-        return Ok(Box::new(Decoded { input, decoder, ready: Cursor::default() }));
-    }
-    if peek(&mut input, 3)? == b"\xef\xbb\xbf" {
-        read_more(&mut input, &mut Vec::new(), 3)?;
-    }
-    Ok(input)
-}
-
-struct Decoded {
-    input: Input,
-    /// None once the input has ended.
-    decoder: Option<encodings::Decoder>,
-    ready: Cursor<String>,
-}
-
-impl Read for Decoded {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            let count = self.ready.read(buffer)?;
-            let Some(decoder) = self.decoder.as_mut().filter(|_| count == 0 && !buffer.is_empty())
-            else {
-                return Ok(count);
-            };
-            let mut raw = [0; 16 << 10];
-            let length = self.input.read(&mut raw)?;
-            let mut text =
-                String::with_capacity(decoder.max_utf8_buffer_length(length).unwrap_or(0));
-            // With that capacity the whole input is taken.
-            let _ = decoder.decode_to_string(&raw[..length], &mut text, length == 0);
-            self.ready = Cursor::new(text);
-            if length == 0 {
-                self.decoder = None;
-            }
-        }
-    }
+pub(crate) fn unknown_encoding() -> Fault {
+    Fault::new(
+        "the setting `encoding` names none that is known",
+        "use one such as utf-8, utf-16le, windows-1252 or gbk",
+    )
 }

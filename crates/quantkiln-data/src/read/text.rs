@@ -9,10 +9,11 @@ use super::{
     batch::Batch,
     cells::Outcome,
     fields,
-    layout::{self, Layout, Row},
+    layout::{self, Layout},
     plain::PlainRows,
-    plan::{Plan, Table},
+    plan::Plan,
     source::{Input, read_more},
+    table::{Row, Table},
 };
 use crate::{Limits, LoadOptions, account::Notes, error::Fault};
 

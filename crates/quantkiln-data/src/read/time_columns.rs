@@ -3,9 +3,8 @@
 use std::{borrow::Cow, cmp::Reverse, collections::HashSet};
 
 use super::{
-    layout::Row,
     names,
-    plan::{Rescan, Table},
+    table::{Rescan, Row, Table},
 };
 use crate::{
     DateOrder, LoadOptions, Zone,
@@ -322,7 +321,7 @@ fn no_times(table: &Table, clock: Option<usize>) -> Fault {
         Some(((_, column), row)) => stamps::unreadable(&excerpt(row.cell(column))).at(row.line),
         None => table.fault(
             format!("no column holds dates or times (the columns: {})", list(names)),
-            "add a `date` column, or name the time column with `LoadOptions::with_column`",
+            "add a `date` column, or name the time column with `column=NAME:time`",
         ),
     }
 }

@@ -36,15 +36,9 @@ pub(crate) const YEARS: std::ops::RangeInclusive<i64> = 1680..=2260;
 /// Days from 1970 to a date, if it exists and lies in [`YEARS`].
 #[inline]
 pub(crate) fn days_since_epoch(year: i64, month: i64, day: i64) -> Option<i64> {
-    const BEFORE: [i64; 13] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365];
-    if !YEARS.contains(&year) || !(1..=12).contains(&month) {
-        return None;
-    }
-    let leap = year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
-    let start = |month: i64| BEFORE[month as usize - 1] + i64::from(leap && month > 2);
-    let leap_days = |year: i64| year / 4 - year / 100 + year / 400;
-    let new_year = (year - 1970) * 365 + leap_days(year - 1) - leap_days(1969);
-    (day >= 1 && day <= start(month + 1) - start(month)).then(|| new_year + start(month) + day - 1)
+    let year = YEARS.contains(&year).then_some(year as i16)?;
+    let date = Date::new(year, month.try_into().ok()?, day.try_into().ok()?).ok()?;
+    Some(date.duration_since(Date::constant(1970, 1, 1)).as_hours() / 24)
 }
 
 /// Whether a time lies in [`YEARS`].
@@ -108,16 +102,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn day_numbers_agree_with_jiff_over_the_whole_range() {
+    fn the_range_is_that_of_the_years() {
         let (first, last) = (days_since_epoch(1680, 1, 1), days_since_epoch(2260, 12, 31));
         let (first, last) = (first.unwrap(), last.unwrap());
-        for day in first..=last {
-            let date = date_of(day * DAY);
-            let found =
-                days_since_epoch(date.year().into(), date.month().into(), date.day().into());
-            assert_eq!(found, Some(day));
-            assert_eq!(weekday(day), i64::from(date.weekday().to_monday_zero_offset()));
-        }
+        assert_eq!(
+            weekday(first),
+            i64::from(date_of(first * DAY).weekday().to_monday_zero_offset())
+        );
         assert!(in_range(first * DAY) && !in_range(first * DAY - 1));
         assert!(in_range((last + 1) * DAY - 1) && !in_range((last + 1) * DAY));
         assert_eq!(days_since_epoch(1900, 2, 29), None);

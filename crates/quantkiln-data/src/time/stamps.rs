@@ -208,13 +208,13 @@ impl StampFormat {
                         "the time `{shown}` is not in {} like the others",
                         format!("{unit:?}").to_lowercase()
                     ),
-                    "keep each unit in a file of its own, or set it with `LoadOptions::with_epoch_unit`",
+                    "keep each unit in a file of its own, or set it with `epoch-unit=s|ms|us|ns`",
                 )
             }
             Self::Spelled(None) if other_order => unclear_order(&shown),
             Self::Spelled(_) if other_order => Fault::new(
                 format!("`{shown}` is not a date if {}", self.describe().unwrap_or_default()),
-                "write all dates like 2024-03-01, or set `LoadOptions::with_date_order`",
+                "write all dates like 2024-03-01, or set `date-order=dmy|mdy|ymd`",
             ),
             _ => unreadable(&shown),
         }
@@ -241,7 +241,7 @@ fn are_like_serials(cells: &[&str]) -> bool {
 pub(crate) fn unreadable(shown: &str) -> Fault {
     Fault::new(
         format!("`{shown}` is not a date or time that can be read"),
-        "write it like 2024-03-01 or 2024-03-01 09:30:00-05:00; numbers may need `LoadOptions::with_epoch_unit` or `with_date_order`",
+        "write it like 2024-03-01 or 2024-03-01 09:30:00-05:00; numbers may need `epoch-unit=s|ms|us|ns` or `date-order=dmy|mdy|ymd`",
     )
 }
 

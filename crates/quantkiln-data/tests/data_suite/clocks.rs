@@ -81,7 +81,7 @@ fn the_repeated_hour_is_told_apart_by_order_and_the_skipped_one_refused() {
     let forwards = series(&local.each_ref().map(String::as_str));
     assert_eq!(stamps(read(&forwards, &zone).panel()), utc);
     assert_column(read(&forwards, &zone).panel(), "x", &[0., 1., 2., 3., 4., 5.]);
-    assert_mentions(options(&[]).load_bytes("A", forwards.as_bytes()).unwrap_err(), &["with_zone"]);
+    assert_mentions(options(&[]).load_bytes("A", forwards.as_bytes()).unwrap_err(), &["`zone"]);
     local.reverse();
     assert_column(
         read(&series(&local.each_ref().map(String::as_str)), &zone).panel(),

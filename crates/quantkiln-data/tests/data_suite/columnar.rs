@@ -49,7 +49,7 @@ fn saved_files_of_many_batches_load() {
         assert!(load(path).unwrap().panel().column("low") == panel.column("low"));
     }
     assert_mentions(load(&parquet).unwrap().account(), &["synthetic"]);
-    assert_mentions(options(&["cells=1000"]).load(&parquet).unwrap_err(), &["with_cells"]);
+    assert_mentions(options(&["cells=1000"]).load(&parquet).unwrap_err(), &["`cells"]);
 }
 
 #[test]

@@ -32,11 +32,11 @@ fn bars_stamped_at_their_end_are_pointed_out_and_can_be_moved() {
             )
         })
         .collect();
-    assert_mentions(read(&bars, &[]).account(), &["with_end_stamps"]);
+    assert_mentions(read(&bars, &[]).account(), &["`end-stamps"]);
     let moved = read(&bars, &["end-stamps=5m", "interval=15m"]);
     assert_eq!(stamps(moved.panel()), ["2024-01-02T09:30:00", "2024-01-02T09:45:00"]);
     assert_column(moved.panel(), "close", &[31., 61.]);
-    assert!(!moved.account().to_string().contains("with_end_stamps"));
+    assert!(!moved.account().to_string().contains("`end-stamps"));
 }
 
 #[test]

@@ -50,7 +50,7 @@ fn groups_come_from_a_column_or_a_table() {
 #[test]
 fn a_bad_file_stops_the_folder_unless_it_is_skipped_and_reported() {
     let files = folder(&[("A.csv", "date,close\n2024-01-02,1\n"), ("B.csv", "<html>Busy</html>")]);
-    assert_mentions(load(&files).unwrap_err(), &["B.csv", "web page", "with_skip_damaged"]);
+    assert_mentions(load(&files).unwrap_err(), &["B.csv", "web page", "`skip-damaged"]);
     let loaded = options(&["skip-damaged"]).load(&files).unwrap();
     assert_eq!(loaded.panel().symbols(), ["A"]);
     assert_mentions(loaded.account(), &["B.csv", "web page"]);

@@ -4,17 +4,6 @@ use quantkiln_data::LoadOptions;
 
 use crate::support::*;
 
-fn refusal(bytes: impl AsRef<[u8]>, settings: &[&str]) -> String {
-    match options(settings).load_bytes("A.csv", bytes.as_ref()) {
-        Ok(loaded) => format!(
-            "no error for {}: {}",
-            String::from_utf8_lossy(bytes.as_ref()),
-            loaded.account()
-        ),
-        Err(error) => error.to_string(),
-    }
-}
-
 #[test]
 fn what_could_be_misread_is_refused() {
     let cases = [
@@ -157,20 +146,20 @@ fn each_limit_stops_the_read_and_can_be_raised() {
     let text = long_file(40_000, |at| {
         format!("{},1", if at == 39_000 { "A".repeat(600_000) } else { "A".into() })
     });
-    assert_mentions(refusal(&text, &["line-bytes=1000"]), &["line 39002:", "with_line_bytes"]);
-    assert_mentions(refusal(gzip(text.as_bytes()), &["file-bytes=500000"]), &["with_file_bytes"]);
-    assert_mentions(refusal(&text, &["cells=50000"]), &["80000 values", "with_cells"]);
-    assert_mentions(refusal(&text, &["columns=2"]), &["3 columns", "with_columns"]);
+    assert_mentions(refusal(&text, &["line-bytes=1000"]), &["line 39002:", "`line-bytes"]);
+    assert_mentions(refusal(gzip(text.as_bytes()), &["file-bytes=500000"]), &["`file-bytes"]);
+    assert_mentions(refusal(&text, &["cells=50000"]), &["80000 values", "`cells"]);
+    assert_mentions(refusal(&text, &["columns=2"]), &["3 columns", "`columns"]);
     assert_eq!(read(&text, &["cells=80000"]).panel().assets(), 2);
-    assert_mentions(refusal("x".repeat(5 << 20), &[]), &["line 1:", "with_line_bytes"]);
+    assert_mentions(refusal("x".repeat(5 << 20), &[]), &["line 1:", "`line-bytes"]);
 
     let blanks = gzip(format!("{}\n", " ".repeat(1 << 20)).as_bytes());
     let bomb = [gzip(b"date,x\n2024-01-02,1\n"), blanks.repeat(70)].concat();
-    assert_mentions(refusal(bomb, &[]), &["with_expansion"]);
+    assert_mentions(refusal(bomb, &[]), &["`expansion"]);
 }
 
 #[test]
 fn symbols_that_share_no_times_are_refused_before_allocating() {
     let text = long_file(30_000, |at| format!("S{at},1"));
-    assert_mentions(refusal(text, &[]), &["30000 times x 30000 symbols", "with_sparsity"]);
+    assert_mentions(refusal(text, &[]), &["30000 times x 30000 symbols", "`sparsity"]);
 }

@@ -239,6 +239,7 @@ fn line_ends_footers_and_joined_files() {
 fn encodings() {
     let file = |header: &str| format!("{header}\n{}", rows("{date},{o},{h},{l},{c},{v}"));
     let english = file("date,open,high,low,close,volume");
+    let marked = format!("\u{feff}{english}");
     assert_all_read([
         encoding_rs::GBK.encode(&file("日期,开盘价,最高价,最低价,收盘价,成交量")).0.to_vec(),
         encoding_rs::SHIFT_JIS.encode(&file("日付,始値,高値,安値,終値,出来高")).0.to_vec(),
@@ -248,10 +249,43 @@ fn encodings() {
             .encode(&file("Datum,Eröffnung,Hoch,Tief,Schluss,Volumen"))
             .0
             .to_vec(),
-        english.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        english.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
         [gzip(&english.as_bytes()[..50]), gzip(&english.as_bytes()[50..])].concat(),
     ]);
+}
+
+#[test]
+fn names_under_an_english_header_are_not_garbled() {
+    use encoding_rs::{BIG5, EUC_KR, GBK, SHIFT_JIS, WINDOWS_1251, WINDOWS_1252};
+    for (encoding, names) in [
+        (GBK, ["平安银行", "贵州茅台"]),
+        (BIG5, ["台積電", "鴻海精密"]),
+        (SHIFT_JIS, ["ソニーグループ", "トヨタ自動車"]),
+        (EUC_KR, ["삼성전자", "현대자동차"]),
+        (WINDOWS_1251, ["Газпром", "Сбербанк"]),
+        (WINDOWS_1252, ["Nestlé", "Société Générale"]),
+    ] {
+        let rows = names.map(|name| format!("2024-01-02,{name},1\n2024-01-03,{name},2\n"));
+        let text = format!("date,symbol,close\n{}", rows.concat());
+        assert_eq!(read(&encoding.encode(&text).0, &[]).panel().symbols(), names);
+    }
+}
+
+#[test]
+fn an_encoding_that_the_start_does_not_show_is_asked_for() {
+    let plain = (0..60_000).map(|asset| format!("2024-01-02,S{asset},1\n"));
+    let late = [
+        format!("date,symbol,close\n{}", plain.collect::<String>()).as_bytes(),
+        b"2024-01-02,\xe9,1\n",
+    ]
+    .concat();
+    let unmarked: Vec<u8> =
+        "date,symbol,close\n2024-01-02,é,1\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for (file, setting) in [(late, "encoding=windows-1252"), (unmarked, "encoding=utf-16le")] {
+        assert_mentions(refusal(&file, &[]), &[setting]);
+        assert!(read(&file, &[setting]).panel().symbols().contains(&"é".into()));
+    }
 }
 
 #[test]

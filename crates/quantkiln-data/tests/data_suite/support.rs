@@ -32,8 +32,8 @@ pub fn options(settings: &[&str]) -> LoadOptions {
 }
 
 #[track_caller]
-pub fn read(text: &str, settings: &[&str]) -> Loaded {
-    options(settings).load_bytes("A.csv", text.as_bytes()).unwrap()
+pub fn read(text: &(impl AsRef<[u8]> + ?Sized), settings: &[&str]) -> Loaded {
+    options(settings).load_bytes("A.csv", text.as_ref()).unwrap()
 }
 
 pub fn gzip(bytes: &[u8]) -> Vec<u8> {
@@ -50,4 +50,15 @@ pub fn folder(files: &[(&str, &str)]) -> tempfile::TempDir {
         std::fs::write(path, text).unwrap();
     }
     folder
+}
+
+pub fn refusal(bytes: impl AsRef<[u8]>, settings: &[&str]) -> String {
+    match options(settings).load_bytes("A.csv", bytes.as_ref()) {
+        Ok(loaded) => format!(
+            "no error for {}: {}",
+            String::from_utf8_lossy(bytes.as_ref()),
+            loaded.account()
+        ),
+        Err(error) => error.to_string(),
+    }
 }

@@ -31,7 +31,7 @@ fn every_export_gives_the_same_bars() {
 fn refusals_name_the_file_line_cause_and_remedy() {
     for (name, at, why, fix) in [
         ("cut_short.csv", 7, "3 fields where 6", "download the file again"),
-        ("day_or_month_unclear.csv", 2, "`03/02/2024` could be day first", "with_date_order"),
+        ("day_or_month_unclear.csv", 2, "`03/02/2024` could be day first", "`date-order"),
         ("error_page.csv", 1, "web page", "download the data again"),
         ("header_only.csv", 1, "no rows", "export it again"),
         ("same_time_different_prices.csv", 7, "1166.31 here and 1181.89 in line 6", "remove one"),

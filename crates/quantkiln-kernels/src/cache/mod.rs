@@ -8,7 +8,6 @@ pub(crate) mod entry;
 mod sealed;
 
 use std::{
-    env,
     hash::{DefaultHasher, Hash, Hasher},
     path::PathBuf,
 };
@@ -17,9 +16,7 @@ use crate::backend::Handle;
 
 /// Where quantkiln keeps what it can make again.
 pub fn home() -> Option<PathBuf> {
-    let variable = |name| env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
-    let cache = variable("XDG_CACHE_HOME").or_else(|| variable("LOCALAPPDATA"));
-    Some(cache.or_else(|| Some(variable("HOME")?.join(".cache")))?.join("quantkiln"))
+    Some(dirs::cache_dir()?.join("quantkiln"))
 }
 
 /// Opens a device with CubeCL's own kernels cached. WGPU's drivers keep a cache themselves.

@@ -1,6 +1,7 @@
-//! Independent jobs, several at a time, over one or more devices.
+//! Independent jobs, several at a time, over one or more devices and machines.
 
 mod queue;
+mod shard;
 
 use std::{
     collections::HashSet,
@@ -11,11 +12,13 @@ use std::{
 
 use gpu_profiles::{Selection, Workload};
 use quantkiln_core::{
-    Device, Progress,
+    Device, Identity, Progress,
     files::{self, Format},
+    run_folder::{Kind, Run, names::JOB_RESULT},
 };
 use queue::{Demand, Queue};
 use serde::{Serialize, de::DeserializeOwned};
+pub use shard::Shard;
 
 use crate::{Error, Opened, Result, RunFolder, open};
 
@@ -27,8 +30,9 @@ pub type JobResult<T> = std::result::Result<T, Box<dyn std::error::Error + Send 
 
 /// Runs independent jobs over one or several devices, as many at a time as fit.
 ///
-/// Each job has a folder under its name. Its result is saved there as it ends, so a rerun does only
-/// the jobs that have none. A job that fails or panics stops no other.
+/// Each job has a folder under its name. Its result is saved there as it ends, so a rerun does not do its
+/// work again. A job that fails or panics stops no other. The tasks of a Slurm job array or a Kubernetes
+/// indexed job each take a [`Shard`] of the jobs.
 ///
 /// ```
 /// use quantkiln_runtime::{Device, Progress, Workers, profiles::Workload};
@@ -48,6 +52,8 @@ pub struct Workers {
     folder: PathBuf,
     devices: Vec<Device>,
     profile: Option<Selection>,
+    identity: Option<Identity>,
+    shard: Option<Shard>,
     jobs: Vec<(String, Workload)>,
 }
 
@@ -94,6 +100,7 @@ pub struct JobOutcome<T> {
     name: String,
     result: std::result::Result<T, String>,
     device: Option<Device>,
+    is_elsewhere: bool,
 }
 
 impl<T> JobOutcome<T> {
@@ -111,12 +118,28 @@ impl<T> JobOutcome<T> {
     pub fn device(&self) -> Option<Device> {
         self.device
     }
+
+    /// Whether it has no result here because it is another process's.
+    pub fn is_elsewhere(&self) -> bool {
+        self.is_elsewhere
+    }
+
+    fn leave(&mut self) {
+        (self.result, self.is_elsewhere) = (Err("it is another process's job".into()), true);
+    }
 }
 
 impl Workers {
     /// Workers on [`Device::Auto`], which keep their jobs' folders in `folder`.
     pub fn new(folder: impl Into<PathBuf>) -> Self {
-        Self { folder: folder.into(), devices: vec![Device::Auto], profile: None, jobs: Vec::new() }
+        Self {
+            folder: folder.into(),
+            devices: vec![Device::Auto],
+            profile: None,
+            identity: None,
+            shard: None,
+            jobs: Vec::new(),
+        }
     }
 
     /// Spreads the jobs over these devices.
@@ -129,7 +152,20 @@ impl Workers {
         Self { profile: Some(selection.clone()), ..self }
     }
 
-    /// Adds a job. Its name is that of its folder, and is all that tells it from an earlier run's.
+    /// Names all the data and settings that the jobs depend on, so that a result of others is refused.
+    ///
+    /// Without this, a rerun calls each job that trained in [its folder](Assignment::folder) again, and the
+    /// trainer checks its own checkpoint and goes straight to the end.
+    pub fn with_identity(self, identity: Identity) -> Self {
+        Self { identity: Some(identity), ..self }
+    }
+
+    /// Does only these of the jobs, in place of those that [the environment](Shard::from_env) gives it.
+    pub fn with_shard(self, shard: Shard) -> Self {
+        Self { shard: Some(shard), ..self }
+    }
+
+    /// Adds a job. Its name is that of its folder.
     pub fn with_job(mut self, name: impl Into<String>, workload: Workload) -> Self {
         self.jobs.push((name.into(), workload));
         self
@@ -144,21 +180,20 @@ impl Workers {
         work: impl Fn(&Assignment<'_>) -> JobResult<T> + Sync,
     ) -> Result<Vec<JobOutcome<T>>> {
         self.check_names()?;
-        let devices = self.open_devices()?;
-        let mut outcomes: Vec<JobOutcome<T>> = Vec::new();
-        let mut waiting = Vec::new();
+        let (shard, devices) =
+            (self.shard.map_or_else(Shard::from_env, Shard::checked)?, self.open_devices()?);
+        let (mut outcomes, mut waiting) = (Vec::new(), Vec::new());
         for (index, (name, _)) in self.jobs.iter().enumerate() {
-            let path = self.result_path(name);
-            let result = match path.exists() {
-                true => RESULT
-                    .load(path)
-                    .map_err(|error| format!("{error}; delete it to run the job again")),
-                false => {
-                    waiting.push(index);
-                    Err("it did not start, as the run was stopped or its devices failed".into())
-                }
-            };
-            outcomes.push(JobOutcome { name: name.clone(), result, device: None });
+            let result =
+                Err("it did not start, as the run was stopped or its devices failed".into());
+            let mut outcome =
+                JobOutcome { name: name.clone(), result, device: None, is_elsewhere: false };
+            match self.saved(index) {
+                Some(result) => outcome.result = result,
+                None if shard.has(index) => waiting.push(index),
+                None => outcome.leave(),
+            }
+            outcomes.push(outcome);
         }
 
         let mut demands = Vec::new();
@@ -188,10 +223,23 @@ impl Workers {
                     while let Some(ticket) = queue.admit(place, usable) {
                         let profile =
                             selection.clone().with_memory_gb(ticket.demand.bytes as f64 / GB);
-                        let result = self.run_job(ticket.job, opened, profile, progress, work);
-                        let mut outcomes = outcomes.lock().unwrap_or_else(PoisonError::into_inner);
-                        outcomes[ticket.job].result = result;
-                        outcomes[ticket.job].device = Some(opened.device());
+                        let (job, mut device) = (ticket.job, None);
+                        let result =
+                            match self.folder_of(job).open(Kind::Job, self.identity_of(job)) {
+                                Err(quantkiln_core::Error::InUse(_)) => None,
+                                Err(error) => Some(Err(error.to_string())),
+                                // Another process may have done it meanwhile.
+                                Ok(run) => self.saved(job).or_else(|| {
+                                    device = Some(opened.device());
+                                    Some(self.run_job(job, &run, opened, profile, progress, work))
+                                }),
+                            };
+                        let outcome =
+                            &mut outcomes.lock().unwrap_or_else(PoisonError::into_inner)[job];
+                        match result {
+                            Some(result) => (outcome.result, outcome.device) = (result, device),
+                            None => outcome.leave(),
+                        }
                     }
                 };
                 (0..queue.most_workers(place)).for_each(|_| drop(scope.spawn(serve)));
@@ -203,13 +251,14 @@ impl Workers {
     fn run_job<T: Serialize + DeserializeOwned>(
         &self,
         index: usize,
+        run: &Run,
         opened: &Opened,
         profile: Selection,
         progress: &Progress,
         work: &dyn Fn(&Assignment<'_>) -> JobResult<T>,
     ) -> std::result::Result<T, String> {
         let (name, device) = (self.jobs[index].0.as_str(), opened.device());
-        let folder = RunFolder::new(self.folder.join(name)).with_resume(true);
+        let folder = run.folder().clone();
         progress.note(&format!("{name} starts on {device}."));
         let attempt = || -> JobResult<T> {
             let result = work(&Assignment { index, name, device, profile, folder })?;
@@ -218,12 +267,12 @@ impl Workers {
                 return Err(Error::Stopped.into());
             }
             // A result that cannot be read back would fail every rerun.
-            let path = self.result_path(name);
+            let path = run.folder().path().join(JOB_RESULT);
             let json = RESULT.encode(&path, &result)?;
             if RESULT.decode::<T>(&path, json.as_bytes()).is_err() {
                 return Err("its result cannot be read back from JSON, which has no NaN".into());
             }
-            files::write_atomic(path, json.as_bytes())?;
+            run.commit(|draft| files::write_atomic(draft.join(JOB_RESULT), json.as_bytes()))?;
             Ok(result)
         };
         let result = catch_unwind(AssertUnwindSafe(attempt)).unwrap_or_else(|panic| {
@@ -239,12 +288,37 @@ impl Workers {
         result.map_err(|error| error.to_string())
     }
 
-    fn result_path(&self, name: &str) -> PathBuf {
-        self.folder.join(name).join("result.json")
+    fn folder_of(&self, job: usize) -> RunFolder {
+        RunFolder::new(self.folder.join(&self.jobs[job].0)).with_resume(true)
+    }
+
+    fn identity_of(&self, job: usize) -> Identity {
+        let counts = ["the samples", "the parameters"].into_iter().zip(self.jobs[job].1.counts());
+        let known = counts.filter_map(|(name, count)| Some((name, count?)));
+        known.fold(self.identity.clone().unwrap_or_default(), |all, (name, count)| {
+            all.with(name, count)
+        })
+    }
+
+    /// The job's result from an earlier run, unless only its trainer can tell whether that still holds.
+    fn saved<T: DeserializeOwned>(&self, job: usize) -> Option<std::result::Result<T, String>> {
+        let folder = self.folder_of(job);
+        let path = folder
+            .file(JOB_RESULT)
+            .filter(|_| self.identity.is_some() || !folder.has_checkpoints())?;
+        let load =
+            || match folder.contents()?.and_then(|own| own.difference_to(&self.identity_of(job))) {
+                Some(change) => {
+                    Err(folder.refusal(format!("its result is of other settings ({change})")))
+                }
+                None => RESULT.load(path),
+            };
+        Some(load().map_err(|error| format!("{error}; delete it to run the job again")))
     }
 
     fn open_devices(&self) -> Result<Vec<(Opened, Selection)>> {
-        let sizing = crate::sizing::Sizing { profile: self.profile.clone(), ..Default::default() };
+        let sizing =
+            crate::training::Sizing { profile: self.profile.clone(), ..Default::default() };
         let mut devices: Vec<(Opened, Selection)> = Vec::new();
         for &device in &self.devices {
             let opened = open(device)?;

@@ -10,7 +10,7 @@ use std::{
 
 use gpu_profiles::{Selection, Workload};
 use quantkiln_core::{Device, Progress};
-use quantkiln_runtime::{JobOutcome, Workers};
+use quantkiln_runtime::{Identity, JobOutcome, Shard, Workers};
 
 const MB: u64 = 1 << 20;
 
@@ -89,6 +89,40 @@ fn a_job_that_was_stopped_is_not_taken_as_finished() {
     assert_eq!(results(&stopped.unwrap()), [Some(1), None, None]);
     let rerun = workers.run(&Progress::default(), |_| Ok(2)).unwrap();
     assert_eq!(results(&rerun), [Some(1), Some(2), Some(2)]);
+}
+
+#[test]
+fn a_result_of_other_settings_is_never_given() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = |seed: u64, value: u64| {
+        let workers =
+            workers(folder.path(), &[1]).with_identity(Identity::default().with("the seed", seed));
+        workers.run(&Progress::default(), |_| Ok(value)).unwrap().remove(0)
+    };
+    assert_eq!([run(1, 10).result(), run(1, 11).result()], [Ok(&10); 2]);
+    assert!(run(2, 20).result().unwrap_err().contains("the seed was 1 and is now 2"));
+}
+
+#[test]
+fn processes_share_the_jobs_by_their_places_or_else_by_locks() {
+    let (folder, quiet) = (tempfile::tempdir().unwrap(), Progress::default());
+    let task = |index| {
+        let workers = workers(folder.path(), &[1; 5]).with_shard(Shard::Every { index, count: 2 });
+        workers.run(&quiet, |_| Ok(index)).unwrap()
+    };
+    let second = task(1);
+    assert_eq!(results(&second), [None, Some(1), None, Some(1), None]);
+    assert!(second[0].is_elsewhere() && !second[1].is_elsewhere());
+    assert_eq!(results(&task(0)), [0, 1, 0, 1, 0].map(Some));
+
+    // Another process comes by while this one is in its first job.
+    let folder = tempfile::tempdir().unwrap();
+    let all = workers(folder.path(), &[400; 3]).with_shard(Shard::All);
+    let outcomes = all.run(&quiet, |_| {
+        assert!(all.run(&quiet, |_| Ok(2))?[0].is_elsewhere());
+        Ok(1)
+    });
+    assert_eq!(results(&outcomes.unwrap()), [1, 2, 2].map(Some));
 }
 
 #[test]

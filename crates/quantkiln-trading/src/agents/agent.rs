@@ -56,7 +56,9 @@ pub fn ppo_config() -> PpoConfig {
 #[derive(Clone, Debug)]
 pub struct Agent {
     factors: FactorSet,
-    forecast: Option<Forecast>,
+    pub(super) forecast: Option<Forecast>,
+    /// Its features, if they were computed before training.
+    features: Option<Panel>,
     pub(super) task: Task,
     pub(super) reward: Reward,
     pub(super) episode_bars: usize,
@@ -69,6 +71,7 @@ impl Agent {
         Self {
             factors,
             forecast: None,
+            features: None,
             task,
             reward: Reward::default(),
             episode_bars: EPISODE_BARS,
@@ -132,6 +135,11 @@ impl Agent {
         Ok(Self { forecast: Some(forecast.clone()), ..self })
     }
 
+    /// Has [`train`](Self::train) take these [features](Self::features), and not compute them again.
+    pub fn with_features(self, features: Panel) -> Self {
+        Self { features: Some(features), ..self }
+    }
+
     /// Its formulas.
     pub fn factors(&self) -> &FactorSet {
         &self.factors
@@ -139,10 +147,12 @@ impl Agent {
 
     /// Computes its factors to learn from, and first any forecast, [out of sample](Forecast::add_out_of_sample_to).
     pub fn features(&self, bars: &Panel, engine: &Engine) -> Result<Factors> {
-        let inputs = self
-            .forecast
-            .as_ref()
-            .map_or(Ok(bars.clone()), |forecast| forecast.add_out_of_sample_to(bars))?;
+        let inputs = self.forecast.as_ref().map(|forecast| forecast.add_out_of_sample_to(bars));
+        self.features_from(inputs.unwrap_or_else(|| Ok(bars.clone()))?, engine)
+    }
+
+    /// The same from bars that have any forecast [already](Forecast::run).
+    pub fn features_from(&self, inputs: Panel, engine: &Engine) -> Result<Factors> {
         Ok(engine.run(&self.factors, &only_what_is_read(&self.factors, inputs))?)
     }
 
@@ -168,7 +178,10 @@ impl Agent {
     ) -> Result<(Playbook, Trained)> {
         market.require_rows(&rows)?;
         let market = market.before(rows.end)?;
-        let features = self.features(market.bars(), &Engine::new(device)?)?.to_panel();
+        let features = match &self.features {
+            Some(features) => features.clone(),
+            None => self.features(market.bars(), &Engine::new(device)?)?.to_panel(),
+        };
         let warm_up = self.factors.warm_up();
         require(
             warm_up + 2 <= rows.end,

@@ -1,9 +1,13 @@
-use std::{ops::Range, sync::Arc};
+use std::{
+    ops::Range,
+    sync::{Arc, OnceLock},
+};
 
-use ppo_core::{Action, ActionSpace, Batched, Env, Step};
+use ppo_core::{Action, ActionSpace, Batched, Env, Identity, Step};
 use quantkiln_data::Panel;
 use rand::{RngExt, SeedableRng};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::{
     Agent, BarOutcome, Reward,
@@ -11,7 +15,7 @@ use super::{
     reward::Moments,
     task::{self, Task},
 };
-use crate::{Generator, Ledger, Market, Result, book::Book, error::require};
+use crate::{Generator, Ledger, Market, OHLC, Result, book::Book, error::require};
 
 /// Ruin is rewarded as if this much of the starting equity were left, since zero has no logarithm.
 const RUIN_FLOOR: f64 = 1e-3;
@@ -41,6 +45,9 @@ struct World {
     years: Vec<f64>,
     episode_bars: usize,
     fresh: Ledger,
+    /// The agent and the first row, for the identity, which is worked out if a run has a folder.
+    source: (Agent, usize),
+    identity: OnceLock<Identity>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -117,6 +124,8 @@ impl TradingEnv {
             turns,
             market,
             fresh,
+            source: (agent.clone(), rows.start),
+            identity: OnceLock::new(),
         };
         Ok(Self { episode: world.episode(Generator::seed_from_u64(0)), world: world.into() })
     }
@@ -145,6 +154,32 @@ impl TradingEnv {
 }
 
 impl World {
+    /// Of the bars and the formulas, and not of the features, which another device rounds otherwise.
+    fn identity(&self) -> Identity {
+        let ((agent, first_row), market, bars) = (&self.source, &self.market, self.market.bars());
+        let values = |names: Vec<&str>| {
+            names
+                .into_iter()
+                .filter_map(|name| bars.column(name))
+                .flatten()
+                .copied()
+                .collect::<Vec<_>>()
+        };
+        let read = OHLC.into_iter().chain(["volume"]).chain(agent.factors().columns());
+        let forecast = agent.forecast.as_ref().map(|own| own.model.to_bytes().unwrap_or_default());
+        Identity::default()
+            .with_data("the prices", values(vec!["open", "close"]))
+            .with_data("the bars", values(read.collect()))
+            .with_checksum(
+                "the calendar",
+                json!((bars.times(), first_row, market.delistings())).to_string(),
+            )
+            .with_checksum("the set of factors", json!(agent.factors()).to_string())
+            .with_checksum("the forecast", forecast.unwrap_or_default())
+            .with_checksum("the account", json!((market.costs(), market.rules())).to_string())
+            .with("the task", json!((&self.task, format!("{:?}", self.reward), self.episode_bars)))
+    }
+
     fn episode(&self, mut rng: Generator) -> Episode {
         let (turn, asset) = self.starts[rng.random_range(0..self.starts.len())];
         let (turn, first_asset, mut ledger) = (turn as usize, asset as usize, self.fresh.clone());
@@ -201,6 +236,10 @@ impl Env for TradingEnv {
         let step = step.with_terminated(equity <= 0.0).with_truncated(episode.row >= episode.end);
         self.observe(observation);
         step
+    }
+
+    fn identity(&self) -> Identity {
+        self.world.identity.get_or_init(|| self.world.identity()).clone()
     }
 
     fn save_state(&self) -> Option<String> {

@@ -1,9 +1,12 @@
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
-use quantkiln_core::{Device, Progress};
+use quantkiln_core::{Device, Progress, run_folder::names};
 use quantkiln_data::{Interval, Panel, Session, TimeSplit};
 use serde_json::{Value, json};
-use tcn_rv::{Baseline, Forecaster, Quantity, RangeEstimator, SeriesConfig, Target};
+use tcn_rv::{
+    Baseline, Forecaster, Forecasts, Measuring, Quantity, RangeEstimator, SavedModel, SeriesConfig,
+    Trained,
+};
 
 use super::{from_json, live_forecast::Stepping};
 use crate::{
@@ -22,6 +25,19 @@ pub struct Forecast {
     pub(super) model: Forecaster,
     pub(super) estimator: RangeEstimator,
     pub(super) overnight: bool,
+    training: Option<Arc<Trained<Forecaster>>>,
+}
+
+/// A [`Forecast`]'s work on some bars.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Forecasted {
+    /// The bars with the column `forecast`, out of sample throughout.
+    pub bars: Panel,
+    /// What the model read.
+    pub measures: Panel,
+    /// What it gave, also for the rows that it learned from.
+    pub forecasts: Forecasts,
 }
 
 impl Forecast {
@@ -35,40 +51,63 @@ impl Forecast {
                 && model.inputs().next().is_none(),
             "a playbook's forecast must be of the variance `rv`, with no extra inputs",
         )?;
-        Ok(Self { model: model.clone(), estimator, overnight })
+        Ok(Self { model: model.clone(), estimator, overnight, training: None })
     }
 
-    /// Trains a model of the next 21 days on all of `bars`, as days, with the last fifth for
-    /// validation. It measures by Garman-Klass plus the overnight move. `config`'s target is replaced.
+    /// The series model in a run's folder: that of `volatility train`, a pipeline or a backtest.
+    pub fn load(folder: impl AsRef<Path>) -> Result<Self> {
+        let SavedModel::Series(model, measuring) = SavedModel::load(folder)? else {
+            return Err(Error::Invalid(
+                "a strategy's forecast reads bars, and this model reads ticks".into(),
+            ));
+        };
+        let (estimator, overnight) = measuring.ranges()?;
+        Self::new(&model, estimator, overnight)
+    }
+
+    /// Trains a model of `config`'s target on all of `bars`, with the last quarter for validation. It
+    /// measures by Garman-Klass plus the overnight move. Intraday bars become days, unless the target's
+    /// year is one of intraday bars. If `progress` is asked to stop, the result is the model so far.
     pub fn train(
         bars: &Panel,
         config: &SeriesConfig,
         device: Device,
         progress: &Progress,
     ) -> Result<Self> {
-        let days = if bars.is_daily() { bars.clone() } else { bars.resample(Interval::DAY)? };
+        let by_day = !bars.is_daily() && config.target().year() <= 366.0;
+        let days = if by_day { bars.resample(Interval::DAY)? } else { bars.clone() };
         let (estimator, rows) = (RangeEstimator::GarmanKlass, days.rows());
-        let target = Target::default();
         require(
             rows >= FEWEST_DAYS,
             &format!(
                 "a volatility model needs at least {FEWEST_DAYS} days to learn from, and there are {rows}"
             ),
         )?;
-        // A split must have a test period, which is the last day here.
-        let split = TimeSplit::at(rows, rows - rows / 5, rows - 1, target.horizon())?;
-        let measures = estimator.measure(&days, true)?;
-        let trained = tcn_rv::train(
-            &measures,
-            &split,
-            &config.clone().with_target(target),
-            device,
-            progress,
-        )?;
-        if trained.was_stopped() {
-            return Err(Error::Stopped);
-        }
-        Self::new(trained.model(), estimator, true)
+        let split =
+            TimeSplit::without_test(rows, Self::validation_start(rows), config.target().horizon())?;
+        let trained =
+            tcn_rv::train(&estimator.measure(&days, true)?, &split, config, device, progress)?;
+        let forecast = Self::new(trained.model(), estimator, true)?;
+        Ok(Self { training: Some(trained.into()), ..forecast })
+    }
+
+    /// The row at which [`train`](Self::train) starts to validate, among so many.
+    pub fn validation_start(rows: usize) -> usize {
+        rows - rows / 4
+    }
+
+    /// The record of its training, if it came from [`train`](Self::train).
+    pub fn training(&self) -> Option<&Trained<Forecaster>> {
+        self.training.as_deref()
+    }
+
+    /// Writes the model and how it measures in a folder, as [`load`](Self::load) reads them.
+    pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
+        ForecastModel::save(
+            self,
+            folder.as_ref(),
+            if self.model.is_synthetic() { names::SYNTHETIC } else { "" },
+        )
     }
 
     /// The bars with the column `forecast`.
@@ -81,18 +120,22 @@ impl Forecast {
     /// Where this model has seen the outcomes, its linear base stands in, fitted only on earlier days
     /// and again whenever they have grown by half. Before the first fit, the last month's volatility does.
     pub fn add_out_of_sample_to(&self, bars: &Panel) -> Result<Panel> {
-        let column = self.spread(bars, |measures| {
-            let (mut all, assets) = (self.predict(measures)?, measures.assets());
-            let seen = measures.row_at(self.model.last_seen().saturating_add(1));
-            let (mut start, mut end) = (0, FEWEST_DAYS.min(seen));
-            while start < seen {
-                let known = self.refitted(&measures.slice_rows(0..end)?, start)?;
-                all[start * assets..end * assets].copy_from_slice(&known[start * assets..]);
-                (start, end) = (end, (end + end / 2).min(seen));
-            }
-            Ok(all)
-        })?;
-        Ok(bars.clone().with_column(FORECAST, column)?)
+        Ok(self.run(bars)?.bars)
+    }
+
+    /// As [`add_out_of_sample_to`](Self::add_out_of_sample_to), with what that computes on the way.
+    pub fn run(&self, bars: &Panel) -> Result<Forecasted> {
+        let (measures, forecasts) = self.predict(bars)?;
+        let (mut all, assets) = (forecasts.volatilities()?, measures.assets());
+        let seen = measures.row_at(self.model.last_seen().saturating_add(1));
+        let (mut start, mut end) = (0, FEWEST_DAYS.min(seen));
+        while start < seen {
+            let known = self.refitted(&measures.slice_rows(0..end)?, start)?;
+            all[start * assets..end * assets].copy_from_slice(&known[start * assets..]);
+            (start, end) = (end, (end + end / 2).min(seen));
+        }
+        let bars = bars.clone().with_column(FORECAST, self.spread(bars, measures.times(), &all))?;
+        Ok(Forecasted { bars, measures, forecasts })
     }
 
     /// Volatilities from a fit on the first `rows`.
@@ -118,26 +161,24 @@ impl Forecast {
         Self::new(&Forecaster::from_bytes(weights)?, estimator, overnight)
     }
 
-    fn predict(&self, measures: &Panel) -> Result<Vec<f64>> {
-        // The network is small, and on the CPU a live session rounds it alike.
-        Ok(self.model.predict(measures, Device::Cpu)?.volatilities()?)
+    fn is_by_day(&self, bars: &Panel) -> bool {
+        self.model.is_daily() && !bars.is_daily()
     }
 
-    /// Gives each bar the latest of the volatilities that `forecast` makes from the measures.
-    fn spread(
-        &self,
-        bars: &Panel,
-        forecast: impl Fn(&Panel) -> Result<Vec<f64>>,
-    ) -> Result<Vec<f64>> {
-        if bars.rows() == 0 {
-            return Ok(Vec::new());
-        }
-        let (by_day, assets) = (self.model.is_daily() && !bars.is_daily(), bars.assets());
-        // A live session has one clock, by which all days end.
-        let bars = bars.only_columns(|name| OHLC.contains(&name)).with_zone(bars.zone().cloned());
-        let source = if by_day { bars.resample(Interval::DAY)? } else { bars.clone() };
-        let volatilities = forecast(&self.estimator.measure(&source, self.overnight)?)?;
-        let mut made = source.times().iter().zip(volatilities.chunks(assets)).peekable();
+    /// The bars' measures, and the forecasts from them.
+    fn predict(&self, bars: &Panel) -> Result<(Panel, Forecasts)> {
+        let prices = prices_of(bars);
+        let source = if self.is_by_day(bars) { prices.resample(Interval::DAY)? } else { prices };
+        let measures = self.estimator.measure(&source, self.overnight)?;
+        // The network is small, and on the CPU a live session rounds it alike.
+        let forecasts = self.model.predict(&measures, Device::Cpu)?;
+        Ok((measures, forecasts))
+    }
+
+    /// Gives each bar the latest of the volatilities that were forecast at these times.
+    fn spread(&self, bars: &Panel, times: &[i64], volatilities: &[f64]) -> Vec<f64> {
+        let (by_day, assets, bars) = (self.is_by_day(bars), bars.assets(), prices_of(bars));
+        let mut made = times.iter().zip(volatilities.chunks(assets)).peekable();
         let (mut latest, mut column) = (vec![f64::NAN; assets], Vec::new());
         let dates = bars.trading_dates(&Session::all_day());
         for (row, (&time, date)) in bars.times().iter().zip(dates).enumerate() {
@@ -149,13 +190,22 @@ impl Forecast {
             let cells = latest.iter().zip(bars.calendar().row(row));
             column.extend(cells.map(|(&latest, &has_bar)| if has_bar { latest } else { f64::NAN }));
         }
-        Ok(column)
+        column
     }
+}
+
+/// A live session has one clock, by which all days end.
+fn prices_of(bars: &Panel) -> Panel {
+    bars.only_columns(|name| OHLC.contains(&name)).with_zone(bars.zone().cloned())
 }
 
 impl ForecastModel for Forecast {
     fn column(&self, bars: &Panel) -> Result<Vec<f64>> {
-        self.spread(bars, |measures| self.predict(measures))
+        if bars.rows() == 0 {
+            return Ok(Vec::new());
+        }
+        let (measures, forecasts) = self.predict(bars)?;
+        Ok(self.spread(bars, measures.times(), &forecasts.volatilities()?))
     }
 
     fn last_seen(&self) -> i64 {
@@ -168,6 +218,12 @@ impl ForecastModel for Forecast {
 
     fn encode(&self) -> Result<(Value, Vec<u8>)> {
         Ok((json!((self.estimator, self.overnight)), self.model.to_bytes()?))
+    }
+
+    fn save(&self, folder: &Path, label: &str) -> Result<()> {
+        let measuring = Measuring::of_ranges(self.estimator, self.overnight, self.model.interval());
+        measuring.save(folder.join(names::MEASURING))?;
+        Ok(self.model.save(folder.join(format!("{label}{}", names::FORECASTER)))?)
     }
 }
 

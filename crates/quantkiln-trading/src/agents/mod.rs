@@ -14,6 +14,7 @@
 
 mod agent;
 mod env;
+mod experiment;
 mod forecast;
 mod live_forecast;
 mod prefetch;
@@ -23,7 +24,8 @@ mod trader;
 
 pub use agent::{Agent, ppo_config};
 pub use env::TradingEnv;
-pub use forecast::Forecast;
+pub use experiment::{Environment, Experiment, Score};
+pub use forecast::{Forecast, Forecasted};
 pub use ppo_core as ppo;
 pub use reward::{BarOutcome, Reward};
 pub use task::Actions;

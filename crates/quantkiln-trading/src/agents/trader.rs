@@ -1,7 +1,9 @@
 //! A trained policy in a playbook.
 
+use std::path::Path;
+
 use ppo_core::{Action, Actor, Policy};
-use quantkiln_core::Device;
+use quantkiln_core::{Device, run_folder::names::POLICY};
 use serde_json::{Value, json};
 
 use super::{
@@ -13,7 +15,7 @@ use crate::{
     book::Book,
     error::require,
     ledger::Holding,
-    playbook::{Pilot, PolicyModel},
+    playbook::{Controller, PolicyModel},
 };
 
 #[derive(Debug)]
@@ -39,7 +41,7 @@ impl PolicyModel for Trader {
         self.task.lookback
     }
 
-    fn pilot(&self, assets: usize, features: usize) -> Result<Box<dyn Pilot>> {
+    fn controller(&self, assets: usize, features: usize) -> Result<Box<dyn Controller>> {
         let Self { task, policy } = self;
         let fits = policy.observation_len() == task.observation_len(assets, features)
             && *policy.action_space() == task.action_space(assets);
@@ -49,7 +51,7 @@ impl PolicyModel for Trader {
         )?;
         let windows = vec![task::unknown(task.lookback, features); assets];
         // One bar's few rows never repay a GPU, and the CPU gives the same actions on any machine.
-        Ok(Box::new(AtWork {
+        Ok(Box::new(PolicyController {
             task: task.clone(),
             actor: policy.actor(Device::Cpu)?,
             features,
@@ -60,9 +62,13 @@ impl PolicyModel for Trader {
     fn encode(&self) -> Result<(Value, Vec<u8>)> {
         Ok((json!(self.task), self.policy.to_bytes()?))
     }
+
+    fn save(&self, folder: &Path, label: &str) -> Result<()> {
+        Ok(self.policy.save(folder.join(format!("{label}{POLICY}")))?)
+    }
 }
 
-struct AtWork {
+struct PolicyController {
     task: Task,
     actor: Actor,
     features: usize,
@@ -70,7 +76,7 @@ struct AtWork {
     windows: Vec<Vec<f32>>,
 }
 
-impl Pilot for AtWork {
+impl Controller for PolicyController {
     fn observe(&mut self, value: &dyn Fn(usize, usize) -> f64, has_close: &dyn Fn(usize) -> bool) {
         let is_portfolio = self.task.accounts() == Accounts::Shared;
         for (asset, window) in self.windows.iter_mut().enumerate() {

@@ -79,8 +79,10 @@ impl Live {
         if self.confirmed.contains(&time) {
             return Ok(());
         }
-        let Some(doubt) =
-            doubt(quote).or_else(|| self.leap(time)).or_else(|| self.jump(time, asset, quote))
+        let Some(doubt) = doubt(quote)
+            .or_else(|| self.leap(time))
+            .or_else(|| self.stray(time, asset))
+            .or_else(|| self.jump(time, asset, quote))
         else {
             return Ok(());
         };
@@ -139,6 +141,17 @@ impl Live {
             }
             None => None,
         }
+    }
+
+    /// A time between two of the asset's bars. A session may start again on any half hour.
+    fn stray(&self, time: i64, asset: usize) -> Option<String> {
+        let interval = self.bundle.interval().filter(|interval| interval.is_intraday())?;
+        let (mut unit, mut rest) = (DAY / 48, interval.nanos());
+        while rest > 0 {
+            (unit, rest) = (rest, unit % rest);
+        }
+        let step = time.saturating_sub(self.state.feeds[asset].last_time?);
+        (step % unit != 0).then(|| format!("does not start where bars of {interval} do"))
     }
 
     fn jump(&mut self, time: i64, asset: usize, quote: &Quote) -> Option<String> {

@@ -87,7 +87,7 @@ impl Live {
     /// Says that the bars of this time are true, so that they are taken when they are given again.
     ///
     /// Until then a bar is held back if it seems cut short, lies outside its own range, comes over
-    /// three weeks after the last or from the future, or jumps as in a split that was not declared.
+    /// three weeks after the last or from the future, starts between two bars, or jumps as in a split that was not declared.
     pub fn confirm(&mut self, time: i64) {
         self.confirmed.insert(time);
     }

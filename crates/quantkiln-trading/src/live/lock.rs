@@ -1,6 +1,10 @@
 use std::path::{Path, PathBuf};
 
-use quantkiln_core::files::Lock;
+use quantkiln_core::{
+    Identity, RunFolder,
+    files::Lock,
+    run_folder::{Kind, Run, names::LIVE_STATE},
+};
 
 use super::Live;
 use crate::{Error, Result};
@@ -12,20 +16,34 @@ use crate::{Error, Result};
 pub struct StateLock {
     path: PathBuf,
     _lock: Lock,
+    _run: Option<Run>,
 }
 
 impl StateLock {
-    /// Locks the file at `path`, which need not exist yet, through `PATH.lock` beside it.
+    /// Locks the file at `path`, which need not exist yet, through `PATH.lock` beside it. A folder becomes
+    /// the session's [own](RunFolder), with the file `state.json`.
     pub fn take(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let is_folder = path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/");
+        let run = is_folder
+            .then(|| RunFolder::new(path).open(Kind::Live, Identity::default()))
+            .transpose()?;
+        run.iter().try_for_each(Run::begin)?;
+        let file = if is_folder { path.join(LIVE_STATE) } else { path.into() };
         // Two names of one file must share a lock.
-        let path = path.as_ref().canonicalize().unwrap_or_else(|_| path.as_ref().into());
+        let path = file.canonicalize().unwrap_or(file);
         match Lock::try_take(path.with_added_extension("lock"))? {
-            Some(lock) => Ok(Self { path, _lock: lock }),
+            Some(lock) => Ok(Self { path, _lock: lock, _run: run }),
             None => Err(Error::Invalid(format!(
                 "{} is in use by another session; stop that one, or give it the bars and fills",
                 path.display()
             ))),
         }
+    }
+
+    /// The session's file.
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     /// Writes all of the session, with its bundle, whole or not at all.

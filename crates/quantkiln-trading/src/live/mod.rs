@@ -10,6 +10,7 @@ mod lock;
 mod quote;
 mod repeats;
 mod saved;
+mod session;
 mod takeover;
 mod targets;
 mod timetable;
@@ -27,6 +28,7 @@ pub use lock::StateLock;
 use quantkiln_data::{Panel, Zone};
 use quote::{Row, is_a_price_column};
 use serde::{Deserialize, Serialize};
+pub use session::{BarCounts, Notice, Session, SessionConfig};
 pub use targets::{Target, Targets};
 
 use crate::{

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use factor_engine::{Stream, StreamState};
-use quantkiln_core::files::Format;
+use quantkiln_core::{RunFolder, files::Format, run_folder::names::LIVE_STATE};
 use quantkiln_data::Zone;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -99,13 +99,15 @@ impl Live {
 
     /// The bundle that a saved session trades. A file of version 1 does not carry it.
     pub fn saved_bundle(path: impl AsRef<Path>) -> Result<Option<Bundle>> {
-        let Carried { strategy } = FORMAT.load(&path)?;
+        let Carried { strategy } =
+            FORMAT.load(RunFolder::find(&path, &[LIVE_STATE], "live session")?)?;
         strategy.map(|text| Bundle::decode(text.into_bytes(), path.as_ref())).transpose()
     }
 
     /// Goes on from a file that [`save`](Self::save) wrote for the same bundle.
     pub fn load(bundle: &Bundle, path: impl AsRef<Path>) -> Result<Self> {
-        let (path, saved): (_, Saved) = (path.as_ref(), FORMAT.load(&path)?);
+        let (path, saved): (_, Saved) =
+            (path.as_ref(), FORMAT.load(RunFolder::find(&path, &[LIVE_STATE], "live session")?)?);
         if saved.bundle != bundle.checksum() {
             let remedy = match saved.strategy {
                 Some(_) => "load it with `Live::saved_bundle`, and let the new one take over",
@@ -144,13 +146,13 @@ impl Live {
 
     /// The states of the policy and the forecast.
     pub(super) fn models(&self) -> [Option<Value>; 2] {
-        let policy = self.decider.pilot.as_ref().map(|pilot| pilot.state());
+        let policy = self.decider.controller.as_ref().map(|controller| controller.state());
         [policy, self.forecast.as_ref().map(|forecast| forecast.state())]
     }
 
     pub(super) fn restore_models(&mut self, [policy, forecast]: [Option<Value>; 2]) -> Result<()> {
-        if let Some(pilot) = &mut self.decider.pilot {
-            pilot.restore(policy.unwrap_or_default())?;
+        if let Some(controller) = &mut self.decider.controller {
+            controller.restore(policy.unwrap_or_default())?;
         }
         self.forecast.as_mut().map_or(Ok(()), |model| model.restore(forecast.unwrap_or_default()))
     }

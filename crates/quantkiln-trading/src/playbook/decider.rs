@@ -1,12 +1,12 @@
 //! From one bar's factors to orders. Backtests and live sessions share it, so they cannot disagree.
 
-use super::{Logic, Pilot, Playbook, Rebalance, SIZE, STOP, Style, TARGET};
+use super::{Controller, Logic, Playbook, Rebalance, SIZE, STOP, Style, TARGET};
 use crate::{Order, Result, book::Book};
 
 /// It knows a factor by its place in the playbook's set.
 pub(crate) struct Decider {
     style: Option<Style>,
-    pub pilot: Option<Box<dyn Pilot>>,
+    pub controller: Option<Box<dyn Controller>>,
     /// The signal, the weight or the entry; or a policy's features.
     inputs: Vec<usize>,
     stop: Option<usize>,
@@ -28,13 +28,13 @@ impl Decider {
         let inputs: Vec<usize> = (0..playbook.formulas.len())
             .filter(|&factor| !others.contains(&Some(factor)))
             .collect();
-        let pilot = match &playbook.logic {
-            Logic::Policy(policy) => Some(policy.pilot(assets, inputs.len())?),
+        let controller = match &playbook.logic {
+            Logic::Policy(policy) => Some(policy.controller(assets, inputs.len())?),
             Logic::Formulas(_) => None,
         };
         Ok(Self {
             style,
-            pilot,
+            controller,
             inputs,
             stop,
             target,
@@ -59,8 +59,8 @@ impl Decider {
         value: &impl Fn(usize, usize) -> f64,
         has_close: &dyn Fn(usize) -> bool,
     ) {
-        if let Some(pilot) = &mut self.pilot {
-            pilot.observe(&|feature, asset| value(self.inputs[feature], asset), has_close);
+        if let Some(controller) = &mut self.controller {
+            controller.observe(&|feature, asset| value(self.inputs[feature], asset), has_close);
         }
     }
 
@@ -68,7 +68,9 @@ impl Decider {
     pub fn decide(&mut self, value: &impl Fn(usize, usize) -> f64, book: &mut Book) -> Result<()> {
         self.observe(value, &|asset| book.holding(asset).priced);
         match self.style {
-            None => self.pilot.as_mut().map_or(Ok(()), |pilot| pilot.decide(book))?,
+            None => {
+                self.controller.as_mut().map_or(Ok(()), |controller| controller.decide(book))?
+            }
             Some(Style::Weights(rebalance)) => self.rebalance(rebalance, value, book)?,
             Some(_) => {}
         }

@@ -7,8 +7,8 @@ mod player;
 use std::sync::Arc;
 
 pub(crate) use decider::Decider;
-use factor_engine::{Engine, FactorSet};
-pub(crate) use models::{ForecastModel, LiveForecast, Pilot, PolicyModel};
+use factor_engine::{Engine, FactorSet, Factors};
+pub(crate) use models::{Controller, ForecastModel, LiveForecast, PolicyModel};
 pub(crate) use player::Player;
 use quantkiln_data::Panel;
 use serde::{Deserialize, Serialize};
@@ -38,6 +38,17 @@ pub enum Style {
     /// A flat account opens a position when the factor `entry` is true, positive or negative. It keeps
     /// it until the prices `stop` or `target` of that bar, the number `longest_hold`, or a rule closes it.
     Entries,
+}
+
+impl Style {
+    /// The factor that it needs, and those that it may have.
+    fn factors(self) -> (&'static str, &'static [&'static str]) {
+        match self {
+            Self::Signal => ("signal", &[SIZE]),
+            Self::Weights(_) => ("weight", &[SIZE]),
+            Self::Entries => ("entry", &[STOP, TARGET, SIZE]),
+        }
+    }
 }
 
 /// When to trade back to the target weights.
@@ -73,11 +84,7 @@ pub struct Playbook {
 impl Playbook {
     /// A playbook on a set that has the factors of its [`Style`]. The others stay as definitions.
     pub fn new(style: Style, formulas: FactorSet) -> Result<Self> {
-        let (needed, optional): (_, &[&str]) = match style {
-            Style::Signal => ("signal", &[SIZE]),
-            Style::Weights(_) => ("weight", &[SIZE]),
-            Style::Entries => ("entry", &[STOP, TARGET, SIZE]),
-        };
+        let (needed, optional) = style.factors();
         let defined = |name: &&str| formulas.expr(name).is_some();
         let kept: Vec<&str> = optional.iter().copied().filter(defined).chain([needed]).collect();
         Self::of(Logic::Formulas(style), formulas.only(kept)?).checked()
@@ -95,6 +102,35 @@ impl Playbook {
     /// [`Style::Weights`] on one formula.
     pub fn weights(formula: &str, rebalance: Rebalance) -> Result<Self> {
         Self::new(Style::Weights(rebalance), FactorSet::new().with("weight", formula)?)
+    }
+
+    /// One formula in a style, for these bars: durations count them, and stand-ins serve for columns
+    /// that they lack. It may use the `definitions`, and a search's `parameters` without defining them.
+    pub fn for_bars(
+        style: Style,
+        formula: &str,
+        definitions: &[(&str, &str)],
+        parameters: &[Parameter],
+        bars: &Panel,
+    ) -> Result<Self> {
+        let mut set = FactorSet::for_bars(bars.interval())?;
+        for parameter in parameters {
+            let name = parameter.name();
+            // The search reports one that is given twice.
+            if set.expr(name).is_none()
+                && !definitions.iter().any(|(own, _)| own.eq_ignore_ascii_case(name))
+            {
+                require(
+                    bars.column(name).is_none(),
+                    &format!("`{name}` is a column of the data; give the parameter another name"),
+                )?;
+                set = set.with_definition(name, &parameter.first().to_string())?;
+            }
+        }
+        let set = definitions
+            .iter()
+            .try_fold(set, |set, (name, formula)| set.with_definition(name, formula))?;
+        Self::new(style, set.with(style.factors().0, formula)?.with_stand_ins(bars)?)
     }
 
     /// A built-in strategy. There is one, `seller_exhaustion`.
@@ -138,6 +174,9 @@ impl Playbook {
     /// the bars' column `forecast`.
     pub fn with_volatility_target(self, target: f64) -> Result<Self> {
         require_volatility(target)?;
+        if self.formulas.constant("volatility_target").is_some() {
+            return self.with_values([("volatility_target", target)]);
+        }
         let formulas = self.formulas.with_definition("volatility_target", &target.to_string())?;
         Ok(Self {
             formulas: formulas.with(SIZE, &format!("volatility_target / {FORECAST}"))?,
@@ -168,6 +207,11 @@ impl Playbook {
     /// As [`strategy`](Self::strategy), with the factors computed by this engine.
     pub fn strategy_on(&self, engine: &Engine) -> impl Strategy + use<> {
         Player::new(self.clone(), Some(engine.clone()))
+    }
+
+    /// As [`strategy`](Self::strategy), on its factors as they were computed for the market's bars.
+    pub fn strategy_with<'a>(&self, factors: &'a Factors) -> impl Strategy + use<'a> {
+        Player::on(self.clone(), factors)
     }
 
     pub(crate) fn accounts(&self) -> Accounts {

@@ -1,6 +1,6 @@
 //! What a playbook needs of its models. Only the `agents` feature has any.
 
-use std::{any::Any, fmt::Debug};
+use std::{any::Any, fmt::Debug, path::Path};
 
 use quantkiln_data::Panel;
 use serde_json::Value;
@@ -13,14 +13,17 @@ pub(crate) trait PolicyModel: Any + Debug + Send + Sync {
     /// The bars in an observation.
     fn lookback(&self) -> usize;
 
-    fn pilot(&self, assets: usize, features: usize) -> Result<Box<dyn Pilot>>;
+    fn controller(&self, assets: usize, features: usize) -> Result<Box<dyn Controller>>;
 
     /// Its settings, and its weights.
     fn encode(&self) -> Result<(Value, Vec<u8>)>;
+
+    /// Writes it in a run's folder, with `label` before its file's name.
+    fn save(&self, folder: &Path, label: &str) -> Result<()>;
 }
 
 /// A policy at work.
-pub(crate) trait Pilot: Send {
+pub(crate) trait Controller: Send {
     /// Takes in the `value(feature, asset)` of a row in which some asset has a close.
     fn observe(&mut self, value: &dyn Fn(usize, usize) -> f64, has_close: &dyn Fn(usize) -> bool);
 
@@ -42,6 +45,9 @@ pub(crate) trait ForecastModel: Any + Debug + Send + Sync {
 
     /// Its settings, and its weights.
     fn encode(&self) -> Result<(Value, Vec<u8>)>;
+
+    /// Writes it in a run's folder, with `label` before its file's name.
+    fn save(&self, folder: &Path, label: &str) -> Result<()>;
 }
 
 /// A forecast a bar at a time.

@@ -6,11 +6,13 @@ use factor_engine::{Engine, Factors};
 use quantkiln_core::Device;
 
 use super::{Decider, Logic, Playbook};
-use crate::{Accounts, Error, Market, Result, Strategy, Turn};
+use crate::{Accounts, Error, Market, Result, Strategy, Turn, error::require};
 
 pub(crate) struct Player<'a> {
     playbook: Playbook,
     engine: Option<Engine>,
+    /// Those that were computed for it, if it is not to do that itself.
+    given: Option<&'a Factors>,
     /// Each factor's values, in the set's order.
     columns: Vec<Cow<'a, [f64]>>,
     decider: Option<Decider>,
@@ -18,11 +20,15 @@ pub(crate) struct Player<'a> {
 
 impl<'a> Player<'a> {
     pub fn new(playbook: Playbook, engine: Option<Engine>) -> Self {
-        Self { playbook, engine, columns: Vec::new(), decider: None }
+        Self { playbook, engine, given: None, columns: Vec::new(), decider: None }
     }
 
-    /// One that is started, on factors that were computed for it.
-    pub fn on(
+    pub fn on(playbook: Playbook, factors: &'a Factors) -> Self {
+        Self { given: Some(factors), ..Self::new(playbook, None) }
+    }
+
+    /// For a search, which knows that the factors fit.
+    pub fn started(
         playbook: Playbook,
         factors: &'a Factors,
         market: &Market,
@@ -54,6 +60,18 @@ impl<'a> Player<'a> {
 
 impl Strategy for Player<'_> {
     fn start(&mut self, market: &Market, rows: Range<usize>) -> Result<()> {
+        if let Some(factors) = self.given {
+            let (own, bars) = (factors.panel(), market.bars());
+            let fits = factors.names().eq(self.playbook.formulas.names())
+                && own.symbols() == bars.symbols()
+                && own.times().get(..rows.end) == bars.times().get(..rows.end);
+            require(fits, "the factors are of other formulas or other bars")?;
+            *self = Self {
+                given: self.given,
+                ..Self::started(self.playbook.clone(), factors, market, rows.start)?
+            };
+            return Ok(());
+        }
         let engine = self.engine.clone().map_or_else(|| Engine::new(Device::Cpu), Ok)?;
         let factors = engine.run(&self.playbook.formulas, &self.playbook.inputs(market.bars())?)?;
         let owned = |name| Some(Cow::Owned(factors.values(name)?.into_owned()));

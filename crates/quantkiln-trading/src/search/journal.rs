@@ -1,6 +1,6 @@
 //! The scores so far, on disk. A resumed search proposes the same candidates and finds them here.
 
-use std::{collections::HashMap, path::Path};
+use std::{collections::BTreeMap, path::Path, time::Instant};
 
 use quantkiln_core::{
     Progress,
@@ -26,7 +26,10 @@ struct Saved<C> {
 pub(super) struct Journal<'a> {
     path: &'a Path,
     identity: u32,
-    known: HashMap<Vec<u64>, Candidate>,
+    known: BTreeMap<Vec<u64>, Candidate>,
+    /// How many of them the file has, and when it is next to be written.
+    saved: usize,
+    due: Instant,
 }
 
 impl<'a> Journal<'a> {
@@ -59,7 +62,8 @@ impl<'a> Journal<'a> {
         }
         let known =
             saved.candidates.into_iter().map(|candidate| (key(&candidate.values), candidate));
-        Ok(Self { path, identity, known: known.collect() })
+        let known: BTreeMap<_, _> = known.collect();
+        Ok(Self { path, identity, saved: known.len(), known, due: Instant::now() })
     }
 
     pub fn find(&self, values: &[f64]) -> Option<Candidate> {
@@ -67,16 +71,21 @@ impl<'a> Journal<'a> {
     }
 
     pub fn add(&mut self, candidates: &[Candidate]) -> Result<()> {
-        let before = self.known.len();
         self.known
             .extend(candidates.iter().map(|candidate| (key(&candidate.values), candidate.clone())));
-        if self.known.len() == before {
-            return Ok(());
+        if Instant::now() >= self.due { self.save() } else { Ok(()) }
+    }
+
+    pub fn save(&mut self) -> Result<()> {
+        if self.known.len() > self.saved {
+            let (started, candidates) = (Instant::now(), self.known.values().collect::<Vec<_>>());
+            FORMAT.save(
+                self.path,
+                &Saved { identity: self.identity, own_calendars: true, candidates },
+            )?;
+            // The file is written whole, so saving is held to a twentieth of the search's time.
+            (self.saved, self.due) = (self.known.len(), started + 20 * started.elapsed());
         }
-        let mut candidates: Vec<_> = self.known.iter().collect();
-        candidates.sort_by_key(|&(key, _)| key);
-        let candidates: Vec<_> = candidates.into_iter().map(|(_, candidate)| candidate).collect();
-        Ok(FORMAT
-            .save(self.path, &Saved { identity: self.identity, own_calendars: true, candidates })?)
+        Ok(())
     }
 }

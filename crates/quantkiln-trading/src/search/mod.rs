@@ -24,6 +24,8 @@ use crate::{Error, Market, OHLC, Playbook, Result, backtest, error::require, pla
 
 /// A generation whose factors would take more than this is computed in several plans.
 const BYTES_A_PLAN: usize = 1 << 30;
+/// Each is remembered, in a few hundred bytes.
+const MOST_CANDIDATES: usize = 10_000_000;
 
 /// Tries values for a playbook's definitions, a generation at a time and on all cores.
 ///
@@ -31,7 +33,7 @@ const BYTES_A_PLAN: usize = 1 << 30;
 /// CPU the result does not depend on the number of threads.
 #[derive(Clone, Debug)]
 pub struct Search {
-    playbook: Playbook,
+    pub(crate) playbook: Playbook,
     parameters: Vec<Parameter>,
     method: Method,
     objective: Objective,
@@ -102,7 +104,7 @@ impl Search {
         Self { engine: Some(engine.clone()), ..self }
     }
 
-    /// Saves the scores to this file after each generation, and goes on from it if it is there.
+    /// Saves the scores to this file as they come, and goes on from it if it is there.
     pub fn with_journal(self, path: impl Into<PathBuf>) -> Self {
         Self { journal: Some(path.into()), ..self }
     }
@@ -111,8 +113,8 @@ impl Search {
     pub fn run(&self, market: &Market, rows: Range<usize>, progress: &Progress) -> Result<Found> {
         market.require_rows(&rows)?;
         require(
-            self.candidates > 0 && self.population > 0,
-            "the candidates and the population must be at least 1",
+            (1..=MOST_CANDIDATES).contains(&self.candidates) && self.population > 0,
+            "the candidates must be from 1 to 10,000,000, and the population at least 1",
         )?;
         let (market, parameters) = (market.before(rows.end)?, self.fitted_parameters()?);
         let mut trial = Trial {
@@ -130,10 +132,11 @@ impl Search {
         let (mut candidates, mut best) = (Vec::<Candidate>::new(), Vec::new());
         loop {
             let generation = proposer.propose(self.population, &best);
-            if generation.is_empty() {
-                break;
-            }
-            if progress.stop_requested() {
+            if generation.is_empty() || progress.stop_requested() {
+                journal.iter_mut().try_for_each(Journal::save)?;
+                if generation.is_empty() {
+                    break;
+                }
                 return Err(Error::Stopped);
             }
             let known: Vec<_> =
@@ -166,6 +169,14 @@ impl Search {
             ));
         }
         trial.conclude(candidates, best[0])
+    }
+
+    /// What decides its result, beside the playbook and the data.
+    pub(crate) fn settings(&self) -> String {
+        let Self {
+            parameters, method, objective, candidates, population, least_trades, seed, ..
+        } = self;
+        format!("{:?}", (parameters, method, objective, candidates, population, least_trades, seed))
     }
 
     fn fitted_parameters(&self) -> Result<Vec<Parameter>> {
@@ -209,7 +220,7 @@ impl Trial<'_> {
             let factors = self.engine.run_together(&sets, &self.inputs)?;
             self.device = factors[0].device();
             let one = |(values, playbook, factors): (&Vec<f64>, Playbook, &Factors)| {
-                let mut player = Player::on(playbook, factors, &self.market, self.rows.start)?;
+                let mut player = Player::started(playbook, factors, &self.market, self.rows.start)?;
                 let metrics = backtest::score(&self.market, self.rows.clone(), &mut player)?;
                 Ok(Candidate {
                     values: values.clone(),

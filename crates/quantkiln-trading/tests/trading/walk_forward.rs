@@ -78,3 +78,16 @@ fn later_rows_never_change_an_earlier_fold() {
     assert_eq!(first.equity()[..160], second.equity()[..160]);
     assert_ne!(first.equity(), second.equity());
 }
+
+#[test]
+fn a_closures_own_error_comes_back() {
+    let bars = quantkiln_trading::data::Simulator::new(100, 1).generate().unwrap();
+    let market = quantkiln_trading::Market::new(&bars, Default::default()).unwrap();
+    let error = WalkForward::default().run(&market, 0..100, &Progress::default(), |_| {
+        let window: usize = "twenty".parse()?;
+        Ok(Box::new(Playbook::signal(&format!("close > sma(close, {window})"))?.strategy()))
+    });
+    assert!(
+        matches!(error, Err(quantkiln_trading::Error::Own(own)) if own.is::<std::num::ParseIntError>())
+    );
+}

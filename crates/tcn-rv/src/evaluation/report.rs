@@ -8,6 +8,10 @@ use super::{CHANCE, Evaluation, Model, summary::figure};
 use crate::{Quantity, least_squares::mean};
 
 impl Evaluation {
+    pub(crate) fn is_synthetic(&self) -> bool {
+        self.grid.is_synthetic()
+    }
+
     /// A report with the verdict, plots of forecast against outcome, and every score.
     pub fn report(&self) -> Report {
         let mut report = Report::new(self.title("Out-of-sample forecasts"));

@@ -12,8 +12,8 @@ mod table;
 pub(crate) use cleaning::Cleaned;
 pub use cleaning::Removed;
 pub use join::join_series;
-use quantkiln_core::files::Format;
-use quantkiln_data::{Interval, LoadOptions, Panel, Session, Zone};
+use quantkiln_core::{Progress, RunFolder, files::Format, run_folder::names::MEASURING};
+use quantkiln_data::{Interval, LoadOptions, Panel, Session, TickStore, Zone};
 pub use range::{LastClose, RangeEstimator, yang_zhang};
 pub(crate) use realized::Path;
 use serde::{Deserialize, Serialize};
@@ -131,12 +131,7 @@ impl Measuring {
         options: &LoadOptions,
     ) -> Result<Measured> {
         let (account, mut measured) = if options.holds_ticks(&path)? {
-            // Only the reader can give a session that runs past midnight the right date.
-            let overnight = self.given_session(None)?.filter(Session::crosses_midnight);
-            let store = overnight
-                .into_iter()
-                .fold(options.clone(), LoadOptions::with_session)
-                .scan_ticks(path)?;
+            let store = scan(&path, options, self.given_session(None)?)?;
             let resampling = self.resampling.or(options.interval().filter(|_| self.each_bar));
             (store.account().to_string(), Self { resampling, ..self.clone() }.of_ticks(&store)?)
         } else {
@@ -145,6 +140,36 @@ impl Measuring {
         };
         measured.notes.splice(..0, account.lines().map(str::to_owned));
         Ok(measured)
+    }
+
+    /// As [`of_files`](Self::of_files), with the notes sent to `progress`.
+    pub fn read(
+        &self,
+        path: impl AsRef<std::path::Path>,
+        options: &LoadOptions,
+        progress: &Progress,
+    ) -> Result<Measured> {
+        let measured = self.of_files(path, options)?;
+        measured.notes.iter().for_each(|note| progress.note(note));
+        Ok(measured)
+    }
+
+    /// What gives [`RangeEstimator::measure`]'s figures for bars of this length, or for shorter ones.
+    pub fn of_ranges(estimator: RangeEstimator, overnight: bool, length: Option<Interval>) -> Self {
+        let whole_days = Self::default().with_session(&Session::all_day());
+        Self { estimator, overnight, resampling: length, each_bar: true, ..whole_days }
+    }
+
+    /// Its estimator, and whether that includes the night. It is an error if a model's data was
+    /// measured on anything but the bars' ranges.
+    pub fn ranges(&self) -> Result<(RangeEstimator, bool)> {
+        match self.source {
+            None | Some(Source::Ranges(_)) => Ok((self.estimator, self.overnight)),
+            Some(source) => Err(Error::Invalid(format!(
+                "the model's data was measured on {source}, and a strategy's forecast reads the ranges of bars; \
+                train one on daily bars, or with `--resample 1d`"
+            ))),
+        }
     }
 
     fn given_session(&self, zone: Option<&Zone>) -> Result<Option<Session>> {
@@ -180,13 +205,27 @@ impl Measuring {
 
     /// Writes the settings as versioned JSON.
     pub fn save(&self, path: impl AsRef<std::path::Path>) -> Result<()> {
-        Ok(FORMAT.save(path, self).map_err(quantkiln_runtime::Error::from)?)
+        Ok(FORMAT.save(path, self)?)
     }
 
-    /// Reads what [`save`](Self::save) wrote.
+    /// Reads what [`save`](Self::save) wrote, also in a run's folder.
     pub fn load(path: impl AsRef<std::path::Path>) -> Result<Self> {
-        Ok(FORMAT.load(path).map_err(quantkiln_runtime::Error::from)?)
+        Ok(FORMAT.load(RunFolder::find(
+            path,
+            &[MEASURING],
+            "record of how its data was measured",
+        )?)?)
     }
+}
+
+/// Finds the days of ticks. Only the reader can give a session that runs past midnight the right date.
+pub fn scan(
+    path: impl AsRef<std::path::Path>,
+    options: &LoadOptions,
+    session: Option<Session>,
+) -> Result<TickStore> {
+    let overnight = session.filter(Session::crosses_midnight);
+    Ok(overnight.into_iter().fold(options.clone(), LoadOptions::with_session).scan_ticks(path)?)
 }
 
 /// A panel of measures, with an account of how it was made.
@@ -207,6 +246,13 @@ impl Measured {
     /// The measures alone.
     pub fn into_panel(self) -> Panel {
         self.panel
+    }
+
+    /// [Joins](join_series) a series: the source's column of that `name`, else its only one, else its close.
+    pub fn with_series(self, name: &str, source: &Panel) -> Result<Self> {
+        let only = source.column_names().next().filter(|_| source.column_names().count() == 1);
+        let column = source.column(name).map(|_| name).or(only).unwrap_or("close");
+        Ok(Self { panel: join_series(self.panel, name, source, column)?, ..self })
     }
 
     /// What was guessed, removed or found doubtful, a line each.

@@ -13,7 +13,7 @@ use crate::{
 /// a cosine from 3e-4 to 1e-5, with a weight decay of 0.01. With 0 epochs it stays linear.
 #[derive(Clone, Debug)]
 pub struct SeriesConfig {
-    pub(super) target: Target,
+    pub(crate) target: Target,
     pub(super) inputs: Vec<String>,
     channels: usize,
     blocks: usize,
@@ -50,6 +50,11 @@ impl SeriesConfig {
     /// Sets what is forecast (21 days of `rv` in a year of 252).
     pub fn with_target(self, target: Target) -> Self {
         Self { target, ..self }
+    }
+
+    /// What is forecast.
+    pub fn target(&self) -> &Target {
+        &self.target
     }
 
     /// Adds a column of the measures as an input. [`join_series`](crate::join_series) brings in VIX.

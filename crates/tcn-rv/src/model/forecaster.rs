@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use quantkiln_core::{Device, files::Format};
+use quantkiln_core::{Device, RunFolder, files::Format, run_folder::names};
 use quantkiln_data::{Interval, Panel};
 use quantkiln_runtime::{
     Opened, Weights,
@@ -129,6 +129,11 @@ impl Forecaster {
         self.description.daily
     }
 
+    /// The length of the rows that it learned from, if it knows that.
+    pub fn interval(&self) -> Option<Interval> {
+        self.description.interval.or(self.is_daily().then_some(Interval::DAY))
+    }
+
     /// The time of the last row that its training or validation could see.
     pub fn last_seen(&self) -> i64 {
         self.description.last_seen
@@ -199,9 +204,14 @@ impl Forecaster {
         Ok(self.weights.to_bytes(FORMAT, &self.description)?)
     }
 
-    /// Reads what [`save`](Self::save) wrote.
+    /// Reads what [`save`](Self::save) wrote, or the series model in a run's folder.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        Self::checked(Weights::load(path.as_ref(), FORMAT)?)
+        let path = RunFolder::find(
+            path,
+            &[names::SERIES_MODEL, names::FORECASTER],
+            "series model of volatility",
+        )?;
+        Self::checked(Weights::load(&path, FORMAT)?)
     }
 
     /// The reverse of [`to_bytes`](Self::to_bytes).

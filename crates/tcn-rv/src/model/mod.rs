@@ -14,4 +14,5 @@ mod train;
 pub use config::SeriesConfig;
 pub use forecaster::Forecaster;
 pub use stepper::{Stepper, StepperState};
+pub(crate) use train::in_folds;
 pub use train::{train, walk_forward};

@@ -1,6 +1,10 @@
-use quantkiln_core::{Device, Progress, files::Format};
+use quantkiln_core::{
+    Device, Progress,
+    files::Format,
+    run_folder::{Kind, names::SERIES_MODEL},
+};
 use quantkiln_data::{Panel, TimeSplit};
-use quantkiln_runtime::{Identity, internal::Watch};
+use quantkiln_runtime::{Identity, internal::TrainingLoop};
 use rand::{SeedableRng, seq::SliceRandom};
 
 use super::{
@@ -14,8 +18,8 @@ use crate::{
     Epoch, Error, Evaluation, Generator, Result, Trained, derive_seed,
     error::require,
     forecasts::Errors,
-    nn::{self, Days, SeriesLearner, Trainee, Window},
-    training::{self, Course, Outline, Position},
+    nn::{self, Days, Learner, SeriesLearner, Window},
+    training::{self, Position, Task, TaskSpec},
 };
 
 const CHECKPOINT: Format = Format::new("tcn-series-checkpoint", 1);
@@ -37,6 +41,7 @@ pub fn train(
     config.validate()?;
     let network = config.network()?;
     require(split.test().end <= measures.rows(), "the split was made for a longer panel")?;
+    let run = config.training.open(Kind::SeriesModel, in_folds(1))?;
     let opened = config.open(split.train().len() * measures.assets(), device)?;
     let selection = config.training.sizing.selection(&opened)?;
 
@@ -77,18 +82,13 @@ pub fn train(
     let workload = config.workload_holding(description.daily, training.len() * RUN, days)?;
     let resident = if selection.is_cpu() { history.bytes() as u64 } else { 0 };
     let plan = config.plan_on(&selection, workload.with_resident_bytes(resident))?;
-    opened.require(plan.precision())?;
     let settings = &config.training.at(plan.precision());
     let a_batch = plan.batch().div_ceil(RUN);
     let at_once =
         if plan.accumulation() == 1 { a_batch } else { (plan.micro_batch() / RUN).max(1) };
-    let watch = Watch::start(&opened, &selection, &plan, settings.folder.as_ref(), progress)?;
-    let outline = Outline {
+    let training_loop = TrainingLoop::new(&opened, &selection, &plan, run.as_ref(), progress)?;
+    let spec = TaskSpec {
         format: CHECKPOINT,
-        identity: match settings.folder {
-            Some(_) => identity(config, &description, &past, [&training, &validation]),
-            None => Identity::default(),
-        },
         samples_an_epoch: training.len(),
         samples_an_update: a_batch.saturating_mul(settings.accumulation),
         plan: plan.clone(),
@@ -105,8 +105,9 @@ pub fn train(
         residuals: history.days().map(residual).collect(),
     };
     let start = config.start(network, settings, at_once);
-    let mut course = SeriesCourse {
-        learner: watch.guard(|| nn::series_learner(&opened, start, &days, progress))?,
+    let mut task = SeriesTask {
+        learner: training_loop.guard(|| nn::series_learner(&opened, start, &days, progress))?,
+        identity: &|| identity(config, &description, &past, [&training, &validation]),
         history: &history,
         context: network.size().context(),
         training: &training,
@@ -114,10 +115,10 @@ pub fn train(
         seed: settings.seed,
         shuffled: None,
     };
-    let untrained = course.learner.weights()?;
+    let untrained = task.learner.weights()?;
     let mut trained =
-        training::fit(&mut course, outline, &description, settings, &opened, watch, progress)?;
-    drop(course);
+        training::fit(&mut task, spec, &description, settings, &opened, training_loop, progress)?;
+    drop(task);
     if validated && trained.best_epoch > 0 && config.least_evidence > 0.0 {
         let network = &mut *description.network(&opened, trained.model())?;
         let gain =
@@ -145,7 +146,16 @@ pub fn train(
         }
         description.errors = Some(Errors::new(errors));
     }
-    Ok(trained.map(|weights| Forecaster { description, weights }))
+    let trained = trained.map(|weights| Forecaster { description, weights });
+    if let Some(run) = run.filter(|_| !trained.was_stopped()) {
+        run.commit(|draft| trained.model().save(draft.join(SERIES_MODEL)))?;
+    }
+    Ok(trained)
+}
+
+/// What a folder's checkpoints cannot tell, as each fold has its own.
+pub(crate) fn in_folds(folds: usize) -> Identity {
+    Identity::default().with("the number of folds", folds)
 }
 
 /// Trains afresh for each of `folds` consecutive parts of the test period, on all that comes before
@@ -172,13 +182,14 @@ pub fn walk_forward(
     if !splits.iter().all(has_outcome) {
         return Err(Error::empty_period("test", &config.target));
     }
+    let run = config.training.open(Kind::SeriesModel, in_folds(folds))?;
     for (index, fold) in splits.iter().enumerate() {
-        let mut config = config.clone();
+        let (mut config, mut folder) = (config.clone(), run.as_ref().map(|run| run.work_folder()));
         if folds > 1 {
             progress.note(&format!("Fold {} of {folds}.", index + 1));
-            config.training.folder =
-                config.training.folder.map(|folder| folder.inside(&format!("fold-{}", index + 1)));
+            folder = folder.map(|folder| folder.inside(&format!("fold-{}", index + 1)));
         }
+        config.training.folder = folder;
         let trained = train(measures, fold, &config, device, progress)?;
         if trained.was_stopped() {
             return Err(Error::Stopped);
@@ -190,7 +201,10 @@ pub fn walk_forward(
             None => (trained, evaluation),
         });
     }
-    result.ok_or(Error::empty_period("test", &config.target))
+    let (trained, evaluation) = result.ok_or(Error::empty_period("test", &config.target))?;
+    run.iter()
+        .try_for_each(|run| run.commit(|draft| trained.model().save(draft.join(SERIES_MODEL))))?;
+    Ok((trained, evaluation))
 }
 
 fn input(measures: &Panel, column: &str, training_rows: usize) -> Result<Input> {
@@ -230,12 +244,17 @@ fn identity(
                 description.network.receptive_field()
             ),
         )
+        .with_checksum(
+            "the calendar",
+            format!("{:?}", (past.times(), config.target.has_own_years())),
+        )
         .with_data("the split", periods.into_iter().flat_map(days))
         .with_data("the data", names.filter_map(|name| past.column(name)).flatten().copied())
 }
 
-struct SeriesCourse<'a> {
+struct SeriesTask<'a> {
     learner: Box<dyn SeriesLearner + 'a>,
+    identity: &'a dyn Fn() -> Identity,
     history: &'a History,
     context: usize,
     training: &'a [Run],
@@ -245,16 +264,20 @@ struct SeriesCourse<'a> {
     shuffled: Option<(usize, Vec<Run>)>,
 }
 
-impl SeriesCourse<'_> {
+impl SeriesTask<'_> {
     fn mean_loss(&mut self, runs: &[Run]) -> Result<f64> {
         let sum = self.learner.loss_sum(&windows(self.history, runs, self.context))?;
         Ok(sum / self.history.labelled(runs).count() as f64)
     }
 }
 
-impl Course for SeriesCourse<'_> {
-    fn trainee(&mut self) -> &mut dyn Trainee {
+impl Task for SeriesTask<'_> {
+    fn learner(&mut self) -> &mut dyn Learner {
         &mut *self.learner
+    }
+
+    fn identity(&self) -> Identity {
+        (self.identity)()
     }
 
     fn epoch_zero(&mut self) -> Result<Option<Epoch>> {

@@ -4,15 +4,16 @@ mod causal_tcn;
 mod dilated_conv;
 mod frame_encoder;
 mod frames;
+mod learner;
 mod norm;
 mod series_learner;
 mod tick_learner;
 mod tick_net;
-mod trainee;
 
 pub use causal_tcn::{CausalTcn, CausalTcnConfig};
 pub use frame_encoder::FrameEncoder;
 pub use frames::{Frames, Pass};
+pub(crate) use learner::{Learner, Loss};
 pub use quantkiln_kernels::ops::CHUNK_TICKS;
 pub(crate) use series_learner::{
     Days, SeriesLearner, SeriesNetwork, SeriesStart, Window, series_learner, series_network,
@@ -21,4 +22,3 @@ pub(crate) use tick_learner::{
     FEWEST_SLICES, Sample, Slicing, TickLearner, TickStart, tick_learner, tick_network,
 };
 pub use tick_net::{TickNet, TickNetConfig};
-pub(crate) use trainee::{Loss, Trainee};

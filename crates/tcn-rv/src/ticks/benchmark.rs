@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc, time::Instant};
 use quantkiln_core::{Device, Progress};
 use quantkiln_data::TickStore;
 use quantkiln_kernels::program::ExecutorKind;
-use quantkiln_runtime::{internal::Watch, nn::init};
+use quantkiln_runtime::{internal::TrainingLoop, nn::init};
 use rand::SeedableRng;
 use serde::Serialize;
 
@@ -18,6 +18,9 @@ use crate::{
     error::require,
     nn::{self, CHUNK_TICKS, Frames, Loss, Pass, Sample, TickLearner},
 };
+
+/// A full chunk's features, in a vector that may have grown to twice its length.
+const INPUT_BYTES: u64 = 2 * (CHUNK_TICKS * size_of::<[f32; 3]>()) as u64;
 
 /// How fast the tick model trained.
 #[derive(Clone, Debug, Serialize)]
@@ -78,7 +81,20 @@ pub fn benchmark(
         None => config.clone(),
     };
     let (config, selection, plan) = &config.fitted(&opened)?;
-    let (chunks, watch) = (plan.batch(), Watch::start(&opened, selection, plan, None, progress)?);
+    let (chunks, training) =
+        (plan.batch(), TrainingLoop::new(&opened, selection, plan, None, progress)?);
+    // The plan counts what is computed at once, and all of a step's input is held besides.
+    let (input, spare) = (
+        (chunks as u64).saturating_mul(INPUT_BYTES),
+        plan.budget_bytes().saturating_sub(plan.peak_bytes()),
+    );
+    require(
+        input <= spare.max(plan.budget_bytes() / 10),
+        &format!(
+            "{chunks} chunks take {} MB before any is computed, which does not fit the memory cap; give fewer",
+            input >> 20
+        ),
+    )?;
     let mut first_step = asked.elapsed();
     let frames = ticks
         .map(|store| config.encoding.settled(store)?.0.frames(store.read_day(store.dates()[0])?))
@@ -89,14 +105,14 @@ pub fn benchmark(
     };
 
     let (building, start) = (Instant::now(), config.start(plan.micro_batch()));
-    let mut learner = watch.guard(|| nn::tick_learner(&opened, start, progress))?;
+    let mut learner = training.guard(|| nn::tick_learner(&opened, start, progress))?;
     first_step += building.elapsed();
     let (mut seconds, mut tick_count, mut recomputed, mut operations) = (0.0, 0, 0, 0.0);
     for step in 0..=steps {
         let sample = Sample { frames: Arc::new(batch(step)?), label: 1.0 };
         let started = Instant::now();
         let twice =
-            watch.guard(|| train_step(&mut *learner, &sample, config, step as u64, progress))?;
+            training.guard(|| train_step(&mut *learner, &sample, config, step as u64, progress))?;
         if step == 0 {
             first_step += started.elapsed();
         } else {

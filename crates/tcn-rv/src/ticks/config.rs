@@ -32,9 +32,9 @@ pub struct TickConfig {
     pub(super) encoding: Encoding,
     pub(super) network: TickNetConfig,
     pub(super) pretrained: Option<(TickEncoder, Tuning)>,
-    pub(super) target: Target,
-    pub(super) labels: Option<Panel>,
-    pub(super) test_from: Option<i64>,
+    pub(crate) target: Target,
+    pub(crate) labels: Option<Panel>,
+    pub(crate) test_from: Option<i64>,
     pub(super) validation_share: f64,
     pub(super) validation_samples: usize,
 
@@ -44,7 +44,7 @@ pub struct TickConfig {
     pub(super) checkpointing: Option<bool>,
     pub(super) executor: Option<ExecutorKind>,
     pub(super) shuffle_ticks: usize,
-    pub(super) training: Settings,
+    pub(crate) training: Settings,
 }
 
 impl TickConfig {
@@ -222,4 +222,25 @@ impl TickConfig {
         }
         self.validate_sizes()
     }
+}
+
+/// The stream that ticks are taken for: `stocks` if the first day's have sizes, and otherwise `index`.
+pub fn stream_of(store: &quantkiln_data::TickStore) -> Result<Stream> {
+    let has_sizes =
+        store.read_day(store.dates()[0])?.instruments().iter().all(|ticks| ticks.sizes().is_some());
+    Ok(if has_sizes { Stream::Stocks } else { Stream::Index })
+}
+
+/// One asset's [labels](TickConfig::with_labels), from a file of daily measures or bars.
+pub fn labels_in(file: &std::path::Path, symbol: Option<&str>) -> Result<Panel> {
+    let measures = crate::Measuring::default().of_files(file, &Default::default())?.into_panel();
+    let named = |symbol| measures.symbols().iter().position(|own| own.eq_ignore_ascii_case(symbol));
+    let Some(asset) = symbol.map_or((measures.assets() == 1).then_some(0), named) else {
+        let choices = measures.symbols()[..measures.assets().min(30)].join(", ");
+        let file = file.display();
+        return Err(crate::Error::Invalid(format!(
+            "choose the labels in {file} by a symbol (`--rv-symbol`), from {choices}"
+        )));
+    };
+    Ok(measures.select_assets(&[asset])?)
 }

@@ -1,7 +1,7 @@
 use std::{path::Path, sync::Arc};
 
 use burn::prelude::Backend;
-use quantkiln_core::{Device, Progress, files::Format};
+use quantkiln_core::{Device, Progress, RunFolder, files::Format, run_folder::names};
 use quantkiln_data::{TickDay, TickStore};
 use quantkiln_runtime::{Weights, nn::load_weights};
 use serde::{Deserialize, Serialize};
@@ -111,9 +111,10 @@ impl TickEncoder {
         Ok(self.weights.save(path.as_ref(), FORMAT, &self.description)?)
     }
 
-    /// Reads what [`save`](Self::save) wrote.
+    /// Reads what [`save`](Self::save) wrote, or the encoder in a run's folder.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let (weights, description): (_, EncoderDescription) = Weights::load(path.as_ref(), FORMAT)?;
+        let path = RunFolder::find(path, &[names::ENCODER], "tick encoder")?;
+        let (weights, description): (_, EncoderDescription) = Weights::load(&path, FORMAT)?;
         description.validate()?;
         Ok(Self { description, weights })
     }

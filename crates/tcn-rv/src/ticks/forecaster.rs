@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use quantkiln_core::{Device, Progress, files::Format};
+use quantkiln_core::{Device, Progress, RunFolder, files::Format, run_folder::names};
 use quantkiln_data::{Panel, TickStore, format_time};
 use quantkiln_runtime::{Opened, Weights};
 use serde::{Deserialize, Serialize};
@@ -162,9 +162,16 @@ impl TickForecaster {
         Ok(self.weights.save(path.as_ref(), FORMAT, &self.description)?)
     }
 
-    /// Reads what [`save`](Self::save) wrote.
+    /// Writes both under their names in a run's folder.
+    pub(crate) fn save_with_encoder(&self, folder: &Path) -> Result<()> {
+        self.encoder().save(folder.join(names::ENCODER))?;
+        self.save(folder.join(names::TICK_MODEL))
+    }
+
+    /// Reads what [`save`](Self::save) wrote, or the tick model in a run's folder.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let (weights, description): (_, Description) = Weights::load(path.as_ref(), FORMAT)?;
+        let path = RunFolder::find(path, &[names::TICK_MODEL], "tick model")?;
+        let (weights, description): (_, Description) = Weights::load(&path, FORMAT)?;
         description.encoder.validate()?;
         description.target.clone().validated()?;
         Ok(Self { description, weights })

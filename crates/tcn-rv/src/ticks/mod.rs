@@ -28,10 +28,12 @@ mod survey;
 mod train;
 
 pub use benchmark::{Throughput, benchmark};
-pub use config::{TickConfig, Tuning};
+pub use config::{TickConfig, Tuning, labels_in, stream_of};
 pub use encoder::{Embedding, TickEncoder};
 pub use encoding::{Encoding, Frame};
 pub use forecaster::TickForecaster;
 pub use gpu_profiles::Stream;
 pub use quantkiln_kernels::program::ExecutorKind;
 pub use train::train;
+
+pub use crate::measures::scan;

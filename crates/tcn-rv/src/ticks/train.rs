@@ -1,8 +1,8 @@
 use std::time::{Duration, Instant};
 
-use quantkiln_core::{Device, Progress, files::Format};
+use quantkiln_core::{Device, Progress, files::Format, run_folder::Kind};
 use quantkiln_data::{TickStore, format_time};
-use quantkiln_runtime::{Identity, internal::Watch};
+use quantkiln_runtime::{Identity, internal::TrainingLoop};
 
 use super::{
     TickConfig, TickForecaster,
@@ -16,8 +16,8 @@ use super::{
 use crate::{
     Epoch, Result, Trained, derive_seed,
     least_squares::centre_and_spread,
-    nn::{self, Pass, Sample, TickLearner, Trainee},
-    training::{self, Course, Outline, Position},
+    nn::{self, Learner, Pass, Sample, TickLearner},
+    training::{self, Position, Task, TaskSpec},
 };
 
 const CHECKPOINT: Format = Format::new("tcn-tick-checkpoint", 1);
@@ -34,6 +34,7 @@ pub fn train(
     progress: &Progress,
 ) -> Result<Trained<TickForecaster>> {
     config.validate()?;
+    let run = config.training.open(Kind::TickModel, Identity::default())?;
     let opened = config.open(store, device)?;
     let (config, selection, plan) = &config.fitted(&opened)?;
     let settings = &config.training;
@@ -77,9 +78,8 @@ pub fn train(
         scaler: description.encoder.scaler.clone(),
         label_scale: description.label_scale,
     };
-    let outline = Outline {
+    let spec = TaskSpec {
         format: CHECKPOINT,
-        identity: identity(config, &description, &periods),
         samples_an_epoch: config.samples_an_epoch(
             a_batch,
             periods.training.iter().map(|labelled| labelled.day.samples).sum(),
@@ -89,10 +89,11 @@ pub fn train(
         speed: "chunks/s",
     };
     let validation = validation_samples(&source, &periods.validation, config.validation_samples)?;
-    let watch = Watch::start(&opened, selection, plan, settings.folder.as_ref(), progress)?;
+    let training_loop = TrainingLoop::new(&opened, selection, plan, run.as_ref(), progress)?;
     let start = config.start(plan.micro_batch());
-    let mut course = TickCourse {
-        learner: watch.guard(|| nn::tick_learner(&opened, start, progress))?,
+    let mut task = TickTask {
+        learner: training_loop.guard(|| nn::tick_learner(&opened, start, progress))?,
+        identity: identity(config, &description, &periods),
         validation,
         source,
         training: periods.training,
@@ -103,8 +104,12 @@ pub fn train(
         waited: Duration::ZERO,
     };
     let trained =
-        training::fit(&mut course, outline, &description, settings, &opened, watch, progress)?;
-    Ok(trained.map(|weights| TickForecaster { description, weights }))
+        training::fit(&mut task, spec, &description, settings, &opened, training_loop, progress)?;
+    let trained = trained.map(|weights| TickForecaster { description, weights });
+    if let Some(run) = run.filter(|_| !trained.was_stopped()) {
+        run.commit(|draft| trained.model().save_with_encoder(draft))?;
+    }
+    Ok(trained)
 }
 
 fn span(days: &[LabelledDay]) -> String {
@@ -172,8 +177,9 @@ fn identity(config: &TickConfig, description: &Description, periods: &Periods) -
         .with_data("the labels", periods.all().map(|labelled| labelled.label))
 }
 
-struct TickCourse<'a> {
+struct TickTask<'a> {
     learner: Box<dyn TickLearner>,
+    identity: Identity,
     source: Source,
     training: Vec<LabelledDay>,
     validation: Vec<Sample>,
@@ -186,7 +192,7 @@ struct TickCourse<'a> {
     waited: Duration,
 }
 
-impl TickCourse<'_> {
+impl TickTask<'_> {
     fn draw(&mut self, first: u64, count: usize) -> Result<Vec<Sample>> {
         let asked = Instant::now();
         let loader = self.loader.get_or_insert_with(|| {
@@ -203,9 +209,13 @@ impl TickCourse<'_> {
     }
 }
 
-impl Course for TickCourse<'_> {
-    fn trainee(&mut self) -> &mut dyn Trainee {
+impl Task for TickTask<'_> {
+    fn learner(&mut self) -> &mut dyn Learner {
         &mut *self.learner
+    }
+
+    fn identity(&self) -> Identity {
+        self.identity.clone()
     }
 
     fn epoch_zero(&mut self) -> Result<Option<Epoch>> {

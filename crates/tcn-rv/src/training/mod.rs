@@ -1,4 +1,4 @@
-//! The training loop that both models share: schedule, early stopping, progress and checkpoints.
+//! Supervised training by epochs, which both models share: schedule, early stopping and progress.
 
 mod meter;
 mod session;
@@ -10,7 +10,7 @@ pub(crate) use session::fit;
 pub(crate) use settings::{Settings, training_setters};
 pub use trained::{Epoch, Trained};
 
-use crate::{Result, nn::Trainee};
+use crate::{Result, nn::Learner};
 
 /// Where a run is in its data. With the seed, this is also its whole random state.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -23,10 +23,9 @@ pub(crate) struct Position {
     pub in_run: u64,
 }
 
-/// The fixed facts of a [`Course`].
-pub(crate) struct Outline {
+/// The fixed facts of a [`Task`].
+pub(crate) struct TaskSpec {
     pub format: Format,
-    pub identity: quantkiln_runtime::Identity,
     pub samples_an_epoch: usize,
     pub samples_an_update: usize,
     pub plan: gpu_profiles::Plan,
@@ -35,8 +34,11 @@ pub(crate) struct Outline {
 }
 
 /// A model with its data.
-pub(crate) trait Course {
-    fn trainee(&mut self) -> &mut dyn Trainee;
+pub(crate) trait Task {
+    fn learner(&mut self) -> &mut dyn Learner;
+
+    /// All the data and settings that decide its result.
+    fn identity(&self) -> quantkiln_core::Identity;
 
     /// The losses before any step, if the untrained model is a candidate for the best.
     fn epoch_zero(&mut self) -> Result<Option<Epoch>>;

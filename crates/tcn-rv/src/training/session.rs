@@ -1,19 +1,17 @@
-use gpu_profiles::Monitor;
 use quantkiln_core::Progress;
 use quantkiln_runtime::{
     Opened, Weights,
-    internal::{Run, Snapshot, Watch},
-    nn::OptimizerState,
+    internal::{Context, Snapshot, Training, TrainingLoop},
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Course, Epoch, Outline, Position, Settings, Trained, meter::Meter};
+use super::{Epoch, Position, Settings, Task, TaskSpec, Trained, meter::Meter};
 use crate::{Error, Result, nn::Loss};
 
 const STAGE: &str = "volatility";
 
 /// What a checkpoint holds beside its tensors.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Record {
     position: Position,
     updates: u64,
@@ -24,11 +22,10 @@ struct Record {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Checkpoint<R, D> {
-    record: R,
-    optimizer: OptimizerState,
+struct State {
+    record: Record,
     /// The architecture and the scalers.
-    model: D,
+    model: serde_json::Value,
 }
 
 /// One line of `metrics.jsonl`.
@@ -50,114 +47,71 @@ struct Metrics {
 /// Trains to the end, or until `progress` asks for a stop, and gives the best weights.
 ///
 /// `description` is saved in each checkpoint. A resumed run does not need it back, as the
-/// outline's identity ensures that it has worked out the same one.
+/// task's identity ensures that it has worked out the same one.
 pub(crate) fn fit(
-    course: &mut dyn Course,
-    outline: Outline,
+    task: &mut dyn Task,
+    spec: TaskSpec,
     description: &impl Serialize,
     settings: &Settings,
     opened: &Opened,
-    watch: Watch<'_>,
+    training: TrainingLoop<'_>,
     progress: &Progress,
 ) -> Result<Trained<Weights>> {
-    let opening = settings
-        .folder
-        .as_ref()
-        .map(|folder| folder.open(outline.format, outline.identity.clone()));
-    let (run, resumed) = opening.transpose()?.unzip();
+    let (format, record, meter) = (spec.format, Record::default(), Meter::start());
+    let description = serde_json::json!(description);
     let mut session = Session {
-        course,
-        outline,
+        task,
+        spec,
         description,
         settings,
         opened,
         progress,
-        run,
-        record: Record::default(),
-        best_weights: None,
-        meter: Meter::start(),
+        record,
+        meter,
         learning_rate: 0.0,
-        monitor: watch.monitor(),
     };
-    let (model, stopped) = watch.guard(|| {
-        session.monitor.phase("training");
-        match resumed.flatten() {
-            Some((weights, checkpoint)) => session.resume(weights, checkpoint)?,
-            None => session.begin()?,
-        }
-        session.meter = Meter::start();
-        let stopped = !session.train()?;
-        let best = session.best_weights.take();
-        Ok::<_, Error>((best.map_or_else(|| session.course.trainee().weights(), Ok)?, stopped))
-    })?;
-    let Session { record, outline, .. } = session;
+    let ended = training.run(&mut session, format, |session| session.task.identity())?;
+    let (stopped, Session { record, spec, .. }) = (!session.is_finished(), session);
     Ok(Trained {
-        model,
+        model: ended.best.unwrap_or(ended.last),
         best_epoch: record.best.map_or(record.position.epochs, |(epoch, _)| epoch),
         epochs: record.epochs,
-        plan: outline.plan,
-        usage: watch.finish(),
+        plan: spec.plan,
+        usage: ended.usage,
         device: opened.device(),
         stopped,
     })
 }
 
-struct Session<'a, D> {
-    course: &'a mut dyn Course,
-    outline: Outline,
-    description: &'a D,
+struct Session<'a> {
+    task: &'a mut dyn Task,
+    spec: TaskSpec,
+    description: serde_json::Value,
     settings: &'a Settings,
     opened: &'a Opened,
     progress: &'a Progress,
-    run: Option<Run>,
     record: Record,
-    best_weights: Option<Weights>,
     meter: Meter,
-    monitor: &'a Monitor,
     learning_rate: f64,
 }
 
-impl<D: Serialize> Session<'_, D> {
-    fn begin(&mut self) -> Result<()> {
-        self.course.epoch_zero()?.map_or(Ok(()), |epoch| self.record_epoch(epoch))
-    }
+impl Training for Session<'_> {
+    type Error = Error;
+    type State = State;
 
-    fn resume(
-        &mut self,
-        mut weights: Weights,
-        checkpoint: Checkpoint<Record, serde::de::IgnoredAny>,
-    ) -> Result<()> {
-        self.record = checkpoint.record;
-        self.best_weights = self.record.best.map(|_| weights.take_part("best"));
-        self.course
-            .trainee()
-            .restore(Snapshot { tensors: weights, optimizer: checkpoint.optimizer })?;
-        let Record { position, updates, .. } = self.record;
-        self.progress.note(&format!(
-            "Resuming after {} whole epochs and {updates} updates.",
-            position.epochs
-        ));
-        Ok(())
-    }
-
-    /// False if it was stopped.
-    fn train(&mut self) -> Result<bool> {
-        while !self.is_finished() {
-            while self.record.position.in_epoch < self.outline.samples_an_epoch {
-                if !self.update()? {
-                    if let Some(path) = self.save()? {
-                        self.progress.note(&format!("Saved the checkpoint {}.", path.display()));
-                    }
-                    return Ok(false);
-                }
-                if self.run.as_ref().is_some_and(Run::is_due) {
-                    self.save()?;
-                }
-            }
-            self.end_epoch()?;
-            self.save()?;
+    fn start(&mut self, from: Option<(Snapshot, State)>, context: &mut Context<'_>) -> Result<()> {
+        context.monitor.phase("training");
+        if let Some((snapshot, state)) = from {
+            self.task.learner().restore(snapshot)?;
+            self.record = state.record;
+            let Record { position: Position { epochs, .. }, updates, .. } = self.record;
+            self.progress
+                .note(&format!("Resuming after {epochs} whole epochs and {updates} updates."));
+        } else if let Some(epoch) = self.task.epoch_zero()? {
+            self.record_epoch(epoch, context)?;
         }
-        Ok(true)
+        self.meter = Meter::start();
+        Ok(())
     }
 
     fn is_finished(&self) -> bool {
@@ -166,18 +120,43 @@ impl<D: Serialize> Session<'_, D> {
             || self.record.best.is_some_and(|(best, _)| done - best >= self.settings.patience)
     }
 
-    /// False if a stop was requested first, or meanwhile.
-    fn update(&mut self) -> Result<bool> {
-        let (position, Outline { samples_an_epoch, samples_an_update, .. }) =
-            (self.record.position, &self.outline);
-        let samples = (samples_an_epoch - position.in_epoch).min(*samples_an_update);
-        let units = if self.progress.stop_requested() {
-            0
-        } else {
-            self.course.learn(position, samples)?
-        };
+    fn step(&mut self, context: &mut Context<'_>) -> Result<()> {
+        if self.samples_left() > 0 {
+            self.update(context)?;
+        }
+        if self.samples_left() == 0 {
+            self.end_epoch(context)?;
+            context.request_checkpoint();
+        }
+        Ok(())
+    }
+
+    fn checkpoint(&mut self) -> Result<(u64, Snapshot, State)> {
+        self.collect_loss()?;
+        let state = State { record: self.record.clone(), model: self.description.clone() };
+        Ok((self.record.updates, self.task.learner().snapshot()?, state))
+    }
+
+    fn weights(&mut self) -> Result<Weights> {
+        self.collect_loss()?;
+        self.task.learner().weights()
+    }
+}
+
+impl Session<'_> {
+    /// In this epoch.
+    fn samples_left(&self) -> usize {
+        self.spec.samples_an_epoch.saturating_sub(self.record.position.in_epoch)
+    }
+
+    /// One that a stop cuts short is not taken.
+    fn update(&mut self, context: &mut Context<'_>) -> Result<()> {
+        let (position, TaskSpec { samples_an_epoch, samples_an_update, .. }) =
+            (self.record.position, &self.spec);
+        let samples = self.samples_left().min(*samples_an_update);
+        let units = self.task.learn(position, samples)?;
         if self.progress.stop_requested() {
-            return Ok(false);
+            return Ok(());
         }
         let updates_an_epoch = samples_an_epoch.div_ceil(*samples_an_update) as u64;
         let step = position.epochs as u64 * updates_an_epoch
@@ -188,7 +167,7 @@ impl<D: Serialize> Session<'_, D> {
             steps,
             (self.settings.warm_up * steps as f64) as u64,
         );
-        self.course.trainee().update(self.learning_rate)?;
+        self.task.learner().update(self.learning_rate)?;
 
         self.record.updates += 1;
         self.record.position = Position {
@@ -197,15 +176,15 @@ impl<D: Serialize> Session<'_, D> {
             ..position
         };
         self.meter.add(samples, units);
-        self.monitor.waited_for_data(self.course.take_wait());
+        context.monitor.waited_for_data(self.task.take_wait());
         if self.meter.read(self.opened) {
             self.collect_loss()?;
-            self.log("update", position.epochs + 1, self.record.epoch_loss.mean(), None)?;
+            self.log(context, "update", position.epochs + 1, self.record.epoch_loss.mean(), None)?;
         }
         let (done, total) = self.samples_done();
         let figures = [
             ("epoch", (position.epochs + 1) as f64),
-            (self.outline.speed, self.meter.units_per_second()),
+            (self.spec.speed, self.meter.units_per_second()),
             ("minutes left", self.meter.seconds_for(total - done) / 60.0),
             ("GB", self.meter.memory_gb),
         ];
@@ -220,17 +199,17 @@ impl<D: Serialize> Session<'_, D> {
             total,
             &figures.into_iter().chain(validation).collect::<Vec<_>>(),
         );
-        Ok(true)
+        Ok(())
     }
 
     fn samples_done(&self) -> (u64, u64) {
-        let (position, an_epoch) = (self.record.position, self.outline.samples_an_epoch as u64);
+        let (position, an_epoch) = (self.record.position, self.spec.samples_an_epoch as u64);
         let done = position.epochs as u64 * an_epoch + position.in_epoch as u64;
         (done, an_epoch.saturating_mul(self.settings.epochs as u64).max(done))
     }
 
     fn collect_loss(&mut self) -> Result<()> {
-        self.course.trainee().collect_loss(&mut self.record.epoch_loss)?;
+        self.task.learner().collect_loss(&mut self.record.epoch_loss)?;
         self.require_finite("training", self.record.epoch_loss.sum)
     }
 
@@ -243,60 +222,56 @@ impl<D: Serialize> Session<'_, D> {
         }
     }
 
-    fn end_epoch(&mut self) -> Result<()> {
+    fn end_epoch(&mut self, context: &mut Context<'_>) -> Result<()> {
         self.collect_loss()?;
-        self.monitor.phase("validation");
-        let validation_loss = self.course.validate()?;
-        self.monitor.phase("training");
+        context.monitor.phase("validation");
+        let validation_loss = self.task.validate()?;
+        context.monitor.phase("training");
         self.require_finite("validation", validation_loss.unwrap_or(0.0))?;
         let position = self.record.position;
         self.record.position = Position { epochs: position.epochs + 1, in_epoch: 0, ..position };
         let training_loss = std::mem::take(&mut self.record.epoch_loss).mean();
-        self.record_epoch(Epoch { epoch: position.epochs + 1, training_loss, validation_loss })
+        self.record_epoch(
+            Epoch { epoch: position.epochs + 1, training_loss, validation_loss },
+            context,
+        )
     }
 
-    fn record_epoch(&mut self, epoch: Epoch) -> Result<()> {
+    fn record_epoch(&mut self, epoch: Epoch, context: &mut Context<'_>) -> Result<()> {
         if let Some(loss) = epoch
             .validation_loss
             .filter(|&loss| self.record.best.is_none_or(|(_, best)| loss < best))
         {
             self.record.best = Some((epoch.epoch, loss));
-            self.best_weights = Some(self.course.trainee().weights()?);
+            context.keep_best(self.task.learner().weights()?);
         }
         self.record.epochs.push(epoch);
-        self.log("epoch", epoch.epoch, epoch.training_loss, epoch.validation_loss)
+        self.log(context, "epoch", epoch.epoch, epoch.training_loss, epoch.validation_loss)
     }
 
     fn log(
         &mut self,
+        context: &mut Context<'_>,
         event: &'static str,
         epoch: usize,
         training_loss: f64,
         validation_loss: Option<f64>,
     ) -> Result<()> {
         let (done, total) = self.samples_done();
-        let Some(run) = &mut self.run else { return Ok(()) };
-        Ok(run.log(&Metrics {
-            event,
-            epoch,
-            updates: self.record.updates,
-            training_loss,
-            validation_loss,
-            learning_rate: self.learning_rate,
-            loss_scale: self.course.trainee().loss_scale()?,
-            speed: self.meter.units_per_second(),
-            speed_unit: self.outline.speed,
-            seconds_left: self.meter.seconds_for(total - done),
-            memory_gb: self.meter.memory_gb,
-        })?)
-    }
-
-    fn save(&mut self) -> Result<Option<std::path::PathBuf>> {
-        self.collect_loss()?;
-        let Some(run) = &mut self.run else { return Ok(None) };
-        let Snapshot { tensors, optimizer } = self.course.trainee().snapshot()?;
-        let weights = tensors.with_part("best", self.best_weights.clone().unwrap_or_default());
-        let checkpoint = Checkpoint { record: &self.record, optimizer, model: self.description };
-        Ok(Some(run.save(self.record.updates, &weights, &checkpoint)?))
+        context.log(|| {
+            Ok(Metrics {
+                event,
+                epoch,
+                updates: self.record.updates,
+                training_loss,
+                validation_loss,
+                learning_rate: self.learning_rate,
+                loss_scale: self.task.learner().loss_scale()?,
+                speed: self.meter.units_per_second(),
+                speed_unit: self.spec.speed,
+                seconds_left: self.meter.seconds_for(total - done),
+                memory_gb: self.meter.memory_gb,
+            })
+        })
     }
 }

@@ -1,3 +1,4 @@
+use quantkiln_core::run_folder::{Kind, Run};
 use quantkiln_runtime::{
     Identity, Precision, RunFolder, Schedule, internal::Sizing, nn::AdamWConfig,
 };
@@ -59,6 +60,11 @@ impl Settings {
             )
             .with("the warm-up", self.warm_up)
             .with("the weight decay", self.weight_decay)
+    }
+
+    /// Takes the folder, if there is one.
+    pub fn open(&self, kind: Kind, settings: Identity) -> Result<Option<Run>> {
+        Ok(self.folder.as_ref().map(|folder| folder.open(kind, settings)).transpose()?)
     }
 }
 
@@ -128,7 +134,7 @@ macro_rules! training_setters {
             self
         }
 
-        /// Writes checkpoints and metrics to this folder, or resumes from it.
+        /// Writes checkpoints, metrics and in the end the model to this folder, or resumes from it.
         pub fn with_folder(mut self, folder: crate::RunFolder) -> Self {
             self.training.folder = Some(folder);
             self

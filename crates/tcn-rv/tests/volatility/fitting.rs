@@ -113,6 +113,7 @@ fn five_hourly_models_train_through_the_workers_and_a_rerun_does_only_the_failed
         (tempfile::tempdir().unwrap(), Progress::default(), Mutex::new(vec![]));
     let card = profile("rtx_4090").with_memory_gb(0.25);
     let empty = Workers::new(folder.path()).with_devices(&[Device::Cpu]).with_profile(&card);
+    let empty = empty.with_identity(tcn_rv::runtime::Identity::default().with("the rows", 1600));
     let workers = (0..5).fold(empty, |workers, job| {
         workers.with_job(format!("model-{job}"), next_day().workload(false, 1600).unwrap())
     });
@@ -144,6 +145,31 @@ fn five_hourly_models_train_through_the_workers_and_a_rerun_does_only_the_failed
         let alone = fit(measures, &next_day().with_batch_size(768), Device::Cpu).unwrap();
         assert_eq!(job.result().unwrap(), alone.epochs());
     }
+}
+
+#[test]
+fn with_no_identity_a_jobs_trainer_checks_whether_its_result_still_holds() {
+    let measures = RangeEstimator::GarmanKlass
+        .measure(&Simulator::new(400, 1).generate().unwrap(), false)
+        .unwrap();
+    let (split, folder) =
+        (TimeSplit::by_fraction(400, 0.2, 0.2, 1).unwrap(), tempfile::tempdir().unwrap());
+    let workers = Workers::new(folder.path())
+        .with_devices(&[Device::Cpu])
+        .with_job("job", next_day().workload(true, 400).unwrap());
+    let run = |seed| {
+        let outcomes = workers.run(&Progress::default(), |job| {
+            let config = next_day().with_seed(seed).with_folder(job.folder());
+            Ok(tcn_rv::train(&measures, &split, &config, job.device(), &Progress::default())?
+                .epochs()
+                .to_vec())
+        });
+        let metrics = std::fs::read(folder.path().join("job/metrics.jsonl")).unwrap();
+        (outcomes.unwrap()[0].result().cloned().map_err(String::from), metrics)
+    };
+    let first = run(1);
+    assert!(first.0.is_ok() && run(1) == first);
+    assert!(run(2).0.unwrap_err().contains("the seed was 1 and is now 2"));
 }
 
 /// `train` takes a folder, a micro-batch, and a line that injects the fault in the second epoch.

@@ -54,7 +54,7 @@ pub(crate) fn learner(
     if opened.device() != Device::Cpu && start.config.has_a_program() {
         return Ok(Box::new(program::Program::new(opened, start, progress)?));
     }
-    start.config.maker().0.learner(opened, start)
+    start.config.factory().0.learner(opened, start)
 }
 
 /// Says whether an update that starts now is to be cut short.

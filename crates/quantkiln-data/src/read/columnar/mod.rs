@@ -19,11 +19,11 @@ use super::{
     Opened, Rows,
     batch::Batch,
     cells::no_symbol,
-    layout::{Header, Row, SAMPLE_ROWS},
     no_rows,
-    plan::{Plan, Slot, Table},
+    plan::{Plan, Slot},
     saved::Saved,
     source::{Input, Source, io_fault},
+    table::{Header, Row, SAMPLE_ROWS, Table},
 };
 use crate::{LoadOptions, Zone, account::Notes, error::Fault};
 

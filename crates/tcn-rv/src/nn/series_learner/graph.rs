@@ -14,7 +14,7 @@ use quantkiln_runtime::{
 use super::{Days, SeriesLearner, SeriesNetwork, SeriesStart, Window};
 use crate::{
     Quantity, Result,
-    nn::{CausalTcn, trainee::Training},
+    nn::{CausalTcn, learner::Training},
 };
 
 type Tracked = Autodiff<Flex>;

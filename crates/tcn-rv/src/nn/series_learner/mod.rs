@@ -11,7 +11,7 @@ pub(crate) use quantkiln_kernels::series::Window;
 use quantkiln_kernels::series::{Learning, NetworkPlan};
 use quantkiln_runtime::{Opened, Weights, nn::load_weights};
 
-use super::{CausalTcnConfig, Trainee};
+use super::{CausalTcnConfig, Learner};
 use crate::{Quantity, Result, training::Settings};
 
 /// Every asset's days, end to end.
@@ -28,7 +28,7 @@ pub(crate) trait SeriesNetwork: Send {
     fn corrections(&mut self, window: Vec<f32>) -> Result<Vec<f32>>;
 }
 
-pub(crate) trait SeriesLearner: Trainee {
+pub(crate) trait SeriesLearner: Learner {
     /// Accumulates the gradient of the mean loss over the `labelled` days of these windows.
     fn learn(&mut self, windows: &[Window], labelled: usize) -> Result<()>;
     fn loss_sum(&mut self, windows: &[Window]) -> Result<f64>;

@@ -6,7 +6,7 @@ use quantkiln_kernels::series::{Network, NetworkPlan, Size};
 use quantkiln_runtime::{Opened, Precision, Weights, internal::OnGpu, nn::read_weights};
 
 use super::{Days, SeriesLearner, SeriesNetwork, SeriesStart, Window};
-use crate::{Result, nn::trainee::Program};
+use crate::{Result, nn::learner::Program};
 
 fn build(
     opened: &Opened,

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     Result,
-    nn::{Frames, Loss, Pass, TickNet, TickNetConfig, trainee::Training},
+    nn::{Frames, Loss, Pass, TickNet, TickNetConfig, learner::Training},
 };
 
 type Tracked = Autodiff<Flex>;

@@ -12,7 +12,7 @@ use quantkiln_core::{Device, Progress};
 use quantkiln_kernels::program::ExecutorKind;
 use quantkiln_runtime::{Opened, Weights};
 
-use super::{Frames, Pass, TickNetConfig, Trainee};
+use super::{Frames, Learner, Pass, TickNetConfig};
 use crate::{Result, training::Settings};
 
 /// With checkpointing a batch has at least this many slices, so that it always saves memory.
@@ -36,7 +36,7 @@ pub(crate) struct Slicing {
     pub checkpointing: bool,
 }
 
-pub(crate) trait TickLearner: Trainee {
+pub(crate) trait TickLearner: Learner {
     /// Accumulates one batch's share of the gradient of an update with `total` samples in all.
     /// Gives the chunks that it encoded twice. It gives up between slices if `progress` asks for a stop.
     fn learn(

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     Result,
-    nn::{Frames, Pass, TickNet, TickNetConfig, trainee::Program},
+    nn::{Frames, Pass, TickNet, TickNetConfig, learner::Program},
 };
 
 /// With its dropout's rate.

@@ -1,0 +1,265 @@
+use std::{
+    fmt, io,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use factor_engine::{Analysis, Analyzer, Dtype, Engine, FactorSet, Factors, Stream};
+use quantkiln_cli::{CommonFlags, Result};
+use quantkiln_core::{Maybe, Progress};
+use quantkiln_data::{Panel, Simulator};
+
+use crate::flags::{ReadFlags, is_stdout, pairs};
+
+/// Compute formulas and factor sets on bars, and score them against later returns
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("source").args(["data", "simulate"]).required(true))]
+#[command(group = clap::ArgGroup::new("what").args(["expr", "set", "file"]).required(true).multiple(true))]
+pub struct Flags {
+    /// A file or a folder of files; formulas know the columns by their lower-case names
+    #[arg(long, value_name = "PATH")]
+    data: Option<PathBuf>,
+    #[command(flatten)]
+    read: ReadFlags,
+    /// Use a synthetic market of this size
+    #[arg(long, value_name = "ROWSxASSETS", value_parser = quantkiln_cli::rows_by_assets, conflicts_with = "read")]
+    simulate: Option<(usize, usize)>,
+    /// Adjust prices and volume for splits and dividends, from the adjusted close, as --analyze does
+    #[arg(long)]
+    adjust: bool,
+    /// A factor, as in 'momentum=close / delay(close, 20) - 1' (repeats)
+    #[arg(long, value_name = "NAME=FORMULA")]
+    expr: Vec<String>,
+    /// alpha101, alpha158 or seller_exhaustion (repeats)
+    #[arg(long, value_name = "NAME")]
+    set: Vec<String>,
+    /// A text file with a NAME=FORMULA on each line
+    #[arg(long, value_name = "FILE")]
+    file: Option<PathBuf>,
+    /// Change a setting of a set, as in z_window=500 (repeats); a duration such as 1d counts all 24 hours
+    #[arg(long, value_name = "NAME=FORMULA")]
+    define: Vec<String>,
+    /// Keep only these factors
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    only: Vec<String>,
+    /// Keep only the assets where this is true, row by row
+    #[arg(long, value_name = "FORMULA", allow_hyphen_values = true)]
+    universe: Option<String>,
+    /// Count windows over the bars in which their inputs are present
+    #[arg(long)]
+    own_rows: bool,
+    /// Count windows over the panel's rows, as Qlib does, and not over each asset's own bars
+    #[arg(long, conflicts_with = "own_rows")]
+    panel_rows: bool,
+    /// f32 or f64 [default: f32 on a GPU that --backend names, else f64]; auto takes a GPU only for f32
+    #[arg(long)]
+    dtype: Option<Dtype>,
+    /// Compute one bar at a time, as a live system would
+    #[arg(long, conflicts_with_all = ["explain", "threads", "memory_gb"])]
+    streaming: bool,
+    /// Threads on the CPU [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+    /// Use one CUDA stream, which takes less memory
+    #[arg(long)]
+    one_stream: bool,
+    /// Print the plan on standard error first
+    #[arg(long)]
+    explain: bool,
+    /// Write the values as CSV, or as Parquet by that ending; - is standard output
+    #[arg(long, value_name = "FILE|-")]
+    out: Option<PathBuf>,
+    /// Score the factors against later returns, and write the plots here
+    #[arg(long, value_name = "REPORT.html")]
+    analyze: Option<PathBuf>,
+    /// Bars over which the analysis takes returns
+    #[arg(
+        long,
+        value_name = "A,B",
+        value_delimiter = ',',
+        default_value = "1,5,10",
+        requires = "analyze"
+    )]
+    horizons: Vec<usize>,
+    /// Buckets in the analysis
+    #[arg(long, value_name = "N", default_value_t = 5, requires = "analyze")]
+    quantiles: usize,
+    /// Bars between a value and the start of its return
+    #[arg(long, value_name = "N", default_value_t = 1, requires = "analyze")]
+    lag: usize,
+    #[command(flatten)]
+    common: CommonFlags,
+}
+
+pub fn run(flags: Flags, progress: &Progress) -> Result {
+    let inputs =
+        [flags.read.inputs(flags.data.as_deref())?, flags.file.iter().cloned().collect()].concat();
+    let to_stdout =
+        flags.out.as_ref().map_or(Ok(false), |out| is_stdout(out, &inputs, &flags.common))?;
+    if let Some(report) = &flags.analyze
+        && (is_stdout(report, &inputs, &flags.common)? || flags.out.as_ref() == Some(report))
+    {
+        return Err("--analyze needs a file of its own".into());
+    }
+    let engine = engine(&flags)?;
+    let panel = bars(&flags, progress)?;
+    let set = set(&flags, &panel)?;
+    set.notes().iter().for_each(|note| progress.warn(note));
+    if flags.explain {
+        progress.note(&engine.explain(&set, &panel)?);
+    }
+
+    let start = Instant::now();
+    let factors = match flags.streaming {
+        true => Stream::new(&set, &panel, flags.dtype.unwrap_or(Dtype::F64))?.run(&panel)?,
+        false => engine.run(&set, &panel)?,
+    };
+    let mut summary = Summary::new(&set, &factors, start.elapsed());
+    set.warm_up_warning(panel.rows()).inspect(|warning| progress.warn(warning));
+    factors.gap_warning().inspect(|warning| progress.warn(warning));
+
+    if let Some(path) = &flags.analyze {
+        let analyzer =
+            Analyzer::new().with_horizons(flags.horizons).with_quantiles(flags.quantiles);
+        let analysis = analyzer.with_lag(flags.lag).run(&factors)?;
+        analysis.report().save(path)?;
+        progress.note(&format!("Wrote {}", path.display()));
+        summary.analysis = Some(analysis);
+    }
+    if to_stdout {
+        progress.note(factors.placement());
+        return Ok(factors.write_csv(io::stdout().lock())?);
+    }
+    flags.out.iter().try_for_each(|path| factors.save(path))?;
+    flags.common.print(&summary)
+}
+
+fn engine(flags: &Flags) -> Result<Engine> {
+    if flags.common.backend.card().is_some() && flags.streaming {
+        return Err(format!("--streaming runs on the CPU, not on {}", flags.common.backend).into());
+    }
+    let engine = flags
+        .common
+        .engine()?
+        .with_streams(!flags.one_stream)
+        .maybe(flags.dtype, Engine::with_dtype);
+    Ok(flags.threads.map(usize::from).into_iter().try_fold(engine, Engine::with_threads)?)
+}
+
+fn bars(flags: &Flags, progress: &Progress) -> Result<Panel> {
+    let panel = match (&flags.data, flags.simulate.unwrap_or_default()) {
+        (Some(path), _) => flags.read.options()?.read(path, progress)?,
+        (None, (rows, assets)) => {
+            Simulator::new(rows, assets).with_seed(flags.common.seed).generate()?
+        }
+    };
+    if panel.is_synthetic() {
+        progress.note("The data is synthetic.");
+    }
+    if flags.adjust {
+        panel.require("adj_close")?;
+    }
+    let adjusts = panel.column("adj_close").is_some() && (flags.adjust || flags.analyze.is_some());
+    Ok(panel.prepared(adjusts, flags.read.resample, progress)?)
+}
+
+fn set(flags: &Flags, panel: &Panel) -> Result<FactorSet> {
+    let mut set = FactorSet::for_bars(flags.read.resample.or_else(|| panel.interval()))?;
+    set = flags.set.iter().try_fold(set, |set, name| set.with_named(name))?;
+    if let Some(path) = &flags.file {
+        set = set.with_file(path)?;
+    }
+    // A formula on the command line may run over several lines.
+    set = flags.expr.iter().try_fold(set, |set, line| set.with_text(&line.replace('\n', " ")))?;
+    for (name, formula) in pairs(&flags.define, "--define takes NAME=FORMULA")? {
+        set = set.with_setting(name, formula)?;
+    }
+    if !flags.only.is_empty() {
+        set = set.only(flags.only.iter().map(|name| name.trim()))?;
+    }
+    if let Some(condition) = &flags.universe {
+        set = set.with_universe(condition)?;
+    }
+    if flags.own_rows {
+        set = set.with_own_rows()?;
+    }
+    if flags.panel_rows {
+        set = set.with_panel_rows()?;
+    }
+    if set.is_empty() {
+        return Err("there are no factors to compute; give each as NAME=FORMULA".into());
+    }
+    Ok(set.with_stand_ins(panel)?)
+}
+
+#[derive(serde::Serialize)]
+struct Summary {
+    backend: &'static str,
+    placement: String,
+    dtype: Dtype,
+    rows: usize,
+    assets: usize,
+    synthetic: bool,
+    factors: usize,
+    warm_up: usize,
+    compute_seconds: f64,
+    stand_ins: Vec<String>,
+    columns: Vec<Column>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    analysis: Option<Analysis>,
+}
+
+#[derive(serde::Serialize)]
+struct Column {
+    name: String,
+    /// The number of values that are not missing.
+    present: usize,
+    mean: f64,
+}
+
+impl Summary {
+    fn new(set: &FactorSet, factors: &Factors, taken: Duration) -> Self {
+        let column = |name: &str| {
+            let values = factors.values(name).unwrap_or_default();
+            let (sum, present) = values
+                .iter()
+                .filter(|value| !value.is_nan())
+                .fold((0.0, 0), |(sum, count), value| (sum + value, count + 1));
+            Column { name: name.to_owned(), present, mean: sum / present as f64 }
+        };
+        Self {
+            backend: factors.device().backend(),
+            placement: factors.placement().to_owned(),
+            dtype: factors.dtype(),
+            rows: factors.panel().rows(),
+            assets: factors.panel().assets(),
+            synthetic: factors.panel().is_synthetic(),
+            factors: set.len(),
+            warm_up: set.warm_up(),
+            compute_seconds: taken.as_secs_f64(),
+            stand_ins: set.notes().to_vec(),
+            columns: factors.names().map(column).collect(),
+            analysis: None,
+        }
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let width = self.columns.iter().map(|column| column.name.len()).fold(6, usize::max);
+        let scores = if self.analysis.is_some() { "       IC      t" } else { "" };
+        writeln!(f, "{:width$}   present         mean{scores}", "factor")?;
+        for Column { name, present, mean } in &self.columns {
+            let is_plain = *mean == 0.0 || (1e-3..1e6).contains(&mean.abs());
+            let mean = if is_plain { format!("{mean:.4}") } else { format!("{mean:.4e}") };
+            write!(f, "{name:width$} {present:9} {mean:>12}")?;
+            if let Some(scores) = self.analysis.as_ref().and_then(|analysis| analysis.factor(name))
+            {
+                write!(f, " {:8.4} {:6.1}", scores.horizons[0].ic, scores.horizons[0].ic_t)?;
+            }
+            writeln!(f)?;
+        }
+        let Self { rows, assets, compute_seconds, placement, .. } = self;
+        write!(f, "{rows} x {assets} in {:.1} ms. {placement}", compute_seconds * 1e3)
+    }
+}

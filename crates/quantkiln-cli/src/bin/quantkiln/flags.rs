@@ -1,0 +1,100 @@
+//! Flags that several commands take.
+
+use std::path::{Path, PathBuf};
+
+use quantkiln_cli::{CommonFlags, Result};
+use quantkiln_core::{Maybe, Progress, RunFolder};
+use quantkiln_data::{Interval, LoadOptions};
+
+#[derive(clap::Args)]
+pub struct ReadFlags {
+    /// Resample the bars first, as in 15m, 1h or 1d
+    #[arg(long, value_name = "INTERVAL")]
+    pub resample: Option<Interval>,
+    /// Override a guess of the reader, as in date-order=dmy or zone=America/New_York (repeats)
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub read: Vec<String>,
+}
+
+impl ReadFlags {
+    pub fn options(&self) -> Result<LoadOptions> {
+        Ok(LoadOptions::default().with_settings(&self.read)?)
+    }
+
+    /// The data and any file of groups, which no output may replace.
+    pub fn inputs(&self, data: Option<&Path>) -> Result<Vec<PathBuf>> {
+        Ok(data.into_iter().chain(self.options()?.groups()).map(Path::to_owned).collect())
+    }
+}
+
+#[derive(clap::Args)]
+pub struct ResumeFlags {
+    /// Go on from the folder's newest checkpoint
+    #[arg(long, requires = "out", conflicts_with = "overwrite")]
+    resume: bool,
+    /// Replace the run that the folder holds
+    #[arg(long, requires = "out")]
+    overwrite: bool,
+    /// Time between checkpoints [default: 300; for ppo 60]
+    #[arg(long, value_name = "N")]
+    save_seconds: Option<u64>,
+}
+
+impl ResumeFlags {
+    pub fn folder(&self, out: &Path, usual_seconds: u64, inputs: Vec<PathBuf>) -> RunFolder {
+        let interval = std::time::Duration::from_secs(self.save_seconds.unwrap_or(usual_seconds));
+        let folder = RunFolder::new(out).with_resume(self.resume).with_overwrite(self.overwrite);
+        folder.with_interval(interval).maybe(inputs, RunFolder::with_input)
+    }
+}
+
+/// Runs a task that saves its work on a signal. If it is stopped, the error says how to go on.
+pub fn stoppable<T, E: std::error::Error + 'static>(
+    remedy: &str,
+    progress: &Progress,
+    task: impl FnOnce() -> std::result::Result<T, E>,
+) -> Result<T> {
+    quantkiln_cli::save_on_signal();
+    task().map_err(|error| match error.to_string() {
+        text if progress.stop_requested() && text == "stopped on request" => {
+            format!("{text}; {remedy}").into()
+        }
+        _ => error.into(),
+    })
+}
+
+/// Whether `--out` is standard output. Otherwise it must not replace one of the `inputs`.
+pub fn is_stdout(out: &Path, inputs: &[PathBuf], common: &CommonFlags) -> Result<bool> {
+    match out == Path::new("-") {
+        true if common.json => {
+            Err("--json and --out - both need standard output; give --out a file".into())
+        }
+        true => Ok(true),
+        false => Ok(quantkiln_data::require_apart(out, inputs.iter().map(PathBuf::as_path))
+            .map(|()| false)?),
+    }
+}
+
+/// The two sides of each `NAME=VALUE`.
+pub fn pairs<'a>(texts: &'a [String], usage: &str) -> Result<Vec<(&'a str, &'a str)>> {
+    let pair = |text: &'a String| text.split_once('=').map(|(name, value)| (name.trim(), value));
+    Ok(texts.iter().map(pair).collect::<Option<_>>().ok_or(usage)?)
+}
+
+// Whether the tick model computes activations again in place of keeping them.
+#[derive(clap::Args)]
+pub struct CheckpointFlags {
+    /// For ticks: keep a quarter of the activations and compute the rest again [default: only if a sample does not fit otherwise]
+    #[arg(long)]
+    checkpoint: bool,
+    /// For ticks: keep all activations, and refuse a sample that does not fit
+    #[arg(long, conflicts_with = "checkpoint")]
+    no_checkpoint: bool,
+}
+
+impl CheckpointFlags {
+    /// `None` leaves it to the plan.
+    pub fn asked(&self) -> Option<bool> {
+        (self.checkpoint || self.no_checkpoint).then_some(self.checkpoint)
+    }
+}

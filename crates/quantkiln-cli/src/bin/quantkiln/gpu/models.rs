@@ -1,0 +1,64 @@
+//! The models that `plan`, `tune` and `memory` work on.
+
+use gpu_profiles::{Precision, Selection, Stream};
+use ppo_core::{Batched, CartPole, PpoConfig, Preset};
+use quantkiln_cli::Result;
+use quantkiln_core::Maybe;
+use tcn_rv::{SeriesConfig, ticks::TickConfig};
+
+use crate::flags::CheckpointFlags;
+
+/// The rows of the reported hourly runs.
+pub const USUAL_SAMPLES: usize = 2_600_000;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Kind {
+    /// The series model on daily bars
+    Daily,
+    /// The series model on hourly bars
+    Hourly,
+    /// TCN-12; a sample is a chunk
+    Ticks,
+    /// A PPO preset on CartPole
+    Ppo,
+    /// Factors, for `plan` only
+    Factors,
+}
+
+#[derive(clap::Args)]
+pub struct ModelFlags {
+    /// For ticks: index, stocks or options
+    #[arg(long, default_value = "index")]
+    pub stream: Stream,
+    #[command(flatten)]
+    pub checkpointing: CheckpointFlags,
+    /// For ppo
+    #[arg(long, value_name = "NAME", default_value = "large")]
+    pub preset: Preset,
+    /// f32, f16 or bf16 [default: the profile's]
+    #[arg(long)]
+    pub precision: Option<Precision>,
+}
+
+impl ModelFlags {
+    pub fn series(&self, profile: &Selection) -> SeriesConfig {
+        SeriesConfig::default()
+            .with_profile(profile)
+            .maybe(self.precision, SeriesConfig::with_precision)
+    }
+
+    pub fn ticks(&self, profile: &Selection) -> TickConfig {
+        (TickConfig::new(self.stream).with_profile(profile))
+            .maybe(self.checkpointing.asked(), TickConfig::with_checkpointing)
+            .maybe(self.precision, TickConfig::with_precision)
+    }
+
+    pub fn ppo(&self, profile: &Selection) -> Result<(PpoConfig, Batched<CartPole>)> {
+        let config = self
+            .preset
+            .config()
+            .with_profile(profile)
+            .maybe(self.precision, PpoConfig::with_precision);
+        Ok((config, Batched::new(vec![CartPole::default(); self.preset.envs()])?))
+    }
+}

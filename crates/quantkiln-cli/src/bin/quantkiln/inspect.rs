@@ -1,0 +1,63 @@
+use std::{io, path::PathBuf};
+
+use quantkiln_cli::{CommonFlags, Result};
+use quantkiln_core::{Progress, RunFolder};
+use quantkiln_data::{CsvWriter, format_time};
+use serde_json::json;
+
+use crate::flags::ReadFlags;
+
+const SHOWN_LINES: usize = 5;
+
+/// Show how a file or a folder is read, or what a run's folder holds
+#[derive(clap::Args)]
+pub struct Flags {
+    /// A file or a folder
+    path: PathBuf,
+    /// Settings of the reader, as for --read
+    #[arg(value_name = "KEY=VALUE")]
+    settings: Vec<String>,
+    /// Print every row as CSV, and the account on standard error
+    #[arg(long, conflicts_with = "json")]
+    all: bool,
+    #[command(flatten)]
+    read: ReadFlags,
+    #[command(flatten)]
+    common: CommonFlags,
+}
+
+pub fn run(Flags { path, settings, all, read, common }: Flags, progress: &Progress) -> Result {
+    if let Some(run) = RunFolder::new(&path).contents()? {
+        let json = json!({ "backend": "cpu", "kind": run.kind(), "files": run.files() });
+        return common.print_either(&json, format_args!("{} holds {run}.", path.display()));
+    }
+    let loaded = read.options()?.with_settings(&settings)?.load(&path)?;
+    let (account, csv) =
+        (format!("{:#}", loaded.account()), CsvWriter::default().with_skip_empty_rows(true));
+    let panel = loaded.into_panel().prepared(false, read.resample, progress)?;
+    if all {
+        progress.note(&account);
+        return Ok(csv.write(&panel, io::stdout().lock())?);
+    }
+    let lines = |rows| -> Result<Vec<String>> {
+        let mut text = Vec::new();
+        csv.write(&panel.slice_rows(rows)?, &mut text)?;
+        Ok(String::from_utf8(text)?.lines().map(String::from).collect())
+    };
+    let rows = panel.rows();
+    let (mut shown, tail) =
+        (lines(0..rows.min(2 * SHOWN_LINES))?, lines(rows.saturating_sub(SHOWN_LINES)..rows)?);
+    if shown.len() > 2 * SHOWN_LINES + 1 || rows > 2 * SHOWN_LINES {
+        shown.truncate(SHOWN_LINES + 1);
+        shown.push("...".into());
+        shown.extend_from_slice(&tail[tail.len().saturating_sub(SHOWN_LINES).max(1)..]);
+    }
+    let [from, to] =
+        [panel.times().first(), panel.times().last()].map(|time| time.copied().map(format_time));
+    let json = json!({
+        "backend": "cpu", "rows": rows, "assets": panel.assets(), "symbols": panel.symbols(), "from": from, "to": to,
+        "columns": panel.column_names().collect::<Vec<_>>(), "synthetic": panel.is_synthetic(),
+        "account": account.lines().map(str::trim).collect::<Vec<_>>(),
+    });
+    common.print_either(&json, format_args!("{account}\n\n{}", shown.join("\n")))
+}

@@ -1,0 +1,53 @@
+//! The `quantkiln` program. It parses flags, calls the library and prints.
+
+mod backtest;
+mod factors;
+mod flags;
+mod gpu;
+mod inspect;
+mod live;
+mod ppo;
+mod volatility;
+
+use std::process::ExitCode;
+
+use quantkiln_cli::Result;
+
+/// Factors, volatility forecasts, PPO agents, backtests and live sessions, on the CPU or a GPU.
+#[derive(clap::Parser)]
+#[command(name = "quantkiln", version)]
+enum Command {
+    Inspect(inspect::Flags),
+    Factors(Box<factors::Flags>),
+    #[command(subcommand)]
+    Volatility(volatility::Command),
+    #[command(subcommand)]
+    Ppo(ppo::Command),
+    Backtest(Box<backtest::Flags>),
+    Live(Box<live::Flags>),
+    #[command(subcommand)]
+    Gpu(gpu::Command),
+}
+
+fn main() -> ExitCode {
+    quantkiln_cli::main(|command, progress| match command {
+        Command::Inspect(flags) => inspect::run(flags, progress),
+        Command::Factors(flags) => factors::run(*flags, progress),
+        Command::Volatility(command) => volatility::run(command, progress),
+        Command::Ppo(command) => ppo::run(command, progress),
+        Command::Backtest(flags) => backtest::run(*flags, progress),
+        Command::Live(flags) => live::run(*flags, progress),
+        Command::Gpu(command) => gpu::run(command, progress),
+    })
+}
+
+/// A result's JSON, with one more field.
+fn with_field(
+    result: &impl serde::Serialize,
+    name: &str,
+    value: &str,
+) -> Result<serde_json::Value> {
+    let mut json = serde_json::to_value(result)?;
+    json[name] = value.into();
+    Ok(json)
+}

@@ -1,0 +1,103 @@
+//! The flags that say what to read, and how to measure it.
+
+use std::path::PathBuf;
+
+use quantkiln_cli::Result;
+use quantkiln_core::{Maybe, Progress};
+use quantkiln_data::{LoadOptions, Session, TickStore};
+use tcn_rv::{Measured, Measuring};
+
+use crate::flags::{ReadFlags, pairs};
+
+#[derive(clap::Args)]
+pub struct DataFlags {
+    /// A file or a folder of ticks, bars or daily measures
+    #[arg(long, value_name = "PATH")]
+    pub data: PathBuf,
+    #[command(flatten)]
+    pub read: ReadFlags,
+    /// Skip damaged files, with a report
+    #[arg(long)]
+    skip_damaged: bool,
+}
+
+#[derive(clap::Args)]
+pub struct MeasuringFlags {
+    /// Trading hours, as in 09:30-16:00 or 24h [default: US hours if the data shows them, else 24h]
+    #[arg(long, value_name = "HOURS")]
+    pub session: Option<Session>,
+    /// Time between sampled prices, or `tick` [default: 5m]
+    #[arg(long, value_name = "INTERVAL")]
+    pub sampling: Option<String>,
+    /// Add the move from the previous close to the open
+    #[arg(long)]
+    pub overnight: bool,
+    /// Keep ticks that are far from their neighbours
+    #[arg(long)]
+    pub keep_outliers: bool,
+    /// Work on the intraday bars themselves, not on days
+    #[arg(long)]
+    pub per_bar: bool,
+}
+
+#[derive(clap::Args)]
+pub struct JoinFlags {
+    /// Add a market-wide series as an input, as in vix=vix.csv (repeats)
+    #[arg(long, value_name = "NAME=FILE")]
+    pub join: Vec<String>,
+}
+
+impl MeasuringFlags {
+    pub fn measuring(&self) -> Result<Measuring> {
+        let sampling =
+            self.sampling.as_ref().map(|text| (text != "tick").then(|| text.parse()).transpose());
+        Ok(Measuring::default()
+            .with_overnight(self.overnight)
+            .with_outlier_removal(!self.keep_outliers)
+            .with_each_bar(self.per_bar)
+            .maybe(&self.session, Measuring::with_session)
+            .maybe(sampling.transpose()?, Measuring::with_sampling))
+    }
+}
+
+impl DataFlags {
+    pub fn options(&self) -> Result<LoadOptions> {
+        Ok(self
+            .read
+            .options()?
+            .maybe(self.skip_damaged.then_some(true), LoadOptions::with_skip_damaged))
+    }
+
+    pub fn inputs(&self) -> Result<Vec<PathBuf>> {
+        self.read.inputs(Some(&self.data))
+    }
+
+    pub fn measure(
+        &self,
+        measuring: Measuring,
+        joins: &[(&str, &str)],
+        progress: &Progress,
+    ) -> Result<Measured> {
+        let measuring = measuring.maybe(self.read.resample, Measuring::with_resampling);
+        let mut measured = measuring.read(&self.data, &self.options()?, progress)?;
+        for (name, file) in joins {
+            measured = measured.with_series(name, quantkiln_data::load(file)?.panel())?;
+        }
+        Ok(measured)
+    }
+
+    pub fn ticks(&self, session: Option<Session>, progress: &Progress) -> Result<TickStore> {
+        if self.read.resample.is_some() {
+            return Err("the tick model reads raw ticks, so --resample does not go with it".into());
+        }
+        let store = tcn_rv::ticks::scan(&self.data, &self.options()?, session)?;
+        progress.note(&store.account().to_string());
+        Ok(store)
+    }
+}
+
+impl JoinFlags {
+    pub fn pairs(&self) -> Result<Vec<(&str, &str)>> {
+        pairs(&self.join, "give --join as NAME=FILE")
+    }
+}

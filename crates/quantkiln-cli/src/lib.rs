@@ -1,0 +1,58 @@
+//! What the `quantkiln` program shares with the examples: the common flags, progress on standard error,
+//! signals and exit codes. It is not a supported API; use the `quantkiln` library.
+#![allow(missing_docs, reason = "not a supported API")]
+
+mod flags;
+mod signals;
+mod terminal;
+
+use std::{
+    error::Error,
+    io,
+    process::ExitCode,
+    sync::{Mutex, PoisonError},
+};
+
+pub use flags::{CommonFlags, positive, rows_by_assets};
+use quantkiln_core::Progress;
+pub use signals::save_on_signal;
+use terminal::{StageDisplay, say};
+
+/// What a shell reports for a program ended by Ctrl-C.
+const INTERRUPTED: u8 = 130;
+
+pub type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
+
+/// Reads `.env` and the flags, runs the program, and turns an error into one message and an exit code.
+pub fn main<Flags: clap::Parser>(program: impl FnOnce(Flags, &Progress) -> Result) -> ExitCode {
+    if let Some(error) = dotenvy::dotenv().err().filter(|error| !error.not_found()) {
+        // Not the error's own text, which quotes the line, and that may hold a secret.
+        let cause = if matches!(error, dotenvy::Error::LineParse(..)) {
+            "a line is not NAME=value"
+        } else {
+            "it cannot be read"
+        };
+        say(format_args!("warning: not all of .env was used: {cause}"));
+    }
+    let display = Mutex::new(StageDisplay::default());
+    let progress = Progress::new(move |event| {
+        display.lock().unwrap_or_else(PoisonError::into_inner).show(event)
+    });
+    match signals::listen(progress.clone()).and_then(|()| program(Flags::parse(), &progress)) {
+        Err(error) if !is_closed_pipe(&*error) => {
+            say(format_args!("error: {error}"));
+            if progress.stop_requested() { INTERRUPTED.into() } else { ExitCode::FAILURE }
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+/// Whoever read the output, such as `head`, has all that it wants.
+fn is_closed_pipe(error: &(dyn Error + 'static)) -> bool {
+    let cause = match (error.downcast_ref(), error.downcast_ref()) {
+        (Some(quantkiln_data::Error::Write(cause)), _) => Some(cause),
+        (_, Some(quantkiln_trading::Error::Own(cause))) => cause.downcast_ref(),
+        _ => error.downcast_ref::<io::Error>(),
+    };
+    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+}

@@ -1,0 +1,220 @@
+//! What a run's folder holds, and finding a model in it.
+
+use std::{
+    fmt, fs,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Identity, RunFolder};
+use crate::{Result, files::Format};
+
+pub(super) const FORMAT: Format = Format::new("quantkiln-run", 1);
+/// The results that are being moved into place.
+pub(super) const COMMIT: &str = ".commit";
+
+/// The folder's layout.
+#[allow(missing_docs, reason = "hidden")]
+pub mod names {
+    pub const MANIFEST: &str = "run.json";
+    pub const BUNDLE: &str = "strategy.json";
+    pub const POLICY: &str = "policy.safetensors";
+    pub const BEST_POLICY: &str = "best-policy.safetensors";
+    pub const TASK: &str = "task.json";
+    pub const SERIES_MODEL: &str = "model.safetensors";
+    /// A series model that belongs to a strategy.
+    pub const FORECASTER: &str = "forecaster.safetensors";
+    pub const MEASURING: &str = "measuring.json";
+    pub const TICK_MODEL: &str = "tick-model.safetensors";
+    pub const ENCODER: &str = "encoder.safetensors";
+    pub const JOB_RESULT: &str = "result.json";
+    pub const LIVE_STATE: &str = "state.json";
+    pub const REPORT: &str = "report.html";
+    pub const TRADES: &str = "trades.csv";
+    pub const EQUITY: &str = "equity.csv";
+    /// Before the name of a strategy's model that learned from synthetic data.
+    pub const SYNTHETIC: &str = "synthetic-";
+
+    pub const CHECKPOINTS: &str = "checkpoints";
+    pub const METRICS: &str = "metrics.jsonl";
+    pub const JOURNALS: &str = "unfinished-search";
+    pub const STOPPED: &str = "stopped";
+}
+use names::*;
+
+/// Files that only a run would have written.
+const MODELS: [&str; 8] =
+    [BUNDLE, POLICY, BEST_POLICY, SERIES_MODEL, FORECASTER, TICK_MODEL, ENCODER, JOB_RESULT];
+const REPORTS: [&str; 3] = [REPORT, TRADES, EQUITY];
+
+/// What wrote a folder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Kind {
+    /// The whole pipeline.
+    Pipeline,
+    /// A backtest.
+    Backtest,
+    /// A walk forward with a search before each fold.
+    Search,
+    /// PPO.
+    Policy,
+    /// The series model's training.
+    SeriesModel,
+    /// The tick model's training.
+    TickModel,
+    /// One of the workers' jobs.
+    Job,
+    /// A live session.
+    Live,
+}
+
+impl Kind {
+    /// Whether the same settings go on in their folder unasked. Training is too dear to replace so.
+    pub(super) fn repeats(self) -> bool {
+        matches!(self, Self::Pipeline | Self::Backtest | Self::Search | Self::Live)
+    }
+
+    /// Whether it may write a file of this name.
+    pub(super) fn may_write(self, name: &str) -> bool {
+        match self {
+            _ if is_model(name) => true,
+            Self::Backtest | Self::Search => REPORTS.contains(&name),
+            Self::Pipeline | Self::SeriesModel | Self::TickModel => name == REPORT,
+            Self::Policy | Self::Job | Self::Live => false,
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Pipeline => "a run of the pipeline",
+            Self::Backtest => "a backtest",
+            Self::Search => "a search",
+            Self::Policy => "a run of PPO",
+            Self::SeriesModel => "a run of the series model",
+            Self::TickModel => "a run of the tick model",
+            Self::Job => "a worker's job",
+            Self::Live => "a live session",
+        })
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Owner {
+    pub kind: Kind,
+    pub settings: Identity,
+}
+
+/// What `run.json` says of a folder.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Contents {
+    /// The run whose results `files` are.
+    pub(super) finished: Option<Owner>,
+    pub(super) files: Vec<String>,
+    /// A run that has started since.
+    pub(super) started: Option<Owner>,
+}
+
+impl Contents {
+    /// What made the results, if there are any.
+    pub fn kind(&self) -> Option<Kind> {
+        self.finished.as_ref().map(|owner| owner.kind)
+    }
+
+    /// The names of the results' files.
+    pub fn files(&self) -> &[String] {
+        &self.files
+    }
+
+    /// How these settings differ from those of the results, in words.
+    pub fn difference_to(&self, settings: &Identity) -> Option<String> {
+        settings.difference_from(&self.finished.as_ref()?.settings)
+    }
+
+    /// The results among a folder's `entries`. Those that it does not list are known by their names.
+    pub(super) fn results_among(&self, entries: &[String]) -> Vec<String> {
+        let is_unlisted_run = self.finished.is_none() && entries.iter().any(|name| is_model(name));
+        let is_side_file =
+            |name: &str| REPORTS.contains(&name) || [TASK, MEASURING].contains(&name);
+        let is_result = |name: &&String| {
+            self.files.contains(name) || is_model(name) || is_unlisted_run && is_side_file(name)
+        };
+        entries.iter().filter(is_result).cloned().collect()
+    }
+}
+
+impl fmt::Display for Contents {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let finished =
+            self.kind().map(|kind| format!("the results of {kind} ({})", self.files.join(", ")));
+        let started =
+            self.started.as_ref().map(|owner| format!("{} that has not ended", owner.kind));
+        f.write_str(&finished.into_iter().chain(started).collect::<Vec<_>>().join(", and "))
+    }
+}
+
+impl RunFolder {
+    /// What it holds; none if it has no `run.json`.
+    pub fn contents(&self) -> Result<Option<Contents>> {
+        self.file(MANIFEST).map(|path| FORMAT.load(path)).transpose()
+    }
+
+    /// One of its results by name, with or without the label of synthetic data.
+    pub fn file(&self, name: &str) -> Option<PathBuf> {
+        let names = [name.to_owned(), format!("{SYNTHETIC}{name}")];
+        let places = [self.path.join(COMMIT), self.path.clone()];
+        let mut paths = places.iter().flat_map(|place| names.iter().map(|name| place.join(name)));
+        paths.find(|path| path.exists())
+    }
+
+    /// `path` itself, or if that is a run's folder the first of its files by these `names`.
+    #[doc(hidden)]
+    pub fn find(path: impl AsRef<Path>, names: &[&str], what: &str) -> Result<PathBuf> {
+        let folder = Self::new(path.as_ref());
+        if !folder.path.is_dir() {
+            return Ok(folder.path);
+        }
+        names.iter().find_map(|name| folder.file(name)).ok_or_else(|| {
+            folder.refusal(match folder.contents() {
+                Ok(Some(contents)) => format!("it has no {what}, but {contents}"),
+                _ => format!("it has no {what} ({})", names[0]),
+            })
+        })
+    }
+
+    /// Whether a trainer has left a checkpoint in it, or in a folder right below.
+    #[doc(hidden)]
+    pub fn has_checkpoints(&self) -> bool {
+        let has = |folder: &Self| folder.newest_checkpoint().is_some();
+        has(self) || entries(&self.path).iter().any(|name| has(&self.inside(name)))
+    }
+
+    /// Its work in hand: checkpoints, logs and journals.
+    pub(super) fn work(&self) -> Vec<String> {
+        let is_work = |name: &String| match name.as_str() {
+            METRICS | JOURNALS => true,
+            CHECKPOINTS => self.newest_checkpoint().is_some(),
+            STOPPED => entries(&self.path.join(name)).iter().any(|name| is_model(name)),
+            _ if name.starts_with("fold-") => self.path.join(name).join(CHECKPOINTS).is_dir(),
+            _ => name.starts_with("events.out.tfevents.") && name.ends_with(".quantkiln"),
+        };
+        entries(&self.path).into_iter().filter(is_work).collect()
+    }
+}
+
+fn is_model(name: &str) -> bool {
+    MODELS.contains(&name.trim_start_matches(SYNTHETIC))
+}
+
+/// The names in a folder, sorted; none if it is not there.
+pub(super) fn entries(folder: &Path) -> Vec<String> {
+    let found = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut names: Vec<_> =
+        found.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    names.sort();
+    names
+}

@@ -1,0 +1,286 @@
+//! A folder in use: who may write it, and replacing its results as a whole.
+#![allow(missing_docs, reason = "hidden")]
+
+use std::{
+    fs, io,
+    path::Path,
+    sync::{Arc, Mutex, PoisonError, RwLock},
+    time::{Duration, Instant},
+};
+
+use super::{
+    Contents, Identity, Kind, RunFolder,
+    contents::{COMMIT, FORMAT, Owner, entries},
+    names::{JOURNALS, MANIFEST, METRICS, STOPPED},
+};
+use crate::{
+    Error, Result,
+    files::{self, Lock},
+};
+
+const LOCK: &str = ".lock";
+/// The results that are being written. Renaming it to [`COMMIT`] decides that they count.
+const DRAFT: &str = ".draft";
+
+static COMMITS: RwLock<()> = RwLock::new(());
+
+/// Lets the commits in hand end, and no other start, so that the process can exit and leave no draft.
+pub fn wait_for_commits() {
+    // One into a pipe that nobody reads would never end.
+    let deadline = Instant::now() + Duration::from_secs(10);
+    while COMMITS.try_write().map(std::mem::forget).is_err() && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Claim {
+    root: RunFolder,
+    owner: Owner,
+    resumes: bool,
+    /// The files that this run has committed, once it has begun to change the folder.
+    written: Mutex<Option<Vec<String>>>,
+    _lock: Lock,
+}
+
+/// No other run can open the folder until this and its [folders](Self::folder) are dropped, or the process ends.
+#[derive(Debug)]
+pub struct Run {
+    folder: RunFolder,
+    claim: Arc<Claim>,
+}
+
+impl RunFolder {
+    /// Locks the folder for a run, unless that would replace an input or what it was not asked to.
+    /// Nothing in it changes yet.
+    #[doc(hidden)]
+    pub fn open(&self, kind: Kind, settings: Identity) -> Result<Run> {
+        if let Some(claim) = self.claim.clone() {
+            return Ok(Run { folder: self.clone(), claim });
+        }
+        self.inputs.iter().try_for_each(|input| self.require_apart(kind, input))?;
+        fs::create_dir_all(&self.path).map_err(|cause| self.refusal(cause))?;
+        let lock =
+            Lock::try_take(self.path.join(LOCK))?.ok_or_else(|| Error::InUse(self.path.clone()))?;
+        remove(&self.path.join(DRAFT))?;
+        self.finish_commit(false)?;
+
+        let owner = Owner { kind, settings };
+        let resumes = self.admit(&owner)?;
+        // Now, so that a file which cannot be replaced does not cost a whole run.
+        self.require_writable(entries(&self.path).iter().filter(|name| kind.may_write(name)))?;
+        let claim =
+            Claim { root: self.clone(), owner, resumes, written: Mutex::default(), _lock: lock };
+        let claim = Arc::new(claim);
+        Ok(Run { folder: Self { claim: Some(claim.clone()), ..self.clone() }, claim })
+    }
+
+    /// The files and folders that the run reads, as one of its settings.
+    #[doc(hidden)]
+    pub fn inputs(&self) -> Identity {
+        let paths = self.inputs.iter().map(|path| path.canonicalize().unwrap_or(path.clone()));
+        // A pipe has a new name each time.
+        let names: Vec<_> = paths
+            .filter(|path| path.is_file() || path.is_dir())
+            .map(|path| path.display().to_string())
+            .collect();
+        Identity::default()
+            .with("the input", if names.is_empty() { "no file".into() } else { names.join(", ") })
+    }
+
+    fn require_apart(&self, kind: Kind, input: &Path) -> Result<()> {
+        let (Ok(own), Ok(read)) = (self.path.canonicalize(), input.canonicalize()) else {
+            return Ok(());
+        };
+        let (names, work) = (entries(&own), self.work());
+        // The readers pass over a run's folder inside a folder of data.
+        let is_apart =
+            own != read && (self.file(MANIFEST).is_some() || names.iter().all(|name| name == LOCK));
+        let is_replaced = |name: &String| {
+            let file = own.join(name).canonicalize().unwrap_or_default();
+            let leads_there =
+                read.starts_with(&file) || file.starts_with(&read) && !file.starts_with(&own);
+            (kind.may_write(name) || work.contains(name)) && file.exists() && leads_there
+        };
+        if own.starts_with(&read) && !is_apart || names.iter().any(is_replaced) {
+            return Err(self.refusal(format!(
+                "the run reads {}, and would write over it; choose another folder",
+                input.display()
+            )));
+        }
+        Ok(())
+    }
+
+    /// Whether the run goes on from the folder's work in hand.
+    fn admit(&self, owner: &Owner) -> Result<bool> {
+        let (contents, work) = (self.contents()?.unwrap_or_default(), self.work());
+        let names = entries(&self.path);
+        let results = contents.results_among(&names);
+        let in_the_way =
+            names.iter().find(|name| owner.kind.may_write(name) || results.contains(name));
+        let earlier = contents.started.as_ref().or(contents.finished.as_ref());
+        let change = earlier.and_then(|earlier| owner.settings.difference_from(&earlier.settings));
+        let goes_on = self.resume || owner.kind.repeats() && !self.overwrite;
+        let is_own = match earlier {
+            Some(earlier) => {
+                let can_go_on = owner.kind.repeats()
+                    || owner.kind == Kind::Job
+                    || contents.started.is_some()
+                    || self.has_checkpoints();
+                earlier.kind == owner.kind && change.is_none() && can_go_on
+            }
+            // Its checkpoints and journals say whose they are.
+            None if owner.kind.repeats() => {
+                owner.kind == Kind::Search && work == [JOURNALS] && in_the_way.is_none()
+            }
+            None => {
+                owner.kind == Kind::Job
+                    || self.has_checkpoints()
+                    || in_the_way.is_none() && work.contains(&METRICS.into())
+            }
+        };
+        if goes_on && is_own {
+            return Ok(true);
+        }
+        let is_empty = work.is_empty()
+            && in_the_way.is_none()
+            && earlier.is_none_or(|run| run.kind != Kind::Live);
+        if is_empty || self.overwrite {
+            return Ok(goes_on && is_empty);
+        }
+        let holds = match (earlier, in_the_way) {
+            (Some(earlier), _) if earlier.kind != owner.kind => earlier.kind.to_string(),
+            (Some(earlier), _) if let Some(change) = change => {
+                format!("{} with other settings ({change})", earlier.kind)
+            }
+            _ if self.resume => "a run with no checkpoint to resume from".into(),
+            _ if self.has_checkpoints() && !owner.kind.repeats() => {
+                "a run already, which `--resume` goes on with".into()
+            }
+            (_, Some(name)) => format!("{name} already"),
+            _ => "a run already".into(),
+        };
+        Err(self.refusal(format!("it holds {holds}; choose another folder, or replace that with `--overwrite` or `with_overwrite`")))
+    }
+
+    fn require_writable<'a>(&self, names: impl Iterator<Item = &'a String>) -> Result<()> {
+        let mut paths = names.map(|name| self.path.join(name));
+        paths.try_for_each(|path| {
+            files::file_behind(&path).map(drop).map_err(Error::io("write", &path))
+        })
+    }
+
+    /// Moves committed results into place, also after a run was killed while it did that. Earlier ones go,
+    /// and if it `replaces_all` also those that no manifest lists.
+    fn finish_commit(&self, replaces_all: bool) -> Result<()> {
+        let (commit, manifest) = (self.path.join(COMMIT), self.path.join(MANIFEST));
+        if commit.join(MANIFEST).exists() {
+            let new: Contents = FORMAT.load(commit.join(MANIFEST))?;
+            let old: Contents =
+                manifest.exists().then(|| FORMAT.load(&manifest)).transpose()?.unwrap_or_default();
+            for name in old.results_among(&entries(&self.path)) {
+                if !new.files.contains(&name) && (replaces_all || old.files.contains(&name)) {
+                    remove(&self.path.join(name))?;
+                }
+            }
+            let results = entries(&commit).into_iter().filter(|name| name != MANIFEST);
+            for name in results.chain([MANIFEST.into()]) {
+                move_file(&commit.join(&name), &self.path.join(name))?;
+            }
+        }
+        remove(&commit)
+    }
+}
+
+impl Run {
+    /// The folder, for a part of the run that saves results of its own.
+    pub fn folder(&self) -> &RunFolder {
+        &self.folder
+    }
+
+    /// The folder, for a trainer that is to keep only its checkpoints and logs there.
+    pub fn work_folder(&self) -> RunFolder {
+        RunFolder { only_work: true, ..self.folder.clone() }
+    }
+
+    /// Whether the folder's work in hand is this run's.
+    pub fn resumes(&self) -> bool {
+        self.claim.resumes
+    }
+
+    /// Clears away another run's work in hand, and says in the manifest that this one has started.
+    pub fn begin(&self) -> Result<()> {
+        let Claim { root, owner, .. } = &*self.claim;
+        let mut written = self.claim.written.lock().unwrap_or_else(PoisonError::into_inner);
+        if written.is_none() {
+            self.clear_work()?;
+            let contents =
+                Contents { started: Some(owner.clone()), ..root.contents()?.unwrap_or_default() };
+            FORMAT.save(root.path.join(MANIFEST), &contents)?;
+            *written = Some(Vec::new());
+        }
+        Ok(())
+    }
+
+    fn clear_work(&self) -> Result<()> {
+        let root = &self.claim.root;
+        root.work()
+            .iter()
+            .filter(|_| !self.resumes())
+            .try_for_each(|name| remove(&root.path.join(name)))
+    }
+
+    /// Has `write` put the results in an empty folder, and then replaces the earlier ones by them. If
+    /// it fails, nothing changes.
+    pub fn commit<E: From<Error>>(
+        &self,
+        write: impl FnOnce(&Path) -> Result<(), E>,
+    ) -> Result<(), E> {
+        if self.folder.only_work {
+            return Ok(());
+        }
+        let (Claim { root, owner, .. }, _exit_waits) = (&*self.claim, COMMITS.read());
+        let mut written = self.claim.written.lock().unwrap_or_else(PoisonError::into_inner);
+        let draft = root.path.join(DRAFT);
+        fs::create_dir(&draft).map_err(Error::io("write", &draft))?;
+        let stage = || -> Result<_, E> {
+            write(&draft)?;
+            let mut files = [entries(&draft), written.clone().unwrap_or_default()].concat();
+            files.sort();
+            files.dedup();
+            root.require_writable(files.iter())?;
+            let contents = Contents { finished: Some(owner.clone()), files, started: None };
+            FORMAT.save(draft.join(MANIFEST), &contents)?;
+            Ok(contents.files)
+        };
+        let files = stage().inspect_err(|_| drop(remove(&draft)))?;
+
+        if written.replace(files).is_none() {
+            self.clear_work()?;
+        }
+        fs::rename(&draft, root.path.join(COMMIT)).map_err(Error::io("write", &draft))?;
+        root.finish_commit(root.overwrite && !self.resumes())?;
+        let spent =
+            root.work().into_iter().filter(|name| [JOURNALS, STOPPED].contains(&name.as_str()));
+        Ok({ spent }.try_for_each(|name| remove(&root.path.join(name)))?)
+    }
+}
+
+/// As [`files::write_atomic`] would, but for a plain file with no copy.
+fn move_file(from: &Path, to: &Path) -> Result<()> {
+    let keep_mode = match fs::symlink_metadata(to) {
+        Ok(old) if old.is_file() => fs::set_permissions(from, old.permissions()),
+        Ok(_) => return files::write_atomic(to, &files::read(from)?).and_then(|()| remove(from)),
+        Err(_) => Ok(()),
+    };
+    keep_mode.and_then(|()| fs::rename(from, to)).map_err(Error::io("write", to))
+}
+
+fn remove(path: &Path) -> Result<()> {
+    match if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
+        Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
+            Err(Error::io("remove", path)(cause))
+        }
+        _ => Ok(()),
+    }
+}

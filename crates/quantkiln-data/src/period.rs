@@ -1,0 +1,95 @@
+//! Choosing a panel's rows by date.
+
+use std::{fmt, ops::Range, str::FromStr};
+
+use crate::{
+    Error, Interval, Panel, Result, Zone, error::invalid, format_time, parse_time, time::DAY,
+};
+
+/// A date or a time as people write it. One with no offset is on the data's own clock, and a date
+/// stands for the whole of its day.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct When {
+    time: i64,
+    is_local: bool,
+    length: i64,
+}
+
+impl When {
+    /// A time as a panel has it.
+    pub fn exactly(time: i64) -> Self {
+        Self { time, is_local: false, length: 1 }
+    }
+
+    fn on(self, zone: Option<&Zone>) -> Range<i64> {
+        let place =
+            |time: i64| zone.filter(|_| self.is_local).map_or(time, |zone| zone.to_utc(time));
+        place(self.time)..place(self.time.saturating_add(self.length))
+    }
+
+    /// The row of its start or its end, unless that cuts an asset's bars elsewhere than its own clock does.
+    fn row(self, bars: &Panel, edge: fn(Range<i64>) -> i64) -> Result<usize> {
+        let row = bars.row_at(edge(self.on(bars.zone().filter(|_| !bars.is_daily()))));
+        let differs = |&asset: &usize| {
+            let own = bars.row_at(edge(self.on(bars.zone_of(asset))));
+            (row.min(own)..row.max(own)).any(|row| bars.calendar().has_bar(row, asset))
+        };
+        match (0..if bars.is_daily() { 0 } else { bars.assets() }).find(differs) {
+            Some(asset) => invalid!(
+                "{self} is another time for `{}` than for the others; give a time with an offset, as in 2024-03-01T00:00Z",
+                bars.symbols()[asset]
+            ),
+            None => Ok(row),
+        }
+    }
+}
+
+impl FromStr for When {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (time, clock) = (parse_time(text)?, text.split_once(':').map(|(_, rest)| rest));
+        let has_offset = clock.is_some_and(|rest| rest.contains(['+', '-', 'Z', 'z', 'T']));
+        let length = if clock.is_none() && time % DAY == 0 { DAY } else { 1 };
+        Ok(Self { time, is_local: !has_offset, length })
+    }
+}
+
+impl fmt::Display for When {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format_time(self.time))
+    }
+}
+
+impl Panel {
+    /// The rows from one time to another, both included. There must be two at least.
+    pub fn rows_between(&self, from: Option<When>, to: Option<When>) -> Result<Range<usize>> {
+        let start = from.map_or(Ok(0), |from| from.row(self, |span| span.start))?;
+        let rows = start..to.map_or(Ok(self.rows()), |to| to.row(self, |span| span.end))?;
+        match [self.times().first(), self.times().last()]
+            .map(|time| time.copied().map(When::exactly))
+        {
+            _ if rows.len() >= 2 => Ok(rows),
+            [Some(first), Some(last)] => invalid!(
+                "there are under two bars from {} to {}; the data runs from {first} to {last}",
+                from.unwrap_or(first),
+                to.unwrap_or(last)
+            ),
+            _ => invalid!("the data has no bars"),
+        }
+    }
+
+    /// Whether these rows reach the end of the last of the `bars` that they were resampled to, or as
+    /// far as they did at that hour of an earlier day, since a session's last bar can be short.
+    pub fn finishes(&self, bars: &Self, interval: Interval) -> bool {
+        let starts = bars.times();
+        let Some(last) = starts.len().checked_sub(1) else { return true };
+        let reach = |bar: usize| {
+            let end = starts.get(bar + 1).map_or(self.rows(), |&next| self.row_at(next));
+            self.times()[end.saturating_sub(1)] - starts[bar]
+        };
+        let earlier = (0..last).rfind(|&bar| (starts[last] - starts[bar]) % DAY == 0);
+        reach(last) + self.interval().map_or(0, Interval::nanos) >= interval.nanos()
+            || earlier.is_some_and(|bar| reach(last) >= reach(bar))
+    }
+}

@@ -1,0 +1,236 @@
+//! A strategy tested as the `backtest` command tests it, and saved as one run.
+
+mod outcome;
+
+use std::ops::Range;
+
+use factor_engine::Engine;
+pub use outcome::Outcome;
+use quantkiln_core::{
+    Device, Identity, Maybe, Progress, RunFolder,
+    run_folder::{Kind, Run, names::JOURNALS},
+};
+use quantkiln_data::{Panel, When, format_time};
+use serde_json::json;
+
+use crate::{Comparison, Error, FORECAST, Market, Playbook, Result, Search, WalkForward, backtest};
+
+/// A backtest beside the baselines, or a walk forward that searches afresh before each fold.
+///
+/// ```
+/// use quantkiln_trading::{Costs, Experiment, Market, Playbook, Progress, RunFolder, data::Simulator};
+///
+/// # let out = tempfile::tempdir()?;
+/// let market = Market::new(&Simulator::new(500, 3).generate()?, Costs::default())?;
+/// let experiment = Experiment::new(Playbook::signal("close > sma(close, 50)")?);
+/// println!("{}", experiment.with_folder(RunFolder::new(out.path())).run(&market, &Progress::default())?);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Experiment {
+    playbook: Playbook,
+    search: Option<(Search, WalkForward)>,
+    period: [Option<When>; 2],
+    volatility_target: Option<f64>,
+    engine: Option<(Device, Engine)>,
+    seed: u64,
+    folder: Option<RunFolder>,
+}
+
+impl Experiment {
+    /// A backtest of this playbook, from the first bar that it was not fitted on.
+    pub fn new(playbook: Playbook) -> Self {
+        Self {
+            playbook,
+            search: None,
+            period: [None; 2],
+            volatility_target: None,
+            engine: None,
+            seed: 0,
+            folder: None,
+        }
+    }
+
+    /// A walk forward with this search. The figures are those of the folds, and the playbook comes from
+    /// one more search on all the rows.
+    pub fn searching(search: Search, walk: WalkForward) -> Self {
+        Self { search: Some((search.clone(), walk)), ..Self::new(search.playbook) }
+    }
+
+    /// Sets the first and the last time to trade, or to search on. Earlier bars are history.
+    pub fn with_period(self, from: Option<When>, to: Option<When>) -> Self {
+        Self { period: [from, to], ..self }
+    }
+
+    /// Sizes positions to this yearly volatility. If neither the playbook nor the bars have a forecast,
+    /// one is trained before each fold, or on the bars before the period, by default the first half.
+    pub fn with_volatility_target(self, target: f64) -> Self {
+        Self { volatility_target: Some(target), ..self }
+    }
+
+    /// Sets the device, and the engine on it. A plain backtest takes a GPU only if that is named, as a
+    /// live session computes in f64 on the CPU.
+    pub fn with_engine(self, device: Device, engine: Engine) -> Self {
+        Self { engine: Some((device, engine)), ..self }
+    }
+
+    /// Seeds the random baseline and any forecast (0).
+    pub fn with_seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Writes `report.html`, `trades.csv`, `equity.csv` and the bundle there. A search that was stopped
+    /// goes on from it.
+    pub fn with_folder(self, folder: RunFolder) -> Self {
+        Self { folder: Some(folder), ..self }
+    }
+
+    /// Trades the market.
+    pub fn run(&self, market: &Market, progress: &Progress) -> Result<Outcome> {
+        let rows = market.bars().rows_between(self.period[0], self.period[1])?;
+        let kind = if self.search.is_some() { Kind::Search } else { Kind::Backtest };
+        let run = self
+            .folder
+            .as_ref()
+            .map(|folder| folder.open(kind, folder.inputs().and(self.settings(market))))
+            .transpose()?;
+        self.playbook.formulas.notes().iter().for_each(|note| progress.warn(note));
+        let outcome = match &self.search {
+            Some((search, walk)) => {
+                self.search(search, walk, market, rows, run.as_ref(), progress)?
+            }
+            None => self.backtest(market, rows, progress)?,
+        };
+        run.iter().try_for_each(|run| run.commit(|draft| outcome.save(draft, market)))?;
+        Ok(outcome)
+    }
+
+    fn settings(&self, market: &Market) -> Identity {
+        let [from, to] = self
+            .period
+            .map(|time| time.map_or("the end of the data".into(), |time| time.to_string()));
+        let style = self.playbook.logic.encode().map(|(settings, _)| settings).unwrap_or_default();
+        let search =
+            self.search.iter().map(|(search, walk)| format!("{} {walk:?}", search.settings()));
+        Identity::default()
+            .with_checksum(
+                "the strategy",
+                json!((&self.playbook.formulas, style, self.volatility_target)).to_string(),
+            )
+            .with_checksum("the account", json!((market.costs(), market.rules())).to_string())
+            .with("the period", format_args!("from {from} to {to}"))
+            .with("the seed", self.seed)
+            .maybe(search, |all, search| all.with_checksum("the search", search))
+    }
+
+    fn backtest(
+        &self,
+        market: &Market,
+        mut rows: Range<usize>,
+        progress: &Progress,
+    ) -> Result<Outcome> {
+        let (bars, starts_freely) = (market.bars(), self.period[0].is_none());
+        if starts_freely && self.needs_forecast(bars) {
+            rows.start += rows.len() / 2;
+        }
+        let playbook = self.sized(&bars.slice_rows(0..rows.start)?, progress)?;
+        if let Some(seen) = playbook.last_seen().filter(|_| starts_freely)
+            && (1..rows.end - 1).contains(&bars.row_at(seen + 1))
+        {
+            rows.start = rows.start.max(bars.row_at(seen + 1));
+            let seen = format_time(seen);
+            progress.note(&format!("The strategy was fitted on bars up to {seen}, so only later ones are traded; --from overrides that."));
+        }
+        playbook.formulas.warm_up_warning(rows.end).inspect(|warning| progress.warn(warning));
+        let (run, device) = match &self.engine {
+            Some((device, engine)) if device.card().is_some() => {
+                (backtest(market, rows.clone(), &mut playbook.strategy_on(engine))?, *device)
+            }
+            _ => (backtest(market, rows.clone(), &mut playbook.strategy())?, Device::Cpu),
+        };
+        let comparison = Comparison::new(market, rows, vec![run], self.seed)?;
+        Ok(Outcome { comparison, playbook, device, searches: Vec::new(), last_search: None })
+    }
+
+    fn search(
+        &self,
+        search: &Search,
+        walk: &WalkForward,
+        market: &Market,
+        rows: Range<usize>,
+        run: Option<&Run>,
+        progress: &Progress,
+    ) -> Result<Outcome> {
+        if let Some(seen) =
+            self.playbook.last_seen().filter(|&seen| seen > market.bars().times()[rows.start])
+        {
+            return Err(Error::Invalid(format!(
+                "the model was fitted on bars up to {}, so no fold before that is out of sample; start later, or give the formula in place of the model",
+                format_time(seen)
+            )));
+        }
+        let one = |name: String, market: &Market, rows: Range<usize>| {
+            let mut search =
+                search.clone().maybe(&self.engine, |own, (_, engine)| own.with_engine(engine));
+            search.playbook = self.sized(market.bars(), progress)?;
+            if let Some(run) = run {
+                run.begin()?;
+                search =
+                    search.with_journal(run.folder().path().join(JOURNALS).join(name + ".json"));
+            }
+            search.run(market, rows, progress).inspect(|found| progress.note(&found.to_string()))
+        };
+        let mut searches = Vec::new();
+        let comparison = walk.run(market, rows.clone(), progress, |fold| {
+            let found = one(format!("fold-{}", fold.index() + 1), fold.market(), fold.rows())?;
+            Ok(Box::new(searches.push_mut(found).playbook().strategy()))
+        })?;
+        let last = one("all".into(), &market.before(rows.end)?, rows)?;
+        Ok(Outcome {
+            comparison,
+            playbook: last.playbook().clone(),
+            device: last.device(),
+            searches,
+            last_search: Some(last),
+        })
+    }
+
+    fn needs_forecast(&self, bars: &Panel) -> bool {
+        let reads_one = self.volatility_target.is_some()
+            || self.playbook.formulas.columns().any(|name| name == FORECAST);
+        reads_one && bars.column(FORECAST).is_none() && self.playbook.forecast.is_none()
+    }
+
+    /// The playbook with any volatility target, and a forecast that has learned from `known` alone.
+    fn sized(&self, known: &Panel, progress: &Progress) -> Result<Playbook> {
+        let playbook = if self.needs_forecast(known) {
+            self.with_new_forecast(known, progress)?
+        } else {
+            self.playbook.clone()
+        };
+        self.volatility_target.into_iter().try_fold(playbook, Playbook::with_volatility_target)
+    }
+
+    #[cfg(feature = "agents")]
+    fn with_new_forecast(&self, known: &Panel, progress: &Progress) -> Result<Playbook> {
+        let (config, device) = (
+            tcn_rv::SeriesConfig::default().with_seed(self.seed),
+            self.engine.as_ref().map(|own| own.0),
+        );
+        let forecast =
+            crate::agents::Forecast::train(known, &config, device.unwrap_or_default(), progress)?;
+        if progress.stop_requested() {
+            Err(Error::Stopped)
+        } else {
+            Ok(self.playbook.clone().with_forecast(&forecast))
+        }
+    }
+
+    #[cfg(not(feature = "agents"))]
+    fn with_new_forecast(&self, _: &Panel, _: &Progress) -> Result<Playbook> {
+        Err(Error::Invalid(
+            "the bars have no column `forecast`, and training one needs the `agents` feature"
+                .into(),
+        ))
+    }
+}

@@ -1,0 +1,118 @@
+//! Starting a session, or going on with a saved one.
+
+use std::path::{Path, PathBuf};
+
+use quantkiln_core::{Maybe, Progress};
+use quantkiln_data::{Interval, LoadOptions, Panel, Zone, format_time};
+
+use super::{Notice, notice};
+use crate::{Bundle, Live, Result};
+
+/// Where a [`Session`](super::Session) keeps its state, and how it starts.
+#[derive(Clone, Debug, Default)]
+pub struct SessionConfig {
+    model: PathBuf,
+    pub(super) state: PathBuf,
+    history: Option<(PathBuf, Option<Interval>)>,
+    symbols: Vec<String>,
+    settings: Vec<String>,
+    takes_over: bool,
+    pub(super) notices: Vec<Notice>,
+}
+
+impl SessionConfig {
+    /// For the strategy in a run's folder. The `state` is a file, or a folder of the session's own.
+    pub fn new(model: impl Into<PathBuf>, state: impl Into<PathBuf>) -> Self {
+        Self { model: model.into(), state: state.into(), ..Self::default() }
+    }
+
+    /// Warms a new session or a new strategy up on these bars. If they are resampled, an unfinished
+    /// last bar is left for the feed to bring.
+    pub fn with_history(self, path: impl Into<PathBuf>, resampling: Option<Interval>) -> Self {
+        Self { history: Some((path.into(), resampling)), ..self }
+    }
+
+    /// Sets the symbols of a new session with no history (the model's).
+    pub fn with_symbols(self, symbols: Vec<String>) -> Self {
+        Self { symbols, ..self }
+    }
+
+    /// Sets the reader's [settings](LoadOptions::with_setting), for the history and the feed.
+    pub fn with_settings(self, settings: Vec<String>) -> Self {
+        Self { settings, ..self }
+    }
+
+    /// Lets the model take over a saved session that trades another strategy (off).
+    pub fn with_take_over(self, takes_over: bool) -> Self {
+        Self { takes_over, ..self }
+    }
+
+    /// Applies a notice before the first bar, or a flush when the input ends.
+    pub fn with_notice(mut self, notice: Notice) -> Self {
+        self.notices.push(notice);
+        self
+    }
+
+    /// The session in the file `state`, or a new one, with the notices applied.
+    pub(super) fn live(&self, state: &Path, progress: &Progress) -> Result<Live> {
+        let (model, folder) = (Bundle::load(&self.model), self.model.display());
+        if !state.exists() {
+            let bundle = model?;
+            let mut live = match self.history(&bundle, progress)? {
+                Some(history) => Live::warmed_up(&bundle, &history)?,
+                None if self.symbols.is_empty() => Live::new(&bundle, bundle.symbols())?,
+                None => Live::new(&bundle, &self.symbols)?,
+            };
+            return notice::apply(&self.notices, &mut live, None, progress).map(|()| live);
+        }
+
+        let (traded, model) = match Live::saved_bundle(state)? {
+            Some(traded) => (traded, model),
+            None => model.map(|model| (model.clone(), Ok(model)))?,
+        };
+        let mut live = Live::load(&traded, state)?;
+        notice::apply(&self.notices, &mut live, None, progress)?;
+        match model {
+            Ok(model) if model.is_same_as(&traded) => {}
+            model if self.takes_over => {
+                let model = model?;
+                let next = live.taken_over_by(&model, self.history(&model, progress)?.as_ref())?;
+                progress.note(&format!("The strategy in {folder} takes over the session's positions and equity."));
+                return Ok(next);
+            }
+            Ok(_) => progress.warn(&format!(
+                "{folder} now holds another strategy; the session goes on with its own, until --take-over is given"
+            )),
+            Err(error) => progress.warn(&format!("{error}; the session goes on with its own strategy")),
+        }
+        if self.history.is_some() || !self.symbols.is_empty() {
+            progress.note("The saved session goes on, so --history and --symbols are not used.");
+        }
+        Ok(live)
+    }
+
+    fn history(&self, bundle: &Bundle, progress: &Progress) -> Result<Option<Panel>> {
+        let Some((path, resampling)) = &self.history else { return Ok(None) };
+        // The session adjusts them, so that the feed's adjusted closes go on from the history's.
+        let source = self.options(bundle.zone())?.read(path, progress)?;
+        let Some(interval) = *resampling else { return Ok(Some(source)) };
+        let bars = source.adjusted()?.resample(interval)?;
+        if source.finishes(&bars, interval) {
+            return Ok(Some(bars));
+        }
+        let last = bars.rows() - 1;
+        progress.note(&format!(
+            "The history's bar of {} is unfinished, and is left out.",
+            format_time(bars.times()[last])
+        ));
+        Ok(Some(bars.slice_rows(0..last)?))
+    }
+
+    /// Stamps with no offset are in `zone`, unless it could not place them after a change of clocks.
+    pub(super) fn options(&self, zone: Option<&Zone>) -> Result<LoadOptions> {
+        let zone = zone.filter(|zone| zone.knows_future_changes()).cloned();
+        Ok(LoadOptions::default()
+            .maybe(zone, LoadOptions::with_zone)
+            .with_settings(&self.settings)?)
+    }
+}

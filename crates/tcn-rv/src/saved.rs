@@ -1,0 +1,127 @@
+//! Whichever model a run's folder holds, and its latest forecasts.
+
+use std::{collections::BTreeMap, fmt, path::Path};
+
+use quantkiln_core::{Device, Progress, RunFolder, run_folder::names};
+use quantkiln_data::{Panel, TickStore};
+use quantkiln_runtime::Hardware;
+use serde::{Serialize, Serializer};
+
+use crate::{
+    Forecast, Forecaster, Forecasts, Measuring, RangeEstimator, Result, Target, error::require,
+    ticks::TickForecaster,
+};
+
+/// The volatility model in a run's folder.
+#[derive(Clone, Debug)]
+pub enum SavedModel {
+    /// The series model, and how its data is measured.
+    Series(Box<Forecaster>, Measuring),
+    /// The tick model.
+    Ticks(Box<TickForecaster>),
+}
+
+impl SavedModel {
+    /// Reads it from the folder of a trainer, a pipeline or a backtest.
+    pub fn load(folder: impl AsRef<Path>) -> Result<Self> {
+        let run = RunFolder::new(folder.as_ref());
+        if run.file(names::TICK_MODEL).is_some() {
+            return Ok(Self::Ticks(TickForecaster::load(folder)?.into()));
+        }
+        let model = Forecaster::load(&folder)?;
+        let measuring = match (run.file(names::MEASURING), run.file(names::FORECASTER)) {
+            // The first release's pipeline always measured so, and did not say.
+            (None, Some(_)) => {
+                Measuring::of_ranges(RangeEstimator::GarmanKlass, true, model.interval())
+            }
+            _ => Measuring::load(folder)?,
+        };
+        Ok(Self::Series(model.into(), measuring))
+    }
+}
+
+/// Each asset's latest forecast. It displays as a line for each.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Latest {
+    /// In the order of the assets.
+    pub forecasts: Vec<Forecast>,
+    /// What is forecast.
+    pub target: Target,
+    /// Where the network ran.
+    pub device: Device,
+    /// Whether the model or the data is synthetic.
+    pub synthetic: bool,
+}
+
+impl Latest {
+    fn of(all: Forecasts, device: Device, synthetic: bool) -> Result<Self> {
+        let forecasts = all.latest();
+        require(
+            !forecasts.is_empty(),
+            "no asset has enough data: the series model needs 22 days, and the tick model a tick in the last day's session",
+        )?;
+        Ok(Self { forecasts, target: all.target, device, synthetic })
+    }
+}
+
+impl Forecaster {
+    /// The last of [its forecasts](Self::predict) for each asset.
+    pub fn latest(
+        &self,
+        measures: &Panel,
+        hardware: &Hardware,
+        progress: &Progress,
+    ) -> Result<Latest> {
+        let opened = self.open(measures, hardware.device())?;
+        hardware.select(&opened, progress)?;
+        let synthetic = self.is_synthetic() || measures.is_synthetic();
+        let latest =
+            Latest::of(self.predict(measures, opened.device())?, opened.device(), synthetic)?;
+        if let short @ 1.. = measures.assets() - latest.forecasts.len() {
+            progress
+                .warn(&format!("{short} of the assets have under 22 days, and get no forecast"));
+        }
+        Ok(latest)
+    }
+}
+
+impl TickForecaster {
+    /// Its forecast from the last day.
+    pub fn latest(
+        &self,
+        store: &TickStore,
+        hardware: &Hardware,
+        progress: &Progress,
+    ) -> Result<Latest> {
+        let last_day = &store.dates()[store.dates().len() - 1..];
+        let opened = self.open(store, last_day, hardware.device())?;
+        hardware.select(&opened, progress)?;
+        Latest::of(
+            self.predict(store, last_day, opened.device(), progress)?,
+            opened.device(),
+            false,
+        )
+    }
+}
+
+impl fmt::Display for Latest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{}Forecasts of {}:",
+            if self.synthetic { "SYNTHETIC data: " } else { "" },
+            self.target
+        )?;
+        self.forecasts.iter().try_for_each(|forecast| write!(f, "\n{forecast}"))
+    }
+}
+
+impl Serialize for Latest {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let assets: BTreeMap<_, _> =
+            self.forecasts.iter().map(|forecast| (&forecast.symbol, forecast)).collect();
+        let (backend, target) = (self.device.backend(), self.target.to_string());
+        serde_json::json!({ "backend": backend, "target": target, "synthetic": self.synthetic, "assets": assets }).serialize(serializer)
+    }
+}
