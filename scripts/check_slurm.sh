@@ -49,12 +49,13 @@ ReturnToService=2
 NodeName=node NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 CPUs=3
 PartitionName=all Nodes=node Default=YES State=UP
 END
-echo CgroupPlugin=disabled >cgroup.conf
+# Nothing here uses cgroups, but slurmd loads a plugin, and that for v2 needs systemd.
+echo CgroupPlugin=cgroup/v1 >cgroup.conf
 mkdir state spool
 
-# Waits up to five minutes for a command to succeed.
+# Waits up to two minutes for a command to succeed.
 await() {
-    for _ in $(seq 3000); do
+    for _ in $(seq 1200); do
         eval "$1" >/dev/null 2>&1 && return
         sleep 0.1
     done

@@ -11,7 +11,11 @@ fn copy(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
     for path in fs::read_dir(from).unwrap().map(|entry| entry.unwrap().path()) {
         let own = to.join(path.file_name().unwrap());
-        if path.is_dir() { copy(&path, &own) } else { drop(fs::copy(&path, own).unwrap()) }
+        if path.is_dir() {
+            copy(&path, &own);
+        } else {
+            fs::copy(&path, own).unwrap();
+        }
     }
 }
 

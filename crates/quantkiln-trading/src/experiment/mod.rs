@@ -106,9 +106,9 @@ impl Experiment {
     }
 
     fn settings(&self, market: &Market) -> Identity {
-        let [from, to] = self
-            .period
-            .map(|time| time.map_or("the end of the data".into(), |time| time.to_string()));
+        let [from, to] = self.period.map(|time| time.map(|time| time.to_string()));
+        let from = from.unwrap_or("the first bar".into());
+        let to = to.unwrap_or("the last bar".into());
         let style = self.playbook.logic.encode().map(|(settings, _)| settings).unwrap_or_default();
         let search =
             self.search.iter().map(|(search, walk)| format!("{} {walk:?}", search.settings()));
