@@ -150,6 +150,8 @@ manual() {
         git -C "$root" show "f61d548:$page" >"src/${page#*/}"
         echo "#[doc = include_str!(\"${page#*/}\")]"
     done >src/lib.rs
+    # The one result that has changed on purpose: `adjusted` goes forwards, as the changelog says.
+    sed -i 's/adjusted()?.require("close")?\[0\], 5.0)/adjusted()?.require("close")?[0], 10.0)/' src/data.md
     echo 'pub struct Manual;' >>src/lib.rs
     quick test --doc --quiet
 }

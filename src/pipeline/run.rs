@@ -40,7 +40,8 @@ impl Pipeline {
         let (bars, data_notes) =
             prices::prepare(&self.source, &self.options, self.interval, self.seed)?;
         data_notes.iter().for_each(|note| progress.note(note));
-        let (market, run) = (Market::new(&bars, self.costs)?, self.open_folder()?);
+        let (market, run) =
+            (Market::new(&bars, self.costs)?, self.open_folder(bars.require("close")?)?);
         let test_start = bars.rows() - (bars.rows() as f64 * TEST_SHARE).round() as usize;
         let split = TimeSplit::at(
             bars.rows(),
@@ -127,7 +128,7 @@ impl Pipeline {
         Ok(outcome)
     }
 
-    fn open_folder(&self) -> Result<Option<Run>> {
+    fn open_folder(&self, closes: &[f64]) -> Result<Option<Run>> {
         let Some(path) = &self.output else { return Ok(None) };
         let data = if let Source::Files(data) = &self.source { Some(data.as_path()) } else { None };
         let folder = RunFolder::new(path)
@@ -138,12 +139,12 @@ impl Pipeline {
                 && [names::POLICY, names::FORECASTER]
                     .iter()
                     .all(|name| path.join(format!("{}{name}", names::SYNTHETIC)).exists());
-        let Self { interval, costs, epochs, steps, .. } = self;
+        let Self { options, interval, costs, epochs, steps, .. } = self;
         let settings = Identity::default().with("the seed", self.seed).with_checksum(
             "the rest of the set-up",
-            format!("{:?}", (interval, costs, epochs, steps)),
+            format!("{:?}", (options, interval, costs, epochs, steps)),
         );
-        let settings = folder.inputs().and(settings);
+        let settings = folder.inputs(closes.iter().copied()).and(settings);
         Ok(Some(
             folder
                 .with_overwrite(self.overwrite || is_demonstration)

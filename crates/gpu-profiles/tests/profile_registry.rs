@@ -211,9 +211,7 @@ fn a_wrong_file_is_refused_with_its_name_and_the_cause() {
         let message = load(text).unwrap_err().to_string();
         assert!(message.contains("mine.toml") && message.contains(cause), "{text}: {message}");
     }
-    assert!(
-        load([0xff, 0x00, 0x80]).unwrap_err().to_string().contains("not a valid GPU profile file")
-    );
+    assert!(load([0xff, 0x00, 0x80]).unwrap_err().to_string().contains("UTF-8"));
 }
 
 #[test]

@@ -31,7 +31,8 @@ fn the_guide_shows_what_its_commands_print() {
         let printed = String::from_utf8(output.stdout).unwrap();
         let mut rest = printed.as_str();
         for part in shown.split("...").map(str::trim) {
-            (_, rest) = rest.split_once(part).unwrap_or_else(|| panic!("{part}\nis not in\n{printed}"));
+            (_, rest) =
+                rest.split_once(part).unwrap_or_else(|| panic!("{part}\nis not in\n{printed}"));
         }
     }
 }

@@ -98,6 +98,9 @@ fn text_is_read_as_editors_save_it() {
         std::fs::write(&file, bytes).unwrap();
         assert_eq!(serde_json::json!(FactorSet::new().with_file(&file).unwrap()), json(plain));
     }
+    // A name in GBK, too short to tell from Latin letters.
+    std::fs::write(&file, b"\xd5\xc7\xb7\xf9 = close").unwrap();
+    assert!(FactorSet::new().with_file(&file).unwrap_err().to_string().contains("UTF-8"));
     for variant in [
         plain.replace('\n', "\r\n"),
         plain.replace('\n', "\r"),

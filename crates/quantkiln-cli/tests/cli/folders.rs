@@ -25,6 +25,32 @@ fn an_output_never_replaces_an_input() {
 }
 
 #[test]
+fn an_output_never_replaces_a_state_a_checkpoint_or_a_log() {
+    let shell = Shell::with(&[BARS]);
+    shell.run("ppo train --env trading --data A.csv --steps 2048 --episodes 1 --out a").unwrap();
+    for state in ["state", "session/"] {
+        shell.run(&format!("live --model a --state {state}")).unwrap();
+    }
+    let checkpoint = "a/checkpoints/step-0000002048.safetensors";
+    for out in ["state", "session/state.json", "a/run.json", "a/metrics.jsonl", checkpoint] {
+        shell.refuses(&format!("factors --data A.csv --expr m=close --out {out}"), "another name");
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn bars_from_a_pipe_are_known_by_their_values() {
+    let shell = Shell::with(&[BARS]);
+    let replaces = [100, 100, 101].map(|rows| {
+        let script = format!(
+            "head -{rows} A.csv | $quantkiln backtest --data /dev/stdin --signal 1 --out r"
+        );
+        shell.command("sh").args(["-c", &script]).output().unwrap().status.success()
+    });
+    assert_eq!(replaces, [true, true, false]);
+}
+
+#[test]
 fn results_inside_the_data_are_not_read_as_data() {
     let shell = Shell::with(&[BARS]);
     let [first, again] = [(); 2].map(|()| shell.json("backtest --data . --signal 1 --out r"));
@@ -39,7 +65,11 @@ fn another_runs_results_are_replaced_only_on_request_and_then_all_of_them() {
     for line in [train, &format!("{train} --resume"), "volatility train --data A.csv --out r"] {
         shell.refuses(line, "it holds a backtest");
     }
-    shell.refuses("backtest --data A.csv --signal 1 --fee-bps 2 --out r", "with other settings");
+    for (flag, cause) in
+        [("--fee-bps 2", "costs"), ("--resample 1w", "--resample"), ("--read symbol=B", "--read")]
+    {
+        shell.refuses(&format!("backtest --data A.csv --signal 1 {flag} --out r"), cause);
+    }
     shell.refuses(
         "factors --data A.csv --expr m=close --out r/trades.csv",
         "among the results of a backtest",

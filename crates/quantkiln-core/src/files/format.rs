@@ -1,4 +1,4 @@
-use std::path::Path;
+use std::{fs::File, io::Read, path::Path};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -23,6 +23,15 @@ impl Format {
     /// A format that is written as `version`, and read at that version or an earlier one.
     pub const fn new(name: &'static str, version: u32) -> Self {
         Self { name, version }
+    }
+
+    /// Whether a file holds any of the saved formats, going by its start and its name.
+    #[doc(hidden)]
+    pub fn is_saved(path: &Path) -> bool {
+        let mut start = [0; 10];
+        let read = File::open(path).and_then(|mut file| file.read_exact(&mut start));
+        read.is_ok() && &start == b"{\"format\":"
+            || path.extension() == Some("safetensors".as_ref())
     }
 
     /// Writes `data` atomically.

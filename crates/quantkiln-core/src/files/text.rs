@@ -35,10 +35,11 @@ pub fn decode<R: Read>(
     Some((reader.utf8_passthru(true).strip_bom(true).build(input), encoding.name()))
 }
 
-/// Reads a whole file as text; the error names it.
+/// Reads a whole file as UTF-8, or as its byte order mark says; the error names it. A short file gives
+/// the detector too little to go by.
 pub fn read_text(path: impl AsRef<Path>) -> Result<String> {
     let (bytes, mut text) = (super::read(&path)?, String::new());
-    let (mut reader, _) = decode(&bytes[..], &bytes, None).expect("no label was given");
+    let (mut reader, _) = decode(&bytes[..], &bytes, Some("utf-8")).expect("the label is known");
     reader.read_to_string(&mut text).map_err(Error::io("read", path.as_ref()))?;
     Ok(text)
 }

@@ -33,6 +33,7 @@ pub struct RunFolder {
     interval: Duration,
     keep: usize,
     inputs: Vec<PathBuf>,
+    identity: Identity,
     /// Of the run that this is a part of, which already holds the lock.
     claim: Option<Arc<run::Claim>>,
     /// Whether that run saves the results itself.
@@ -49,6 +50,7 @@ impl RunFolder {
             interval: Duration::from_secs(300),
             keep: 3,
             inputs: Vec::new(),
+            identity: Identity::default(),
             claim: None,
             only_work: false,
         }
@@ -78,6 +80,11 @@ impl RunFolder {
     pub fn with_input(mut self, path: impl Into<PathBuf>) -> Self {
         self.inputs.push(path.into());
         self
+    }
+
+    /// Names settings that only the caller knows, such as how the input was read. A run with others is another run.
+    pub fn with_identity(self, identity: Identity) -> Self {
+        Self { identity, ..self }
     }
 
     /// A folder inside this one, with the same settings.

@@ -3,7 +3,7 @@
 
 use std::{
     fs, io,
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex, PoisonError, RwLock},
     time::{Duration, Instant},
 };
@@ -65,7 +65,7 @@ impl RunFolder {
         remove(&self.path.join(DRAFT))?;
         self.finish_commit(false)?;
 
-        let owner = Owner { kind, settings };
+        let owner = Owner { kind, settings: settings.and(self.identity.clone()) };
         let resumes = self.admit(&owner)?;
         // Now, so that a file which cannot be replaced does not cost a whole run.
         self.require_writable(entries(&self.path).iter().filter(|name| kind.may_write(name)))?;
@@ -75,17 +75,20 @@ impl RunFolder {
         Ok(Run { folder: Self { claim: Some(claim.clone()), ..self.clone() }, claim })
     }
 
-    /// The files and folders that the run reads, as one of its settings.
+    /// The files and folders that the run reads, as one of its settings. Data from a pipe or from memory
+    /// has no lasting name, so it is known by its `values`.
     #[doc(hidden)]
-    pub fn inputs(&self) -> Identity {
-        let paths = self.inputs.iter().map(|path| path.canonicalize().unwrap_or(path.clone()));
-        // A pipe has a new name each time.
-        let names: Vec<_> = paths
-            .filter(|path| path.is_file() || path.is_dir())
-            .map(|path| path.display().to_string())
-            .collect();
-        Identity::default()
-            .with("the input", if names.is_empty() { "no file".into() } else { names.join(", ") })
+    pub fn inputs(&self, values: impl IntoIterator<Item = f64>) -> Identity {
+        let name = |path: &PathBuf| {
+            let path = path.canonicalize().ok().filter(|path| path.is_file() || path.is_dir())?;
+            Some(path.display().to_string())
+        };
+        match self.inputs.iter().map(name).collect::<Option<Vec<_>>>() {
+            Some(names) if !names.is_empty() => {
+                Identity::default().with("the input", names.join(", "))
+            }
+            _ => Identity::default().with_data("the input", values),
+        }
     }
 
     fn require_apart(&self, kind: Kind, input: &Path) -> Result<()> {
@@ -113,7 +116,8 @@ impl RunFolder {
 
     /// Whether the run goes on from the folder's work in hand.
     fn admit(&self, owner: &Owner) -> Result<bool> {
-        let (contents, work) = (self.contents()?.unwrap_or_default(), self.work());
+        let unknown = |error| self.refusal(format!("{error}; choose another folder"));
+        let (contents, work) = (self.contents().map_err(unknown)?.unwrap_or_default(), self.work());
         let names = entries(&self.path);
         let results = contents.results_among(&names);
         let in_the_way =
@@ -160,7 +164,11 @@ impl RunFolder {
             (_, Some(name)) => format!("{name} already"),
             _ => "a run already".into(),
         };
-        Err(self.refusal(format!("it holds {holds}; choose another folder, or replace that with `--overwrite` or `with_overwrite`")))
+        let or_replace = match owner.kind {
+            Kind::Live | Kind::Job => "",
+            _ => ", or replace that with `--overwrite` or `with_overwrite`",
+        };
+        Err(self.refusal(format!("it holds {holds}; choose another folder{or_replace}")))
     }
 
     fn require_writable<'a>(&self, names: impl Iterator<Item = &'a String>) -> Result<()> {

@@ -237,8 +237,8 @@ impl Grid<'_> {
             value(first_part, first_row),
             self.place(first_part, first_row),
         );
-        let remedy = "remove one, or choose with `conflicts=keep-last` (for several assets, name a `symbol` \
-            column; for ticks, set `ticks=true`; for the hour that summer time repeats, `zone=NAME`)";
+        let remedy = "remove one, or choose with `conflicts=keep-last` (for several assets, say \
+            `column=NAME:symbol`; for ticks, set `ticks=true`; for the hour that summer time repeats, `zone=NAME`)";
         let part = &self.parts[part];
         let fault = Fault::new(cause, remedy).at(part.batch.lines[row].into());
         if part.has_lines { fault } else { fault.in_rows() }.in_file(&part.path)

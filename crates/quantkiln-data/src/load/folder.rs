@@ -6,7 +6,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use quantkiln_core::{RunFolder, run_folder::names::MANIFEST};
+use quantkiln_core::{
+    RunFolder,
+    files::Format,
+    run_folder::names::{MANIFEST, METRICS},
+};
 
 use crate::{
     LoadOptions, NoteKind, Result,
@@ -84,7 +88,7 @@ pub(crate) fn data_files(root: &Path, notes: &mut Notes) -> Result<Vec<PathBuf>>
 }
 
 /// Refuses an output that would replace one of the `inputs`, a file that is read from a folder among
-/// them, or one of a run's results.
+/// them, one of a run's results, or a saved model or state.
 pub fn require_apart<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a Path>) -> Result<()> {
     let Some(target) = output.canonicalize().ok().filter(|path| path.is_file()) else {
         return Ok(());
@@ -103,8 +107,11 @@ pub fn require_apart<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a Pat
         }
     }
     let (name, run) = (file_name(&target), RunFolder::new(target.with_file_name("")).contents()?);
-    if let Some(run) = run.filter(|run| name == MANIFEST || run.files().contains(&name)) {
+    if let Some(run) = run.filter(|run| name == METRICS || run.files().contains(&name)) {
         invalid!("{} is among {run}; choose another name", output.display());
+    }
+    if Format::is_saved(&target) {
+        invalid!("{} is a saved model or state; choose another name", output.display());
     }
     Ok(())
 }

@@ -174,7 +174,7 @@ fn open_format(source: &Source, options: &LoadOptions, notes: &mut Notes) -> Res
     let label = options.encoding.as_deref();
     let (mut input, encoding) = source::text(input, label)?;
     if encoding != "UTF-8" && label.is_none() {
-        notes.guessed(format!("encoding {encoding}"));
+        notes.guessed(format!("encoding {encoding} (`encoding=` names another)"));
     }
     let start = source::peek(&mut input, 1024)?;
     if 4 * start.iter().filter(|&&byte| byte == 0).count() > start.len() {

@@ -57,7 +57,7 @@ const CLOCKS: &str =
     "time timeofday timeutc uhrzeit zeit hora heure ora czas время 时间 時刻 時間 hour minute";
 const SYMBOLS: &str = "symbol ticker sym tickersymbol tscode instrument symbols tickers permno tic gvkey secid \
     pair tckrsymb symroot ric productid instrumentname 股票代码 证券代码 代码 銘柄コード コード 종목코드 \
-    instrumentid | asset security stock code isin name contract coin id";
+    instrumentid | asset security stock code isin name contract coin id 股票名称 名称 銘柄 銘柄名";
 const GROUPS: &[&str] = &["sector", "industry", "subindustry", "sub_industry", "group", "country"];
 
 /// A name's letters and digits in lower case.

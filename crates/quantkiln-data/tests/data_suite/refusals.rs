@@ -51,7 +51,7 @@ fn what_could_be_misread_is_refused() {
         ("x,y\n1,2\n3,4\n", "no column holds dates or times (the columns: x, y)"),
         ("date,close,Close\n2024-01-02,1,2\n", "could both be the close"),
         ("date,symbol,x\n2024-01-02,A,1\n2024-01-02,,2\n", "line 3: the symbol is missing"),
-        ("date,firm,x\n2024-01-02,A,1\n2024-01-02,B,2\n", "name a `symbol` column"),
+        ("date,firm,x\n2024-01-02,A,1\n2024-01-02,B,2\n", "`column=NAME:symbol`"),
         ("2024-01-02,1,2\n2024-01-03,3,4\n", "there is no header"),
         (
             "2024-01-02,1,2,0.5,1.5,9\n2024-01-03,1,2,0.5,1.5,9\n2024-01-04,1,2",

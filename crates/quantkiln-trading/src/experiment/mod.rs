@@ -89,11 +89,11 @@ impl Experiment {
     pub fn run(&self, market: &Market, progress: &Progress) -> Result<Outcome> {
         let rows = market.bars().rows_between(self.period[0], self.period[1])?;
         let kind = if self.search.is_some() { Kind::Search } else { Kind::Backtest };
-        let run = self
-            .folder
-            .as_ref()
-            .map(|folder| folder.open(kind, folder.inputs().and(self.settings(market))))
-            .transpose()?;
+        let closes = market.bars().require("close")?;
+        let open = |folder: &RunFolder| {
+            folder.open(kind, folder.inputs(closes.iter().copied()).and(self.settings(market)))
+        };
+        let run = self.folder.as_ref().map(open).transpose()?;
         self.playbook.formulas.notes().iter().for_each(|note| progress.warn(note));
         let outcome = match &self.search {
             Some((search, walk)) => {
@@ -117,7 +117,8 @@ impl Experiment {
                 "the strategy",
                 json!((&self.playbook.formulas, style, self.volatility_target)).to_string(),
             )
-            .with_checksum("the account", json!((market.costs(), market.rules())).to_string())
+            .with_checksum("the set of costs", json!(market.costs()).to_string())
+            .with_checksum("the set of rules", json!(market.rules()).to_string())
             .with("the period", format_args!("from {from} to {to}"))
             .with("the seed", self.seed)
             .maybe(search, |all, search| all.with_checksum("the search", search))

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use quantkiln_cli::{CommonFlags, Result};
-use quantkiln_core::{Maybe, Progress, RunFolder};
+use quantkiln_core::{Identity, Maybe, Progress, RunFolder};
 use quantkiln_data::{Interval, LoadOptions};
 
 #[derive(clap::Args)]
@@ -19,6 +19,12 @@ pub struct ReadFlags {
 impl ReadFlags {
     pub fn options(&self) -> Result<LoadOptions> {
         Ok(LoadOptions::default().with_settings(&self.read)?)
+    }
+
+    pub fn identity(&self) -> Identity {
+        let interval = self.resample.map_or("unset".into(), |interval| interval.to_string());
+        let settings = format!("`{}`", self.read.join(" "));
+        Identity::default().with("--resample", interval).with("--read", settings)
     }
 
     /// The data and any file of groups, which no output may replace.

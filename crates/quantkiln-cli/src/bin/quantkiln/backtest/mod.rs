@@ -119,6 +119,7 @@ fn folder(out: &Path, flags: &Flags) -> Result<RunFolder> {
         model.as_deref().and_then(|own| if own.is_file() { own.parent() } else { Some(own) });
     let is_home = home.is_some() && home == out.canonicalize().ok().as_deref();
     let folder = RunFolder::new(if is_home { out.join("as-tested") } else { out.into() })
-        .with_overwrite(flags.overwrite);
+        .with_overwrite(flags.overwrite)
+        .with_identity(flags.read.identity());
     Ok(folder.maybe(flags.read.inputs(Some(&flags.data))?, RunFolder::with_input))
 }
