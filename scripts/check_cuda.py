@@ -237,7 +237,9 @@ def check_counts(programs: Programs, ticks: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("build", type=Path, help="the build's folder, such as target/debug")
+    parser.add_argument(
+        "build", type=Path, help="the build's folder, such as target/debug"
+    )
     parser.add_argument(
         "--ticks",
         type=Path,

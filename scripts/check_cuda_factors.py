@@ -101,7 +101,9 @@ def check_auto(programs: Programs) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("build", type=Path, help="the build's folder, such as target/debug")
+    parser.add_argument(
+        "build", type=Path, help="the build's folder, such as target/debug"
+    )
     with tempfile.TemporaryDirectory() as work:
         programs = Programs(parser.parse_args().build.resolve(), Path(work))
         # Alone, as the stand-in's first use builds it.

@@ -211,7 +211,9 @@ def check_rocm(machine: Machine) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("build", type=Path, help="the build's folder, such as target/debug")
+    parser.add_argument(
+        "build", type=Path, help="the build's folder, such as target/debug"
+    )
     build = parser.parse_args().build.resolve()
     with tempfile.TemporaryDirectory() as work:
         machine = Machine(build, Path(work), CUDA, {})
