@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use percent_encoding::percent_decode_str;
 use quantkiln_core::{
     RunFolder,
     files::Format,
@@ -122,7 +123,9 @@ pub(crate) fn symbol_of(path: &Path, times: RangeInclusive<i64>, options: &LoadO
         || path.ancestors().skip(1).filter(|folder| folder.file_name().is_some()).map(file_name);
     let partition = folders().find_map(|name| {
         let (key, value) = name.split_once('=')?;
-        ["symbol", "ticker"].contains(&key.to_lowercase().as_str()).then(|| value.to_owned())
+        ["symbol", "ticker"]
+            .contains(&key.to_lowercase().as_str())
+            .then(|| percent_decode_str(value).decode_utf8_lossy().into_owned())
     });
     if let Some(symbol) = options.symbol.clone().or(partition) {
         return symbol;

@@ -31,6 +31,23 @@ fn key(symbol: &str) -> String {
     symbol.trim_start_matches('$').replace(['.', '/', '_', ' '], "-").to_uppercase()
 }
 
+/// Gives labels that differ only in case or spaces the spelling of the first.
+pub(super) fn spelled_alike(
+    mut labels: Vec<Option<String>>,
+    notes: &mut Notes,
+) -> Vec<Option<String>> {
+    let mut spellings = HashMap::new();
+    for label in labels.iter_mut().flatten() {
+        let key = label.split_whitespace().collect::<String>().to_lowercase();
+        let first = spellings.entry(key).or_insert_with(|| label.clone());
+        if first != label {
+            notes.guessed(format!("the group `{}` is `{}`", excerpt(&*label), excerpt(&*first)));
+            label.clone_from(first);
+        }
+    }
+    labels
+}
+
 /// Adds the groups that saved panels carry.
 pub(super) fn restore(mut panel: Panel, saved: &[Saved]) -> Result<Panel> {
     for name in saved.iter().flat_map(|saved| saved.groups.keys()).collect::<BTreeSet<_>>() {
@@ -130,7 +147,8 @@ impl Table {
                 let label = |row: &Option<&Row>| {
                     Some((*row)?.cell(column).to_owned()).filter(|label| !label.is_empty())
                 };
-                panel = panel.with_group(&names::plain(name), rows.iter().map(label).collect())?;
+                let labels = spelled_alike(rows.iter().map(label).collect(), notes);
+                panel = panel.with_group(&names::plain(name), labels)?;
             }
         }
         Ok(panel)

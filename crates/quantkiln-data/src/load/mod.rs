@@ -201,6 +201,11 @@ impl LoadOptions {
         if !is_exact {
             panel = with_stand_ins(panel, &mut notes)?;
         }
+        for name in panel.group_names().map(str::to_owned).collect::<Vec<_>>() {
+            let labels =
+                groups::spelled_alike(panel.group(&name).unwrap_or_default().to_vec(), &mut notes);
+            panel = panel.with_group(&name, labels)?;
+        }
         panel = groups::restore(panel, &saved)?;
         if let Some(path) = &self.groups {
             tables.push(groups::Table::read(path, self).map_err(|fault| fault.in_file(path))?);

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use super::{batch::Batch, names, number, table::Table};
+use super::{batch::Batch, names, number, table::Table, vendors::Vendor};
 use crate::{
     LoadOptions,
     account::Notes,
@@ -16,6 +16,9 @@ pub(crate) struct Conventions {
     /// The value columns that hold prices.
     prices: Vec<usize>,
     divisor: Option<f64>,
+    /// The value columns that are [`Vendor::marked`] and [`Vendor::coded`].
+    marked: Vec<usize>,
+    coded: Vec<usize>,
     /// From a bar's start to its stamp.
     stamp_delay: i64,
     /// For ticks that are quotes alone: the bid's and the ask's columns.
@@ -27,6 +30,7 @@ pub(crate) struct Conventions {
 /// What is known of a table before its conventions.
 pub(crate) struct Columns<'a> {
     pub header: &'a [String],
+    pub vendor: Option<&'a Vendor>,
     /// Each value's column and name.
     pub values: Vec<(usize, &'a str)>,
     pub ticks: bool,
@@ -89,10 +93,23 @@ impl Conventions {
             refuse_book_events(table)?;
         }
         let empty_is_unchanged = has("flags") && has("last") && !plan.newest_first;
-        Ok(Self { prices, divisor, stamp_delay, quote, empty_is_unchanged })
+        let listed = |keys: &[&str]| {
+            let key = |index: usize| names::key(&plan.header[plan.values[index].0]);
+            (0..plan.values.len()).filter(|&index| keys.contains(&&*key(index))).collect()
+        };
+        let [marked, coded] =
+            plan.vendor.map(|own| [own.marked, own.coded].map(listed)).unwrap_or_default();
+        Ok(Self { prices, marked, coded, divisor, stamp_delay, quote, empty_is_unchanged })
     }
 
     pub fn apply(&self, batch: &mut Batch, last_quotes: &mut LastQuotes) {
+        for &index in &self.marked {
+            batch.values[index].iter_mut().for_each(|value| *value = value.abs());
+        }
+        for &index in &self.coded {
+            let codes = batch.values[index].iter_mut().filter(|value| **value < -1.0);
+            codes.for_each(|code| *code = f64::NAN);
+        }
         if let Some(divisor) = self.divisor {
             // The largest integer stands for no price.
             let scale = |price: &mut f64| {

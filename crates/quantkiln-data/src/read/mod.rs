@@ -22,6 +22,7 @@ pub(crate) mod source;
 pub(crate) mod table;
 mod text;
 mod time_columns;
+mod vendors;
 
 use std::sync::Arc;
 

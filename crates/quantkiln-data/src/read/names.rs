@@ -46,7 +46,7 @@ const TICK_VALUES: &[(&str, &str)] = &[
     ("price", "price tradeprice last lastprice 成交价 close p value mid"),
     ("size", "size tradesize lastsize qty quantity volume vol 成交量 shares amount s q"),
     ("bid", "bid bidprice bestbid bp"),
-    ("ask", "ask askprice bestask ap offer"),
+    ("ask", "ask askprice bestask ap offer ofr"),
 ];
 /// Those after `|` must also hold unmistakable times.
 const TIMES: &str = "siptimestamp windowstart tsevent datetime timestamp opentime timeopen starttime \

@@ -9,6 +9,7 @@ use super::{
     number::MarkEvidence,
     table::{Header, Rescan, Row, Table, falls},
     time_columns::TimeColumns,
+    vendors::Vendor,
 };
 use crate::{
     DateOrder, LoadOptions, Zone,
@@ -65,11 +66,17 @@ impl Plan {
         options.limits.check_columns(table.header.names.len())?;
         let header = table.header.names.clone();
         let chosen = rename(&mut table, options)?;
+        let vendor = Vendor::of(&header);
+        if let Some(vendor) = vendor {
+            notes.guessed(vendor.reading);
+            vendor.rename(&mut table.header.names, &chosen);
+        }
+        let codes = vendor.iter().flat_map(|vendor| vendor.missing).map(|&code| code.into());
         let time = TimeColumns::find(&table, &chosen, options, rescan, notes)?;
         let mut plan = Self {
             slots: vec![Slot::Skip; header.len()],
             header,
-            missing: options.missing.clone(),
+            missing: options.missing.iter().cloned().chain(codes).collect(),
             zone: options.zone.clone().or_else(|| time.implied_zone(&table, notes)),
             time,
             ..Self::default()
@@ -111,6 +118,7 @@ impl Plan {
         });
         let columns = Columns {
             header: &plan.header,
+            vendor,
             values: values.collect(),
             ticks: plan.ticks,
             newest_first: plan.newest_first,
@@ -357,7 +365,10 @@ impl Plan {
         let traded = has_quotes || price.as_ref().is_some_and(|name| name != "close");
         let named = price.is_some_and(|name| name.contains("price") || name == "last");
         let irregular = off_minutes && repeats || named && (off_seconds || sized && within_a_day);
-        Ok(options.ticks.unwrap_or(traded && (irregular || has_quotes && off_seconds)))
+        let is_sampled = Vendor::of(&self.header).is_some_and(|vendor| vendor.are_quotes);
+        Ok(options
+            .ticks
+            .unwrap_or(traded && (irregular || has_quotes && (off_seconds || is_sampled))))
     }
 
     fn note_unused(&self, table: &Table, notes: &mut Notes) {

@@ -11,6 +11,7 @@ mod panels;
 mod properties;
 mod refusals;
 mod simulator;
+mod sources;
 mod spellings;
 mod support;
 mod ticks;

@@ -2,11 +2,14 @@
 
 use std::borrow::Cow;
 
-use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, cast::AsArray, types::*};
-use arrow_schema::{DataType, TimeUnit};
+use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, RecordBatch, cast::AsArray, types::*};
+use arrow_schema::{DataType, FieldRef, TimeUnit};
 
+use super::period::Period;
 use crate::{
-    Zone, format_time,
+    Zone,
+    error::Fault,
+    format_time,
     read::fields,
     time::{DAY, Offsets, SECOND, in_range, spelled::Stamp, stamps::StampFormat, write_time},
 };
@@ -113,7 +116,22 @@ impl Values {
 }
 
 impl Column {
-    pub fn new(array: &ArrayRef) -> Self {
+    pub fn all_of(records: &RecordBatch) -> Result<Vec<Self>, Fault> {
+        let column = |(field, array): (&FieldRef, &ArrayRef)| {
+            let mut column = Self::new(array);
+            if let (Some(period), Values::Integers(ordinals)) = (Period::of(field)?, &column.values)
+            {
+                // One that is out of range is then refused as a time.
+                let start = |ordinal| period.start(ordinal).unwrap_or(i64::MAX);
+                let counts = ordinals.iter().map(|ordinal| ordinal.map(start)).collect();
+                column.values = Values::Times { counts, unit: 1, zoned: false };
+            }
+            Ok(column)
+        };
+        records.schema_ref().fields().iter().zip(records.columns()).map(column).collect()
+    }
+
+    fn new(array: &ArrayRef) -> Self {
         let Some(dictionary) = array.as_any_dictionary_opt() else {
             return Self { values: Values::of(array), keys: None };
         };

@@ -3,6 +3,7 @@
 mod column;
 mod ipc;
 mod parquet;
+mod period;
 
 use std::{
     io::Read,
@@ -86,7 +87,7 @@ fn plan(file: &dyn Columnar, options: &LoadOptions, notes: &mut Notes) -> Result
             let batch = batch?;
             for start in (0..batch.num_rows()).step_by(SAMPLE_ROWS) {
                 let part = batch.slice(start, SAMPLE_ROWS.min(batch.num_rows() - start));
-                let columns: Vec<Column> = part.columns().iter().map(Column::new).collect();
+                let columns = Column::all_of(&part)?;
                 for row in 0..part.num_rows() {
                     line += 1;
                     let cells =
@@ -178,7 +179,7 @@ impl Rows for ColumnarRows {
 impl ColumnarRows {
     fn convert(&self, records: &RecordBatch) -> Result<Batch, Fault> {
         let plan = &*self.plan;
-        let columns: Vec<Column> = records.columns().iter().map(Column::new).collect();
+        let columns = Column::all_of(records)?;
         let with_slot = |wanted| {
             self.used.iter().position(|&at| plan.slots[at] == wanted).map(|at| &columns[at])
         };
