@@ -63,9 +63,11 @@ pub(crate) fn data_files(root: &Path, notes: &mut Notes) -> Result<Vec<PathBuf>>
                 name.starts_with('.') && !(is_data && name[1..].starts_with(char::is_uppercase));
             match () {
                 _ if is_hidden || is_bookkeeping || name.starts_with("~$") => {}
-                // A run's results are no data.
-                _ if RunFolder::new(&path).file(MANIFEST).is_some() => others.push(path),
-                _ if path.is_dir() => folders.push(path),
+                _ if path.is_dir() => match RunFolder::new(&path).file(MANIFEST) {
+                    // A run's results are no data.
+                    Some(_) => others.push(path),
+                    None => folders.push(path),
+                },
                 // A dangling link is a file to report, and a pipe is not one to wait for.
                 _ if path.exists() && !path.is_file() => others.push(path),
                 _ if is_data && !NOT_DATA.contains(&stem.to_lowercase().as_str()) => {

@@ -69,7 +69,10 @@ impl Panel {
             }
             self = self.adjusted()?;
         }
-        resampling.map_or(Ok(self.clone()), |interval| self.resample(interval))
+        match resampling {
+            Some(interval) => self.resample(interval),
+            None => Ok(self),
+        }
     }
 }
 

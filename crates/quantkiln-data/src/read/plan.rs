@@ -51,6 +51,7 @@ pub(crate) struct Plan {
     pub exact_width: bool,
     pub ticks: bool,
     pub newest_first: bool,
+    pub vendor: Option<&'static Vendor>,
     pub conventions: Conventions,
     /// The clock that times with no offset are on, and whose midnight begins a day.
     pub zone: Option<Zone>,
@@ -79,6 +80,7 @@ impl Plan {
             missing: options.missing.iter().cloned().chain(codes).collect(),
             zone: options.zone.clone().or_else(|| time.implied_zone(&table, notes)),
             time,
+            vendor,
             ..Self::default()
         };
         let ends_empty =
@@ -365,7 +367,7 @@ impl Plan {
         let traded = has_quotes || price.as_ref().is_some_and(|name| name != "close");
         let named = price.is_some_and(|name| name.contains("price") || name == "last");
         let irregular = off_minutes && repeats || named && (off_seconds || sized && within_a_day);
-        let is_sampled = Vendor::of(&self.header).is_some_and(|vendor| vendor.are_quotes);
+        let is_sampled = self.vendor.is_some_and(|vendor| vendor.are_quotes);
         Ok(options
             .ticks
             .unwrap_or(traded && (irregular || has_quotes && (off_seconds || is_sampled))))
