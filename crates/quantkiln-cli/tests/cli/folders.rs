@@ -51,6 +51,19 @@ fn bars_from_a_pipe_are_known_by_their_values() {
 }
 
 #[test]
+fn a_test_of_another_model_is_another_run() {
+    let shell = Shell::with(&[BARS]);
+    for (seed, out) in ["a", "b"].iter().enumerate() {
+        let train = "ppo train --env trading --data A.csv --steps 2048 --episodes 1";
+        shell.run(&format!("{train} --seed {seed} --out {out}")).unwrap();
+    }
+    for model in ["a", "./a"] {
+        shell.run(&format!("backtest --data A.csv --model {model} --out r")).unwrap();
+    }
+    shell.refuses("backtest --data A.csv --model b --out r", "--model was");
+}
+
+#[test]
 fn results_inside_the_data_are_not_read_as_data() {
     let shell = Shell::with(&[BARS]);
     let [first, again] = [(); 2].map(|()| shell.json("backtest --data . --signal 1 --out r"));

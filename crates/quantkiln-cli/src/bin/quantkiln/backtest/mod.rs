@@ -118,8 +118,10 @@ fn folder(out: &Path, flags: &Flags) -> Result<RunFolder> {
     let home =
         model.as_deref().and_then(|own| if own.is_file() { own.parent() } else { Some(own) });
     let is_home = home.is_some() && home == out.canonicalize().ok().as_deref();
+    let identity =
+        flags.read.identity().maybe(model, |all, path| all.with("--model", path.display()));
     let folder = RunFolder::new(if is_home { out.join("as-tested") } else { out.into() })
         .with_overwrite(flags.overwrite)
-        .with_identity(flags.read.identity());
+        .with_identity(identity);
     Ok(folder.maybe(flags.read.inputs(Some(&flags.data))?, RunFolder::with_input))
 }
