@@ -25,7 +25,7 @@ fn a_panel_keeps_its_values_groups_and_label() -> Result {
 
 #[test]
 fn a_factor_set_and_its_stream_go_on_as_an_unbroken_run() -> Result {
-    ["factors-1", "factors-2"].into_iter().try_for_each(factors)
+    ["factors-1", "factors-2", "factors-3"].into_iter().try_for_each(factors)
 }
 
 fn factors(sample: &str) -> Result {
@@ -47,6 +47,23 @@ fn factors(sample: &str) -> Result {
     for name in set.names() {
         assert_eq!(stream.values(name), unbroken.as_f64(name).map(|values| &values[16..]));
     }
+    Ok(())
+}
+
+/// The first release saved this, after 60 rows. Its built-in sets had other formulas, and its ranks more bits.
+#[test]
+fn a_stream_of_built_in_sets_goes_on_in_its_own_edition() -> Result {
+    let set = FactorSet::named("alpha101")?.with_named("alpha158")?;
+    let set = set.with("own", "ts_rank(close / 3, 20) + rsi(3)")?;
+    let set = set.only(["alpha003", "alpha043", "cntp5", "imax5", "own"])?;
+    let all = bars(64)?;
+    let all = all.clone().with_column("volume", all.require("rv")?)?;
+    let sample = Sample::open("sets-1", |_| Err("this one is of the first release".into()))?;
+    let factors = Stream::load(&set, sample.path("stream.json"))?.run(&all.slice_rows(60..64)?)?;
+    let values = set.names().flat_map(|name| factors.as_f64(name).unwrap_or_default());
+    sample.assert_gives(&values.copied().collect::<Vec<_>>())?;
+    let other = set.with_setting("alpha003", "ts_corr(open, close, 10)")?;
+    assert!(Stream::load(&other, sample.path("stream.json")).is_err());
     Ok(())
 }
 

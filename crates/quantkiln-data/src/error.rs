@@ -45,6 +45,8 @@ pub(crate) struct Fault {
     pub remedy: String,
     /// Other files of the same folder may settle the order of day and month.
     pub unclear_order: bool,
+    /// The file is whole and has no rows, as for a holiday, which in a folder is no fault.
+    pub is_empty: bool,
 }
 
 impl Fault {
@@ -54,7 +56,18 @@ impl Fault {
     }
 
     pub fn new(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { line: None, cause: cause.into(), remedy: remedy.into(), unclear_order: false }
+        Self {
+            line: None,
+            cause: cause.into(),
+            remedy: remedy.into(),
+            unclear_order: false,
+            is_empty: false,
+        }
+    }
+
+    pub fn empty(cause: &str) -> Self {
+        let remedy = "check the symbol and the dates, and export it again";
+        Self { is_empty: true, ..Self::new(cause, remedy) }
     }
 
     pub fn damaged(cause: impl std::fmt::Display) -> Self {

@@ -266,6 +266,9 @@ impl BarParser {
             Table { header, sample: &sample[sample.len() - 1..], separator: Some(separator) };
         let mut plan = Plan::new(table, &self.options, &mut |_| Ok(()), notes)?;
         plan.values.iter_mut().for_each(|value| value.required = true);
+        if plan.has_only_series() {
+            return Err(Fault::new("the bars have a series and no symbol", "add a symbol column"));
+        }
         Ok(Some((plan, separator)))
     }
 }

@@ -41,6 +41,7 @@ pub struct LoadOptions {
     pub(crate) missing: Vec<String>,
     pub(crate) price_divisor: Option<f64>,
     pub(crate) end_stamps: Option<Interval>,
+    pub(crate) date: Option<i64>,
     pub(crate) date_order: Option<DateOrder>,
     pub(crate) epoch_unit: Option<EpochUnit>,
     pub(crate) newest_first: Option<bool>,
@@ -57,6 +58,8 @@ pub struct LoadOptions {
     pub(crate) limits: Limits,
     /// The folder that is being read.
     pub(crate) root: Option<PathBuf>,
+    /// The file that is being read.
+    pub(crate) file: Option<PathBuf>,
 }
 
 impl LoadOptions {
@@ -75,13 +78,13 @@ impl LoadOptions {
         Self { title_lines: Some(lines), ..self }
     }
 
-    /// Names for all columns of a text file, in order, in place of its own header if it has one.
+    /// Names for all columns of a table, in order, in place of its own header if it has one.
     pub fn with_header<S: Into<String>>(self, names: impl IntoIterator<Item = S>) -> Self {
         Self { header: Some(names.into_iter().map(Into::into).collect()), ..self }
     }
 
     /// Reads the file's column `from` (in any case) as `to`: `time`, `symbol`, `close`, `size`
-    /// or any other name. An empty `to` leaves the column out.
+    /// or any other name. An empty `to` leaves the column out, and `series` adds it to the symbol.
     pub fn with_column(mut self, from: &str, to: &str) -> Self {
         self.renames.push((from.trim().to_lowercase(), to.trim().to_lowercase()));
         self
@@ -107,6 +110,11 @@ impl LoadOptions {
     /// TradeStation's are. Their times move to their start.
     pub fn with_end_stamps(self, length: Interval) -> Self {
         Self { end_stamps: Some(length), ..self }
+    }
+
+    /// The day of a file whose rows have no date, in place of the one in its path.
+    pub fn with_date(self, date: i64) -> Self {
+        Self { date: Some(date), ..self }
     }
 
     /// How to read dates such as `03/02/24`.
@@ -196,7 +204,7 @@ impl LoadOptions {
     /// or on [`Limits`], as in `date-order=dmy`, `column=Settle:close` or `header=time,price,size`.
     pub fn with_setting(self, setting: &str) -> Result<Self> {
         const KEYS: &str = "separator, encoding, title-lines, header, column, decimal-comma, missing, \
-            price-divisor, end-stamps, date-order, epoch-unit, newest-first, zone, daily, symbol, wide, \
+            price-divisor, end-stamps, date, date-order, epoch-unit, newest-first, zone, daily, symbol, wide, \
             ticks, interval, session, groups, conflicts, skip-damaged, line-bytes, columns, file-bytes, \
             pipe-bytes, expansion, cells, sparsity";
         let (key, value) = setting.split_once('=').unwrap_or((setting, "true"));
@@ -215,6 +223,7 @@ impl LoadOptions {
             "missing" => self.with_missing(value),
             "price-divisor" => self.with_price_divisor(parsed(key, value)?),
             "end-stamps" => self.with_end_stamps(value.parse()?),
+            "date" => self.with_date(crate::parse_time(value)?),
             "date-order" => self.with_date_order(value.parse()?),
             "epoch-unit" => self.with_epoch_unit(value.parse()?),
             "newest-first" => self.with_newest_first(parsed(key, value)?),

@@ -1,5 +1,5 @@
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     ops::Range,
     sync::{Arc, OnceLock},
 };
@@ -24,6 +24,8 @@ pub struct Panel {
     times: Arc<Vec<i64>>,
     symbols: Arc<Vec<String>>,
     columns: Vec<Column>,
+    /// Of the columns, by name.
+    places: Arc<HashMap<String, usize>>,
     groups: BTreeMap<String, Arc<Vec<Option<String>>>>,
     zone: Option<Zone>,
     /// By symbol, where the assets' clocks differ.
@@ -47,6 +49,7 @@ impl Panel {
             times: times.into(),
             symbols: symbols.into(),
             columns: Vec::new(),
+            places: Arc::default(),
             groups: BTreeMap::new(),
             zone: None,
             own_zones: Arc::default(),
@@ -70,9 +73,12 @@ impl Panel {
             invalid!("a column needs a name");
         }
         let column = Column { name: name.to_lowercase(), title: name.into(), values };
-        match self.columns.iter_mut().find(|known| known.name == column.name) {
-            Some(known) => *known = column,
-            None => self.columns.push(column),
+        match self.places.get(&column.name) {
+            Some(&place) => self.columns[place] = column,
+            None => {
+                Arc::make_mut(&mut self.places).insert(column.name.clone(), self.columns.len());
+                self.columns.push(column);
+            }
         }
         self.calendar = Arc::default();
         Ok(self)
@@ -106,13 +112,23 @@ impl Panel {
 
     /// The same times, assets and groups with no columns, to hold results.
     pub fn without_columns(&self) -> Self {
-        Self { columns: Vec::new(), calendar: Arc::default(), ..self.clone() }
+        Self {
+            columns: Vec::new(),
+            places: Arc::default(),
+            calendar: Arc::default(),
+            ..self.clone()
+        }
     }
 
     /// The same with only the columns that `keeps` picks by name.
     pub fn only_columns(&self, keeps: impl Fn(&str) -> bool) -> Self {
-        let columns = self.columns.iter().filter(|column| keeps(&column.name)).cloned().collect();
-        Self { columns, ..self.without_columns() }
+        let kept = self.columns.iter().filter(|column| keeps(&column.name));
+        let places = kept.clone().map(|column| column.name.clone()).zip(0..).collect();
+        Self {
+            columns: kept.cloned().collect(),
+            places: Arc::new(places),
+            ..self.without_columns()
+        }
     }
 
     /// The rows in `rows`, copied.
@@ -193,7 +209,7 @@ impl Panel {
     }
 
     pub(crate) fn shared_column(&self, name: &str) -> Option<&Arc<Vec<f64>>> {
-        self.columns.iter().find(|column| column.name == name).map(|column| &column.values)
+        self.places.get(name).map(|&place| &self.columns[place].values)
     }
 
     /// A column that must be there; the error lists those that are.

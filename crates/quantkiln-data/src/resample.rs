@@ -163,7 +163,7 @@ fn outside(session: &Session) -> Error {
     ))
 }
 
-fn combiner(name: &str) -> fn(f64, f64) -> f64 {
+pub(crate) fn combiner(name: &str) -> fn(f64, f64) -> f64 {
     const SUMS: &str = "volume size trades amount turnover money volumeto volumefrom volumeusd \
         volumeusdt 成交额 売買代金";
     let key = name.replace('_', "");

@@ -1,6 +1,9 @@
 //! Rows in any order into a panel, with repeats merged and contradictions refused.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::Path,
+};
 
 use rayon::prelude::*;
 
@@ -8,9 +11,10 @@ use super::{folder::file_name, part::Part};
 use crate::{
     Conflicts, Error, LoadOptions, NoteKind, Panel, Result,
     account::Notes,
-    error::{Fault, excerpt},
+    error::{Fault, excerpt, list},
     format_time,
     read::batch::{Batch, Symbols},
+    time::DAY,
 };
 
 pub(super) fn panel(
@@ -56,8 +60,15 @@ pub(super) fn panel(
                 .par_iter()
                 .zip(&assets)
                 .map(|(part, assets)| cells(part, assets, &times, symbols.len()));
-            let grid =
-                Grid { cells: cells.collect(), parts: &parts, times: &times, symbols: &symbols };
+            let places =
+                parts.iter().map(|part| part.names.iter().map(|name| &**name).zip(0..).collect());
+            let grid = Grid {
+                places: places.collect(),
+                cells: cells.collect(),
+                parts: &parts,
+                times: &times,
+                symbols: &symbols,
+            };
             let columns = grid.columns(&names, path, options.conflicts, notes)?;
             (times, columns)
         }
@@ -112,6 +123,8 @@ fn cells(part: &Part, assets: &[u32], times: &[i64], width: usize) -> Vec<usize>
 
 struct Grid<'a> {
     parts: &'a [Part],
+    /// Each part's columns by name.
+    places: Vec<HashMap<&'a str, usize>>,
     cells: Vec<Vec<usize>>,
     times: &'a [i64],
     symbols: &'a [String],
@@ -201,9 +214,9 @@ impl Grid<'_> {
 
     /// Empty if the part lacks the column.
     fn values(&self, part: usize, name: &str) -> &[f64] {
-        let Part { names, batch, .. } = &self.parts[part];
-        let column = names.iter().position(|known| known == name).filter(|&at| !batch.spoiled[at]);
-        column.map_or(&[], |column| &batch.values[column])
+        let batch = &self.parts[part].batch;
+        let column = self.places[part].get(name).filter(|&&at| !batch.spoiled[at]);
+        column.map_or(&[], |&column| &batch.values[column])
     }
 
     /// Each row's part, position and cell.
@@ -237,9 +250,22 @@ impl Grid<'_> {
             value(first_part, first_row),
             self.place(first_part, first_row),
         );
-        let remedy = "remove one, or choose with `conflicts=keep-last` (for several assets, say \
-            `column=NAME:symbol`; for ticks, set `ticks=true`; for the hour that summer time repeats, `zone=NAME`)";
         let part = &self.parts[part];
+        let mut remedy = "remove one, or choose with `conflicts=keep-last`".to_owned();
+        if !part.unused.is_empty() {
+            remedy += &format!(
+                "; if a column tells instruments apart ({}), set `column=NAME:symbol`, or \
+                 `column=NAME:series` to add it to the symbol",
+                list(&part.unused)
+            );
+        }
+        let stamp = part.batch.stamp(row);
+        if stamp.nanos % DAY != 0 && !part.names.iter().any(|name| name == "high") {
+            remedy += "; for ticks, set `ticks=true`";
+        }
+        if stamp.nanos % DAY != 0 && stamp.offset.is_none() {
+            remedy += "; for the hour that summer time repeats, `zone=NAME`";
+        }
         let fault = Fault::new(cause, remedy).at(part.batch.lines[row].into());
         if part.has_lines { fault } else { fault.in_rows() }.in_file(&part.path)
     }

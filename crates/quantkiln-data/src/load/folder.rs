@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashSet,
+    fs::File,
     ops::RangeInclusive,
     path::{Path, PathBuf},
 };
@@ -17,7 +18,7 @@ use crate::{
     LoadOptions, NoteKind, Result,
     account::Notes,
     error::{Fault, invalid},
-    read::source::io_fault,
+    read::{archive, names, source::io_fault},
     time::{DAY, days_since_epoch},
 };
 
@@ -25,7 +26,18 @@ const EXTENSIONS: &[&str] = &[
     "csv", "tsv", "txt", "tab", "psv", "prn", "dat", "json", "jsonl", "ndjson", "parquet", "pq",
     "arrow", "arrows", "feather", "ipc",
 ];
+const SEPARATORS: [char; 4] = ['_', '-', '.', ' '];
 const NOT_DATA: &[&str] = &["readme", "license", "licence", "sources", "changelog", "notes"];
+/// What Databento, Kaggle and data packages put beside the data.
+const SIDE_FILES: &[&str] = &[
+    "metadata.json",
+    "manifest.json",
+    "condition.json",
+    "symbology.json",
+    "symbology.csv",
+    "dataset-metadata.json",
+    "datapackage.json",
+];
 
 pub(crate) fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
@@ -35,13 +47,40 @@ pub(crate) fn file_name(path: &Path) -> String {
 fn stem(path: &Path) -> (String, bool) {
     let name = file_name(path);
     let mut stem = name.as_str();
-    for known in [&["gz"], EXTENSIONS, &["snappy", "zstd"]] {
+    for known in [&["gz", "zst", "zstd", "zip"], EXTENSIONS, &["snappy", "zstd"]] {
         let split = stem.rsplit_once('.');
         stem = split
             .filter(|(_, end)| known.iter().any(|k| k.eq_ignore_ascii_case(end)))
             .map_or(stem, |s| s.0);
     }
     (stem.into(), stem.len() < name.len())
+}
+
+/// Whether a name is that of a data file, and of nothing that comes with one.
+pub(crate) fn is_table(path: &Path) -> bool {
+    let (name, (stem, is_data)) = (file_name(path), stem(path));
+    is_data
+        && !name.starts_with("._")
+        && !NOT_DATA.contains(&stem.to_lowercase().as_str())
+        && !SIDE_FILES.contains(&name.as_str())
+}
+
+/// Moves to `others` the archives that hold no one table, or that have been unpacked.
+fn set_archives_aside(files: &mut Vec<PathBuf>, others: &mut Vec<PathBuf>) {
+    let (paths, names): (HashSet<_>, HashSet<_>) =
+        files.iter().map(|file| (file.clone(), file_name(file))).unzip();
+    let is_spare = |file: &mut PathBuf| match file.extension().map(|end| end.to_ascii_lowercase()) {
+        Some(end) if end == "zip" => {
+            // One that cannot be opened is reported when it is read.
+            let tables = File::open(file).ok().and_then(|file| archive::table_names(file).ok());
+            tables.is_some_and(|tables| {
+                !matches!(&tables[..], [table] if !names.contains(&file_name(table.as_ref())))
+            })
+        }
+        Some(end) if end == "gz" || end == "zst" => paths.contains(&file.with_extension("")),
+        _ => false,
+    };
+    others.extend(files.extract_if(.., is_spare));
 }
 
 /// The data files in a folder and below it, sorted.
@@ -56,7 +95,7 @@ pub(crate) fn data_files(root: &Path, notes: &mut Notes) -> Result<Vec<PathBuf>>
         }
         for entry in folder.read_dir().map_err(refuse)? {
             let path = entry.map_err(refuse)?.path();
-            let (name, (stem, is_data)) = (file_name(&path), stem(&path));
+            let (name, is_data) = (file_name(&path), stem(&path).1);
             let is_bookkeeping = name.starts_with('_') && !is_data || name.starts_with("__");
             // `.SPX.csv` is an index, and `._SPX.csv` is macOS's.
             let is_hidden =
@@ -70,13 +109,12 @@ pub(crate) fn data_files(root: &Path, notes: &mut Notes) -> Result<Vec<PathBuf>>
                 },
                 // A dangling link is a file to report, and a pipe is not one to wait for.
                 _ if path.exists() && !path.is_file() => others.push(path),
-                _ if is_data && !NOT_DATA.contains(&stem.to_lowercase().as_str()) => {
-                    files.push(path)
-                }
+                _ if is_table(&path) => files.push(path),
                 _ => others.push(path),
             }
         }
     }
+    set_archives_aside(&mut files, &mut others);
     if files.is_empty() {
         let remedy = format!(
             "unpack any archives, and end the files' names in one of {}",
@@ -85,7 +123,12 @@ pub(crate) fn data_files(root: &Path, notes: &mut Notes) -> Result<Vec<PathBuf>>
         return Err(Fault::new("the folder holds no data files", remedy).in_file(root));
     }
     let first = others.iter().min().map(|path| file_name(path));
-    notes.add(NoteKind::Dropped, "files not named as data", others.len(), first);
+    notes.add(
+        NoteKind::Dropped,
+        "files not named as data, and archives of several tables or already unpacked",
+        others.len(),
+        first,
+    );
     files.sort();
     Ok(files)
 }
@@ -121,20 +164,22 @@ pub fn require_apart<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a Pat
 
 /// The symbol for a file that has no symbol column and whose rows span `times`.
 pub(crate) fn symbol_of(path: &Path, times: RangeInclusive<i64>, options: &LoadOptions) -> String {
-    let folders =
-        || path.ancestors().skip(1).filter(|folder| folder.file_name().is_some()).map(file_name);
+    let decoded =
+        |name: &str| percent_decode_str(name).decode_utf8().map_or(name.into(), String::from);
+    let folders = || {
+        let folders = path.ancestors().skip(1).filter(|folder| folder.file_name().is_some());
+        folders.map(|folder| decoded(&file_name(folder)))
+    };
     let partition = folders().find_map(|name| {
         let (key, value) = name.split_once('=')?;
-        ["symbol", "ticker"]
-            .contains(&key.to_lowercase().as_str())
-            .then(|| percent_decode_str(value).decode_utf8_lossy().into_owned())
+        names::symbol_fit(key).is_some_and(|fit| !fit.weak).then(|| value.to_owned())
     });
     if let Some(symbol) = options.symbol.clone().or(partition) {
         return symbol;
     }
     let is_name = |name: &String| name.contains(char::is_alphabetic) && !name.contains('=');
-    let stem = stem(path).0;
-    let name = without_period(&stem, times.clone());
+    let stem = decoded(&stem(path).0);
+    let name = without_period(without_page(&stem), times.clone());
     // As in `AAPL/trades.csv` or `7203/ticks/2024-03-01.csv`.
     let names_an_asset = |folder: &String| {
         let is_code = folder.len() >= 4 && !folder.contains('=');
@@ -163,9 +208,17 @@ fn is_generic(name: &str) -> bool {
             && rest_is_a_number
 }
 
+/// `AAPL_page2` without its page.
+fn without_page(name: &str) -> &str {
+    let numbered = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    let rest = numbered.trim_end_matches(SEPARATORS).strip_suffix("page");
+    let is_apart = |rest: &&str| rest.is_empty() || rest.ends_with(SEPARATORS);
+    let rest = rest.filter(is_apart).filter(|_| numbered.len() < name.len());
+    rest.map_or(name, |rest| rest.trim_end_matches(SEPARATORS))
+}
+
 /// `name` without the day, month or year in it, if all of `times` lie in that period.
 fn without_period(name: &str, times: RangeInclusive<i64>) -> &str {
-    const SEPARATORS: [char; 4] = ['_', '-', '.', ' '];
     let holds_times = |text: &str| {
         let digits: String = text.chars().filter(|c| !SEPARATORS.contains(c)).collect();
         let number: i64 = digits.parse().ok().filter(|_| text.starts_with(['1', '2']))?;

@@ -5,6 +5,7 @@ pub(crate) mod checks;
 pub(crate) mod days;
 pub(crate) mod folder;
 mod groups;
+mod live_rows;
 mod part;
 
 use std::path::Path;
@@ -14,18 +15,18 @@ use rayon::prelude::*;
 
 use self::part::{Content, Part, own_zones};
 use crate::{
-    Account, DateOrder, Error, Interval, LoadOptions, Panel, Result,
+    Account, DateOrder, Error, Interval, LoadOptions, NoteKind, Panel, Result,
     account::{Notes, counted},
     error::{Fault, list},
     format_time,
-    read::{names, saved::Saved, source::Source},
+    read::{names, pages, saved::Saved, source::Source},
     ticks::bars::TickBars,
 };
 
 /// Reads a file, or a folder of files for symbols or for days, guessing its layout.
 ///
 /// It takes bars, ticks and numeric series as CSV and its relatives, JSON, Parquet and Arrow IPC,
-/// with or without gzip. [`LoadOptions`] overrides the guesses.
+/// plain or in gzip, zstd or a ZIP of their own. [`LoadOptions`] overrides the guesses.
 pub fn load(path: impl AsRef<Path>) -> Result<Loaded> {
     LoadOptions::default().load(path)
 }
@@ -97,6 +98,7 @@ impl LoadOptions {
         for (file, result) in files.iter().zip(results) {
             match result {
                 Ok(content) => contents.push(content),
+                Err(fault) if fault.is_empty => note_empty(file, &mut notes),
                 Err(fault) => match groups::Table::in_folder(file, self) {
                     Some(table) => tables.push(table),
                     None => self.skip_or_refuse(fault, file, &mut notes).map(drop)?,
@@ -166,6 +168,7 @@ impl LoadOptions {
         let in_path = |fault: Fault| fault.in_file(path);
         let files = contents.len();
         let (mut parts, mut ticks): (Vec<Part>, Option<TickBars>) = (Vec::new(), None);
+        pages::note_missing(contents.iter().flat_map(|content| &content.pages), &mut notes);
         for mut content in contents {
             let name = (files > 1).then(|| folder::file_name(&content.part.path));
             notes.absorb(std::mem::take(&mut content.notes), name.as_deref());
@@ -203,6 +206,12 @@ impl LoadOptions {
             .with_synthetic(saved.iter().any(|saved| saved.synthetic));
         if !is_exact {
             panel = with_stand_ins(panel, &mut notes)?;
+            if panel.column("close").is_none() {
+                notes.guessed(
+                    "no price was recognised; if there is one, set `column=NAME:close`, or \
+                     `wide=close` where each asset has a column",
+                );
+            }
         }
         for name in panel.group_names().map(str::to_owned).collect::<Vec<_>>() {
             let labels =
@@ -230,6 +239,10 @@ impl LoadOptions {
         }
         Ok(Loaded { account: Account::new(summary(&panel, files), notes), panel })
     }
+}
+
+pub(crate) fn note_empty(file: &Path, notes: &mut Notes) {
+    notes.add(NoteKind::Dropped, "files with no rows", 1, Some(folder::file_name(file)));
 }
 
 pub(crate) fn nothing_readable(folder: &Path) -> Error {

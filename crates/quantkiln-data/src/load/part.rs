@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::folder;
+use super::{folder, live_rows};
 use crate::{
     DateOrder, LoadOptions, Zone,
     account::Notes,
@@ -13,6 +13,7 @@ use crate::{
     read::{
         Reader,
         batch::{Batch, zone_of},
+        pages::Page,
         saved::Saved,
         source::Source,
     },
@@ -27,6 +28,7 @@ pub(super) struct Part {
     pub batch: Batch,
     pub names: Vec<String>,
     pub groups: Vec<String>,
+    pub unused: Vec<String>,
     /// A zone that the user, the format or the vendor names.
     pub zone: Option<Zone>,
     pub saved: Option<Saved>,
@@ -73,12 +75,13 @@ pub(super) struct Content {
     pub part: Part,
     pub ticks: Option<TickBars>,
     pub notes: Notes,
+    pub pages: Vec<Page>,
     date_order: Option<DateOrder>,
 }
 
 impl Content {
     pub fn read(source: &Source, path: &Path, options: &LoadOptions) -> Result<Self, Fault> {
-        let mut reader = Reader::open(source, options)?;
+        let mut reader = Reader::open(source, path, options)?;
         let plan = reader.plan.clone();
         let mut ticks = plan.ticks.then(|| TickBars::new(&plan, options));
         let mut batch = Batch::default();
@@ -90,7 +93,7 @@ impl Content {
             options.limits.check_cells(batch.len().saturating_mul(reader.names.len()))?;
         }
 
-        let Reader { names, has_lines, mut notes, saved, .. } = reader;
+        let Reader { names, has_lines, mut notes, saved, mut pages, .. } = reader;
         notes.absorb(std::mem::take(&mut batch.notes), None);
         let is_out_of_order = |&row: &usize| {
             let (before, time) = (batch.times[row - 1], batch.times[row]);
@@ -101,18 +104,29 @@ impl Content {
             let line = has_lines.then(|| batch.lines[row].into());
             notes.suspicious("rows out of time order, now sorted", line);
         }
+        let mut lone = String::new();
+        let mut name = |times| {
+            lone = folder::symbol_of(path, times, options);
+            lone.clone()
+        };
         match &mut ticks {
-            Some(bars) => bars.name_lone_symbol(|times| folder::symbol_of(path, times, options)),
-            None if batch.symbols.names.is_empty() => {
+            Some(bars) => bars.name_lone_symbol(name),
+            None if batch.symbols.names.is_empty() || plan.has_only_series() => {
                 let (first, last) = (batch.times.iter().min(), batch.times.iter().max());
-                let times = first.copied().unwrap_or(0)..=last.copied().unwrap_or(0);
-                batch.symbols.id(&folder::symbol_of(path, times, options));
+                let symbol = name(first.copied().unwrap_or(0)..=last.copied().unwrap_or(0));
+                let mut series = std::mem::take(&mut batch.symbols).names;
+                series.resize(series.len().max(1), String::new());
+                series.iter().for_each(|series| _ = batch.symbols.id(&format!("{symbol}{series}")));
             }
             None => {}
         }
-        let (groups, zone) = (plan.groups.clone(), plan.zone.clone());
-        let part = Part { path: path.into(), has_lines, batch, names, groups, zone, saved };
-        Ok(Self { part, ticks, notes, date_order: plan.date_order() })
+        pages.iter_mut().for_each(|page| page.place(path, &lone));
+        if saved.is_none() && options.end_stamps.is_none() {
+            live_rows::merge(&mut batch, &names, &mut notes);
+        }
+        let (groups, zone, unused) = (plan.groups.clone(), plan.zone.clone(), plan.unused.clone());
+        let part = Part { path: path.into(), has_lines, batch, names, groups, unused, zone, saved };
+        Ok(Self { part, ticks, notes, pages, date_order: plan.date_order() })
     }
 
     pub fn date_order(&self) -> Option<DateOrder> {

@@ -123,6 +123,18 @@ impl Batch {
         }
     }
 
+    pub fn retain(&mut self, keeps: &[bool]) {
+        fn retain<T>(values: &mut Vec<T>, keeps: &[bool]) {
+            let mut keeps = keeps.iter();
+            values.retain(|_| keeps.next() == Some(&true));
+        }
+        retain(&mut self.times, keeps);
+        retain(&mut self.offsets, keeps);
+        retain(&mut self.ids, keeps);
+        retain(&mut self.lines, keeps);
+        self.values.iter_mut().for_each(|values| retain(values, keeps));
+    }
+
     pub fn label(&mut self, group: usize, id: u32, label: &str) {
         if !label.is_empty()
             && *self.labels.entry((group, id)).or_insert_with(|| label.into()) != label

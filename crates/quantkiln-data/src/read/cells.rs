@@ -1,14 +1,19 @@
 //! One row of text cells into a batch, with every check.
 
+use std::borrow::Cow;
+
 use super::{
     batch::Batch,
     fields, names, number,
     plan::{Plan, Slot},
+    vendors::SHARE_SERIES,
 };
 use crate::{
     account::counted,
     error::{Fault, excerpt},
 };
+
+pub(crate) const FLAGGED: &str = "cancelled trades, and prints that are not at the market's price";
 
 pub(crate) enum Outcome {
     Data,
@@ -41,10 +46,11 @@ impl Plan {
         if cells.len() < self.needed_cells() || width > self.slots.len() {
             return Err(self.wrong_width(cells.len().min(width.max(self.slots.len()))).at(line));
         }
-        let symbol = self.column_of(Slot::Symbol).map(|column| fields::text(cell(column)));
-        if symbol.as_ref().is_some_and(|symbol| symbol.is_empty()) {
-            return Err(no_symbol().at(line));
+        if self.is_flagged(cell) {
+            batch.notes.dropped(FLAGGED, Some(line));
+            return Ok(Outcome::Skipped);
         }
+        let symbol = self.symbol(|column| fields::text(cell(column))).map_err(|f| f.at(line))?;
         let is_label =
             |column: &usize| matches!(self.slots[*column], Slot::Symbol | Slot::Group(_));
         if (0..self.slots.len()).filter(is_label).any(|at| std::str::from_utf8(cell(at)).is_err()) {
@@ -71,6 +77,30 @@ impl Plan {
             }
         }
         Ok(Outcome::Data)
+    }
+
+    pub fn is_flagged<T: AsRef<[u8]>>(&self, cell: impl Fn(usize) -> T) -> bool {
+        let marks = |(column, slot): (usize, &Slot)| matches!(slot, Slot::Flag(codes) if codes.any_in(cell(column).as_ref()));
+        self.vendor.is_some() && self.slots.iter().enumerate().any(marks)
+    }
+
+    /// A row's symbol with its series, as in `BRK-B`, or only what its series adds to the file's.
+    pub fn symbol<'a>(
+        &self,
+        cell: impl Fn(usize) -> Cow<'a, str>,
+    ) -> Result<Option<Cow<'a, str>>, Fault> {
+        let mut symbol = self.column_of(Slot::Symbol).map(&cell);
+        if symbol.as_ref().is_some_and(|symbol| symbol.is_empty()) {
+            return Err(no_symbol());
+        }
+        for column in (0..self.slots.len()).filter(|&at| self.slots[at] == Slot::Series) {
+            let (symbol, series) = (symbol.get_or_insert_default(), cell(column));
+            // `NA` is one of NSE's series of bonds.
+            if !["", "-"].contains(&series.trim()) && !SHARE_SERIES.contains(&series.trim()) {
+                symbol.to_mut().extend(["-", series.trim()]);
+            }
+        }
+        Ok(symbol)
     }
 
     pub fn read_value(
@@ -152,7 +182,7 @@ impl Plan {
             "合計",
         ];
         let cells: Vec<_> = cells.iter().map(|cell| fields::text(cell.as_ref())).collect();
-        let same = |(cell, name): (&std::borrow::Cow<str>, &String)| {
+        let same = |(cell, name): (&Cow<str>, &String)| {
             name.is_empty() || names::key(cell) == names::key(name)
         };
         if cells.len() >= self.needed_cells() && cells.iter().zip(&self.header).all(same) {
@@ -179,7 +209,7 @@ impl Plan {
     }
 }
 
-pub(crate) fn no_symbol() -> Fault {
+fn no_symbol() -> Fault {
     Fault::new("the symbol is missing", "fill it in or remove the row")
 }
 

@@ -106,8 +106,9 @@ impl Layout {
         let sample = rows.split_off(start);
         if sample.is_empty() {
             let line = rows[header_at?].line;
-            let remedy = "check the symbol and the dates, and export it again";
-            return Some(Err(Fault::new("there is a header but no rows of data", remedy).at(line)));
+            let fault = Fault::empty("there is a header but no rows of data").at(line);
+            // Text under the header may be a server's complaint.
+            return Some(Err(Fault { is_empty: header_at? + 1 == rows.len(), ..fault }));
         }
 
         let (mut header, used) = match header_at {
@@ -209,7 +210,7 @@ fn read_header(rows: &[Row], at: usize, sample: &[Row]) -> (Header, std::ops::Ra
         names[index].clear();
     }
     let end = if ends_with_index { rows.len() } else { at.max(tickers) + 1 };
-    (Header { names, symbols, line }, at.min(tickers)..end)
+    (Header { names, symbols, line, types: Vec::new() }, at.min(tickers)..end)
 }
 
 fn no_table(text: &[u8]) -> Fault {

@@ -3,6 +3,7 @@
 //! Each format finds a header and a sample, from which a [`Plan`] is made in one place, so that
 //! names, times and numbers mean the same in all of them.
 
+pub(crate) mod archive;
 pub(crate) mod batch;
 pub(crate) mod cells;
 #[cfg(feature = "parquet")]
@@ -15,6 +16,8 @@ pub(crate) mod layout;
 mod local_times;
 pub(crate) mod names;
 pub(crate) mod number;
+pub(crate) mod pages;
+mod path_date;
 mod plain;
 pub(crate) mod plan;
 pub(crate) mod saved;
@@ -24,11 +27,12 @@ mod text;
 mod time_columns;
 mod vendors;
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use batch::Batch;
 pub(crate) use conventions::LastQuotes;
 pub(crate) use local_times::LocalTimes;
+use pages::Page;
 use plan::Plan;
 use saved::Saved;
 use source::Source;
@@ -54,11 +58,12 @@ struct Opened {
     plan: Arc<Plan>,
     rows: Box<dyn Rows>,
     has_lines: bool,
+    pages: Vec<Page>,
 }
 
 impl Opened {
     fn new(plan: Arc<Plan>, rows: impl Rows + 'static, has_lines: bool) -> Self {
-        Self { saved: None, plan, rows: Box::new(rows), has_lines }
+        Self { saved: None, plan, rows: Box::new(rows), has_lines, pages: Vec::new() }
     }
 }
 
@@ -70,6 +75,7 @@ pub(crate) struct Reader {
     pub has_lines: bool,
     pub notes: Notes,
     pub saved: Option<Saved>,
+    pub pages: Vec<Page>,
     rows: Box<dyn Rows>,
     local_times: LocalTimes,
     last_quotes: LastQuotes,
@@ -77,9 +83,11 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
-    pub fn open(source: &Source, options: &LoadOptions) -> Result<Self, Fault> {
+    pub fn open(source: &Source, path: &Path, options: &LoadOptions) -> Result<Self, Fault> {
+        let options = &LoadOptions { file: Some(path.into()), ..options.clone() };
         let mut notes = Notes::default();
-        let Opened { saved, plan, rows, has_lines } = open_format(source, options, &mut notes)?;
+        let Opened { saved, plan, rows, has_lines, pages } =
+            open_format(source, options, &mut notes)?;
         let (names, local_times, last_quotes) =
             (plan.names(), LocalTimes::default(), LastQuotes::new());
         Ok(Self {
@@ -88,6 +96,7 @@ impl Reader {
             has_lines,
             notes,
             saved,
+            pages,
             rows,
             local_times,
             last_quotes,
@@ -132,7 +141,7 @@ pub(crate) fn unclosed_quote() -> Fault {
 }
 
 fn no_rows() -> Fault {
-    Fault::new("there are no rows of data", "check the symbol and the dates, and export it again")
+    Fault::empty("there are no rows of data")
 }
 
 fn open_format(source: &Source, options: &LoadOptions, notes: &mut Notes) -> Result<Opened, Fault> {
@@ -151,11 +160,8 @@ fn open_format(source: &Source, options: &LoadOptions, notes: &mut Notes) -> Res
                 "build with the `parquet` feature, or convert it to CSV",
             );
         }
-        [b'P', b'K', 3 | 5, 4 | 6, ..] => {
-            return unsupported(
-                "a ZIP archive or an Excel workbook",
-                "unpack it, or save the sheet as CSV",
-            );
+        [b'D', b'B', b'N', ..=9, ..] => {
+            return unsupported("Databento's binary DBN", "download it as CSV or JSON");
         }
         [0xd0, 0xcf, 0x11, 0xe0, ..] => {
             return unsupported("an Excel workbook", "save the sheet as CSV");
@@ -164,8 +170,12 @@ fn open_format(source: &Source, options: &LoadOptions, notes: &mut Notes) -> Res
         | [0xfd, b'7', b'z', b'X', b'Z', ..]
         | [b'7', b'z', 0xbc, 0xaf, ..]
         | [b'B', b'Z', b'h', b'1'..=b'9', b'1', ..]
+        | [b'P', b'K', 3, 4, ..]
         | [0x1f, 0x8b, ..] => {
-            return unsupported("compressed, and not with a single gzip", "decompress it first");
+            return unsupported(
+                "compressed, and not just once with gzip, zstd or ZIP",
+                "decompress it first",
+            );
         }
         [b'%', b'P', b'D', b'F', ..] => {
             return unsupported("a PDF document", "export the data as CSV");

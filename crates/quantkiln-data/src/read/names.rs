@@ -43,10 +43,13 @@ const VALUES: &[(&str, &str)] = &[
     ("open_interest", "openinterest openint | oi"),
 ];
 const TICK_VALUES: &[(&str, &str)] = &[
-    ("price", "price tradeprice last lastprice 成交价 close p value mid"),
-    ("size", "size tradesize lastsize qty quantity volume vol 成交量 shares amount s q"),
+    ("price", "price tradeprice last lastprice lastpx tradepx 成交价 close px prc p value mid"),
+    (
+        "size",
+        "size tradesize lastsize lastqty tradeqty qty quantity sz volume vol 成交量 shares amount s q v",
+    ),
     ("bid", "bid bidprice bestbid bp"),
-    ("ask", "ask askprice bestask ap offer ofr"),
+    ("ask", "ask askprice bestask ap offer bestoffer ofr"),
 ];
 /// Those after `|` must also hold unmistakable times.
 const TIMES: &str = "siptimestamp windowstart tsevent datetime timestamp opentime timeopen starttime \
@@ -105,9 +108,13 @@ pub(crate) fn time_fit(name: &str) -> Option<Fit> {
 /// Whether a name that is not a known one is still that of the row's own time, as `transact_time` is.
 pub(crate) fn mentions_time(name: &str) -> bool {
     let key = key(name);
-    let has = |words: &[&str]| words.iter().any(|word| key.contains(word));
-    (has(&["date", "time"]) || key.ends_with("dt"))
-        && !has(&["xpir", "xpry", "matur", "updat", "list"])
+    (key.contains("date") || key.contains("time") || key.ends_with("dt")) && !is_other_date(name)
+}
+
+/// Whether a name is that of a date other than the row's own, such as an expiry.
+pub(crate) fn is_other_date(name: &str) -> bool {
+    let key = key(name);
+    ["xpir", "xpry", "matur", "updat", "list"].iter().any(|word| key.contains(word))
 }
 
 /// The order that a name such as `Date (DD/MM/YYYY)` states.
@@ -145,6 +152,13 @@ pub(crate) fn is_group(name: &str) -> bool {
 pub(crate) fn is_value(name: &str) -> bool {
     let keys = keys(name);
     VALUES.iter().chain(TICK_VALUES).any(|(_, spellings)| fit(spellings, &keys).is_some())
+}
+
+/// Whether `name` is surely that of a close, a trade's price or a quote.
+pub(crate) fn is_price(name: &str) -> bool {
+    let (keys, closes) = (keys(name), VALUES.iter().filter(|(meaning, _)| *meaning == "close"));
+    fit("price last ltp bid", &keys).is_some()
+        || closes.filter_map(|(_, spellings)| fit(spellings, &keys)).any(|fit| !fit.weak)
 }
 
 pub(crate) fn is_known(name: &str) -> bool {

@@ -5,7 +5,10 @@ use super::{
     fields, number,
     plan::{Plan, Slot},
 };
-use crate::time::{spelled, stamps::StampFormat};
+use crate::time::{
+    spelled::{self, Stamp},
+    stamps::StampFormat,
+};
 
 pub(super) struct PlainRows<'a> {
     plan: &'a Plan,
@@ -28,7 +31,7 @@ impl<'a> PlainRows<'a> {
     /// [`Plan::read_row`], with which it must agree.
     #[inline]
     pub fn read(&mut self, text: &[u8], line: u64, batch: &mut Batch) -> Option<usize> {
-        let (mut date, mut clock, mut symbol) = (None, None, None);
+        let (mut date, mut clock, mut symbol) = (self.plan.time.day.map(Stamp::naive), None, None);
         let mut rest = text;
         for (column, slot) in self.plan.slots.iter().enumerate() {
             if column > 0 {
@@ -62,7 +65,8 @@ impl<'a> PlainRows<'a> {
                         .filter(|field| field.first().is_some_and(u8::is_ascii_alphanumeric))?;
                     symbol.insert(field).len()
                 }
-                Slot::TimePart => return None,
+                Slot::TimePart | Slot::Series => return None,
+                Slot::Flag(codes) => self.field(rest).filter(|field| !codes.any_in(field))?.len(),
                 Slot::Group(_) | Slot::Skip => self.field(rest)?.len(),
             };
             rest = &rest[used..];

@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, Cursor, Read},
+    io::{self, Cursor, Read, Seek},
     path::Path,
     sync::Arc,
 };
@@ -10,13 +10,24 @@ use std::{
 use flate2::read::MultiGzDecoder;
 use quantkiln_core::files;
 
+use super::archive;
 use crate::{Limits, error::Fault};
 
-const GZIP: [u8; 2] = [0x1f, 0x8b];
 /// From which the encoding is guessed.
 const SAMPLE_BYTES: usize = 1 << 20;
 
 pub(crate) type Input = Box<dyn Read + Send>;
+
+pub(super) trait Seekable: Read + Seek + Send {}
+impl<T: Read + Seek + Send> Seekable for T {}
+
+type Stored = Box<dyn Seekable>;
+
+enum Packing {
+    Gzip,
+    Zstd,
+    Zip,
+}
 
 /// Content that can be read more than once.
 #[derive(Clone, Debug)]
@@ -40,31 +51,43 @@ impl Source {
     }
 
     #[cfg(feature = "parquet")]
-    pub fn is_gzip(&self) -> Result<bool, Fault> {
-        Ok(peek(&mut self.open_stored()?.0, 2)? == GZIP)
+    pub fn is_packed(&self) -> Result<bool, Fault> {
+        Ok(self.open_stored()?.2.is_some())
     }
 
-    /// The bytes as they are stored, and their number.
-    fn open_stored(&self) -> Result<(Input, u64), Fault> {
-        Ok(match self {
+    /// The bytes as they are stored, their number and their compression.
+    fn open_stored(&self) -> Result<(Stored, u64, Option<Packing>), Fault> {
+        let (mut input, stored): (Stored, _) = match self {
             Self::File(path) => {
                 let file = File::open(path).map_err(io_fault)?;
                 let stored = file.metadata().map_err(io_fault)?.len();
                 (Box::new(file), stored)
             }
             Self::Bytes(bytes) => (Box::new(Cursor::new(bytes.clone())), bytes.len() as u64),
-        })
+        };
+        let mut magic = Vec::new();
+        input.by_ref().take(4).read_to_end(&mut magic).map_err(io_fault)?;
+        input.rewind().map_err(io_fault)?;
+        let packing = match magic[..] {
+            [0x1f, 0x8b, ..] => Some(Packing::Gzip),
+            [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => Some(Packing::Zstd),
+            [b'P', b'K', 3 | 5, 4 | 6] => Some(Packing::Zip),
+            _ => None,
+        };
+        Ok((input, stored, packing))
     }
 
-    /// The content, with gzip undone.
+    /// The content, decompressed.
     pub fn open(&self, limits: Limits) -> Result<Input, Fault> {
-        let (mut inner, stored) = self.open_stored()?;
+        let (input, stored, packing) = self.open_stored()?;
         limits.check_size(stored, stored)?;
-        if peek(&mut inner, 2)? == GZIP {
-            inner =
-                Box::new(Bounded { inner: MultiGzDecoder::new(inner), read: 0, stored, limits });
-        }
-        Ok(inner)
+        let inner: Input = match packing {
+            None => return Ok(Box::new(input)),
+            Some(Packing::Gzip) => Box::new(MultiGzDecoder::new(input)),
+            Some(Packing::Zstd) => Box::new(zstd::Decoder::new(input).map_err(io_fault)?),
+            Some(Packing::Zip) => archive::only_table(input)?,
+        };
+        Ok(Box::new(Bounded { inner, read: 0, stored, limits }))
     }
 }
 
@@ -87,12 +110,12 @@ pub(crate) fn read_more(input: &mut Input, to: &mut Vec<u8>, bytes: usize) -> Re
 struct PastLimit(Fault);
 
 pub(crate) fn io_fault(error: io::Error) -> Fault {
-    use io::ErrorKind::{InvalidData, InvalidInput, NotFound, UnexpectedEof};
+    use io::ErrorKind::{InvalidData, InvalidInput, NotFound, Other, UnexpectedEof};
     match error.downcast::<PastLimit>() {
         Ok(PastLimit(fault)) => fault,
         Err(error) => match error.kind() {
             NotFound => Fault::new("there is no such file or folder", "check the path"),
-            InvalidData | InvalidInput | UnexpectedEof => Fault::damaged(error),
+            InvalidData | InvalidInput | UnexpectedEof | Other => Fault::damaged(error),
             _ => Fault::new(
                 format!("it cannot be read ({error})"),
                 "check the path and its permissions",
@@ -101,14 +124,14 @@ pub(crate) fn io_fault(error: io::Error) -> Fault {
     }
 }
 
-struct Bounded<R> {
-    inner: R,
+struct Bounded {
+    inner: Input,
     read: u64,
     stored: u64,
     limits: Limits,
 }
 
-impl<R: Read> Read for Bounded<R> {
+impl Read for Bounded {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buffer)?;
         self.read += count as u64;

@@ -3,7 +3,10 @@
 use std::collections::HashSet;
 
 use super::{names, number};
-use crate::{error::Fault, time::stamps::StampFormat};
+use crate::{
+    error::{Fault, excerpt},
+    time::stamps::StampFormat,
+};
 
 /// Rows looked at for the guesses.
 pub(crate) const SAMPLE_ROWS: usize = 256;
@@ -58,11 +61,33 @@ pub(super) fn is_time(cell: &str) -> bool {
     cell.len() >= 6 && StampFormat::guess(&[cell], false, None, None).is_some()
 }
 
+/// What a format with types says that a column is.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[cfg_attr(not(feature = "parquet"), expect(dead_code))]
+pub(crate) enum Declared {
+    /// A number, or a cell of a format with no types.
+    #[default]
+    Open,
+    Text,
+    Time,
+    Clock,
+    /// The name of a type that holds neither one number nor a time.
+    Other(String),
+}
+
+impl Declared {
+    pub fn is_no_number(&self) -> bool {
+        matches!(self, Self::Time | Self::Clock | Self::Other(_))
+    }
+}
+
 /// Column names, and for a table with a column for each asset, each column's symbol.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Header {
     pub names: Vec<String>,
     pub symbols: Vec<String>,
+    /// Empty if the format has none.
+    pub types: Vec<Declared>,
     pub line: Option<u64>,
 }
 
@@ -83,7 +108,7 @@ impl Header {
             let pairs = names.iter_mut().zip(&mut symbols).filter(|(_, second)| !second.is_empty());
             pairs.for_each(|(first, second)| std::mem::swap(first, second));
         }
-        Self { names, symbols, line: None }
+        Self { names, symbols, ..Self::default() }
     }
 }
 
@@ -108,6 +133,19 @@ impl Table<'_> {
     pub fn is_text(&self, column: usize) -> bool {
         let cells = self.filled(column);
         2 * cells.iter().filter(|cell| number::is_number(cell)).count() < cells.len()
+    }
+
+    pub fn declared(&self, column: usize) -> Declared {
+        self.header.types.get(column).cloned().unwrap_or_default()
+    }
+
+    pub fn unreadable(&self, column: usize, name_of_type: &str) -> Fault {
+        let name = excerpt(&self.header.names[column]);
+        let cause = format!("column `{name}` has the type {name_of_type}, which cannot be read");
+        self.fault(
+            cause,
+            &format!("cast it to a number or a time, or leave it out with `column={name}:`"),
+        )
     }
 
     pub fn fault(&self, cause: String, remedy: &str) -> Fault {

@@ -3,8 +3,9 @@
 use std::{borrow::Cow, cmp::Reverse, collections::HashSet};
 
 use super::{
-    names,
-    table::{Rescan, Row, Table},
+    names, path_date,
+    table::{Declared, Rescan, Row, Table},
+    vendors::Vendor,
 };
 use crate::{
     DateOrder, LoadOptions, Zone,
@@ -20,8 +21,11 @@ use crate::{
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TimeColumns {
+    /// Past the last column if there is a `day`.
     pub column: usize,
     pub format: StampFormat,
+    /// The date of all rows, where they have none of their own.
+    pub day: Option<i64>,
     /// Where `column` has only the year: those with the month, day, hour, minute and second.
     pub parts: Vec<usize>,
     /// A column with the time of day.
@@ -40,8 +44,7 @@ impl TimeColumns {
         notes: &mut Notes,
     ) -> Result<Self, Fault> {
         let names = &table.header.names;
-        let clock =
-            (0..names.len()).find(|&at| names::is_clock(&names[at]) && holds_clocks(table, at));
+        let clock = clock_column(table);
         let found = best_column(table, chosen, clock, options);
         let is_whole = found.is_some_and(|(_, format)| format != StampFormat::Digits(4));
         if let Some(split) = Self::in_parts(table, clock).filter(|_| !is_whole) {
@@ -73,27 +76,58 @@ impl TimeColumns {
             |cell: &&str| format.parse(cell.as_bytes()).is_none_or(|s| s.as_written() % DAY == 0);
         let clock = clock.or_else(|| clock_after(table, column));
         let clock = clock.filter(|_| table.filled(column).iter().all(is_date));
-        let mut clock_has_seconds = false;
-        if let Some(clock) = clock {
-            // `930` is 09:30 unless the column goes on to `93000`.
-            let long =
-                |cell: &str| cell.len() > 4 && cell.bytes().all(|byte| byte.is_ascii_digit());
-            let cells = table.filled(clock);
-            clock_has_seconds = cells.iter().any(|cell| long(cell));
-            if !clock_has_seconds && cells.iter().any(|cell| !cell.contains([':', '.', ','])) {
-                rescan(&mut |row| {
-                    clock_has_seconds = long(row.cell(clock));
-                    clock_has_seconds
-                })?;
-            }
-        }
+        let clock_has_seconds = has_seconds(table, clock, rescan)?;
         let is_utc = [Some(column), clock].into_iter().flatten().any(|at| {
             let name = names::key(&names[at]);
             ["utc", "gmt"].iter().any(|zone| name.starts_with(zone) || name.ends_with(zone))
                 && !name.contains(|c: char| c.is_ascii_digit())
         });
-        let time = Self { column, format, parts: Vec::new(), clock, clock_has_seconds, is_utc };
+        let time = Self { column, format, clock, clock_has_seconds, is_utc, ..Self::default() };
         Ok(Self { is_utc: is_utc || time.has_epoch_twin(table), ..time })
+    }
+
+    /// For prices with no date, such as an exchange's daily file, whose path or setting gives one.
+    pub fn of_one_day(
+        table: &Table,
+        vendor: Option<&Vendor>,
+        options: &LoadOptions,
+        rescan: Rescan,
+        notes: &mut Notes,
+    ) -> Result<Option<Self>, Fault> {
+        let (names, clock) = (&table.header.names, clock_column(table));
+        let columns = || (0..names.len()).filter(|&at| Some(at) != clock);
+        if columns().any(|at| is_named(&names[at])) {
+            return Ok(None);
+        }
+        let (day, order) = match (options.date, &options.file) {
+            (Some(date), _) => (date - date.rem_euclid(DAY), None),
+            (None, Some(file)) => {
+                // Otherwise the date in the name may be that of the download.
+                let is_one_day = clock.is_some()
+                    || table.sample.len() == 1
+                    || names.iter().any(|name| names::symbol_fit(name).is_some());
+                if !is_one_day || !names.iter().any(|name| names::is_price(name)) {
+                    return Ok(None);
+                }
+                let order = options.date_order.or(vendor.and_then(|vendor| vendor.date_order));
+                let Some(found) = path_date::of(file, order)? else { return Ok(None) };
+                notes.guessed("the date is the one in the path (`date=` gives another)");
+                found
+            }
+            (None, None) => return Ok(None),
+        };
+        Ok(Some(Self {
+            column: names.len(),
+            format: StampFormat::Spelled(order),
+            day: Some(day),
+            clock,
+            clock_has_seconds: has_seconds(table, clock, rescan)?,
+            ..Self::default()
+        }))
+    }
+
+    fn date(&self, text: &[u8]) -> Option<Stamp> {
+        self.day.map(Stamp::naive).or_else(|| self.format.parse(text))
     }
 
     /// Whether another column counts the same times from 1970, which shows that they are UTC.
@@ -140,7 +174,7 @@ impl TimeColumns {
 
     /// Polygon's ticks run past midnight UTC, and their day is New York's.
     pub fn implied_zone(&self, table: &Table, notes: &mut Notes) -> Option<Zone> {
-        let is_sip = names::key(&table.header.names[self.column]) == "siptimestamp";
+        let is_sip = names::key(table.header.names.get(self.column)?) == "siptimestamp";
         let first = self.format.parse(table.sample.first()?.cell(self.column).as_bytes())?;
         let zone =
             (is_sip && first.offset == Some(0)).then(|| "America/New_York".parse().ok())??;
@@ -161,12 +195,12 @@ impl TimeColumns {
     }
 
     pub fn read(&self, date: &[u8], clock: Option<&[u8]>) -> Result<Stamp, Fault> {
-        let stamp = self.format.parse(date).ok_or_else(|| self.format.refusal(date))?;
+        let stamp = self.date(date).ok_or_else(|| self.format.refusal(date))?;
         self.finish(stamp, clock).ok_or_else(|| bad_clock(clock.unwrap_or_default()))
     }
 
     pub fn of_row(&self, row: &Row) -> Option<i64> {
-        let date = self.format.parse(self.text(|at| row.cell(at).into()).as_bytes())?;
+        let date = self.date(self.text(|at| row.cell(at).into()).as_bytes())?;
         Some(self.finish(date, self.clock.map(|at| row.cell(at).as_bytes()))?.nanos)
     }
 }
@@ -180,6 +214,29 @@ fn read_clock(text: &[u8], with_seconds: bool) -> Option<Stamp> {
         Some((0, billionths @ 1..)) => Some(Stamp::naive(stamps::day_fraction(billionths))),
         _ => spelled::clock(text, with_seconds),
     }
+}
+
+fn clock_column(table: &Table) -> Option<usize> {
+    let columns = || 0..table.header.names.len();
+    let named = |&at: &usize| names::is_clock(&table.header.names[at]) && holds_clocks(table, at);
+    let declared =
+        |&at: &usize| table.declared(at) == Declared::Clock && !table.header.names[at].is_empty();
+    columns().find(named).or_else(|| columns().find(declared))
+}
+
+/// `930` is 09:30 unless the column goes on to `93000`.
+fn has_seconds(table: &Table, clock: Option<usize>, rescan: Rescan) -> Result<bool, Fault> {
+    let Some(clock) = clock else { return Ok(false) };
+    let long = |cell: &str| cell.len() > 4 && cell.bytes().all(|byte| byte.is_ascii_digit());
+    let cells = table.filled(clock);
+    let mut found = cells.iter().any(|cell| long(cell));
+    if !found && cells.iter().any(|cell| !cell.contains([':', '.', ','])) {
+        rescan(&mut |row| {
+            found = long(row.cell(clock));
+            found
+        })?;
+    }
+    Ok(found)
 }
 
 fn holds_clocks(table: &Table, column: usize) -> bool {
@@ -215,18 +272,27 @@ fn best_column(
     };
     let columns = || (0..names.len()).filter(|&column| Some(column) != clock);
     let distinct = |column: usize| table.filled(column).into_iter().collect::<HashSet<_>>().len();
+    let is_typed = |&column: &usize| table.declared(column) == Declared::Time;
+    let typed = columns()
+        .filter(is_typed)
+        .filter(|&column| !names[column].is_empty() && !names::is_other_date(&names[column]))
+        .filter_map(|column| Some((column, guess(column, true)?)))
+        .min_by_key(|&(column, _)| Reverse(distinct(column)));
     let named = columns().filter_map(|column| {
         let fit = names::time_fit(&names[column])?;
         let format = guess(column, !fit.weak || column == 0 && options.epoch_unit.is_some())?;
         // A number that only could be a time loses to one that is written as a time.
         let is_doubtful = matches!(format, StampFormat::Serial | StampFormat::Digits(..=6));
-        Some(((!chosen[column], is_doubtful, Reverse(distinct(column)), fit), column, format))
+        let rank =
+            (!chosen[column], is_doubtful, Reverse(distinct(column)), !is_typed(&column), fit);
+        let is_guess = (fit.weak || is_doubtful) && !chosen[column] && !is_typed(&column);
+        (typed.is_none() || !is_guess).then_some((rank, column, format))
     });
     if let Some((_, column, format)) = named.min_by_key(|found| found.0) {
         return Some((column, format));
     }
-    if columns().any(|column| is_named(&names[column])) {
-        return None;
+    if typed.is_some() || columns().any(|column| is_named(&names[column])) {
+        return typed;
     }
     let mentioned = columns()
         .filter(|&column| names::mentions_time(&names[column]))
@@ -315,13 +381,16 @@ fn no_times(table: &Table, clock: Option<usize>) -> Fault {
     let dates = (0..names.len()).filter(|&at| Some(at) != clock);
     let named = dates.filter_map(|at| Some((names::time_fit(&names[at])?, at))).min();
     match named.filter(|(fit, _)| !fit.weak).zip(table.sample.first()) {
+        Some(((_, column), _)) if let Declared::Other(name) = table.declared(column) => {
+            table.unreadable(column, &name)
+        }
         Some(((_, column), row)) if row.cell(column).is_empty() => {
             Fault::new("the time is missing", "fill it in or remove the row").at(row.line)
         }
         Some(((_, column), row)) => stamps::unreadable(&excerpt(row.cell(column))).at(row.line),
         None => table.fault(
             format!("no column holds dates or times (the columns: {})", list(names)),
-            "add a `date` column, or name the time column with `column=NAME:time`",
+            "name the time column with `column=NAME:time`, or give one day's file its `date=2024-03-15`",
         ),
     }
 }

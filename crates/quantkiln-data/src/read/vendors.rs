@@ -1,6 +1,7 @@
 //! Sources whose columns do not mean what their names suggest.
 
-use super::names;
+use super::{names, number};
+use crate::DateOrder;
 
 /// Columns are given by their [keys](names::key).
 #[derive(Debug)]
@@ -19,7 +20,69 @@ pub(crate) struct Vendor {
     pub marked: &'static [&'static str],
     /// Columns in which a number below -1 is a code for no value.
     pub coded: &'static [&'static str],
+    /// Columns that mark the rows which are not trades at the market's price.
+    pub flags: &'static [(&'static str, Codes)],
+    /// Of the date in a file's name.
+    pub date_order: Option<DateOrder>,
 }
+
+/// What a cell may hold, alone or in a list.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Codes {
+    Numbers(&'static [u32]),
+    Letters(&'static [u8]),
+    Words(&'static [&'static str]),
+}
+
+impl Codes {
+    pub fn any_in(self, cell: &[u8]) -> bool {
+        let mut words = cell.split(|byte| !byte.is_ascii_alphanumeric());
+        let number = |word: &[u8]| str::from_utf8(word).ok()?.parse().ok();
+        match self {
+            Self::Numbers(codes) => words.filter_map(number).any(|code| codes.contains(&code)),
+            // A missing cell may be written as `NaN` or `None`.
+            Self::Letters(codes) => {
+                cell.iter().any(|c| codes.contains(c)) && !is_missing_cell(cell)
+            }
+            Self::Words(codes) => {
+                words.any(|word| codes.iter().any(|code| code.as_bytes() == word))
+            }
+        }
+    }
+}
+
+fn is_missing_cell(cell: &[u8]) -> bool {
+    cell.len() > 1 && str::from_utf8(cell).is_ok_and(number::is_missing)
+}
+
+/// The CTA's and UTP's sale conditions for average prices (B, W), other settlements (C, N, R),
+/// prices set elsewhere or earlier (H, P, V, 4, 7), late reports (G, U, Z) and official opens and
+/// closes (M, Q, 9). Odd lots and extended hours are trades like any other.
+const SIP_CONDITIONS: Codes = Codes::Letters(b"BWCNRHPV47GUZMQ9");
+/// Polygon's numbers for the same.
+const POLYGON_CONDITIONS: Codes =
+    Codes::Numbers(&[2, 7, 20, 29, 21, 22, 52, 10, 53, 5, 13, 32, 33, 15, 16, 38]);
+/// Trades later found wrong or cancelled, and the records that say so. 1 has the corrected values.
+const CORRECTIONS: Codes = Codes::Numbers(&[7, 8, 10, 11, 12]);
+const ALPACA_UPDATES: Codes = Codes::Words(&["canceled", "incorrect"]);
+
+/// Columns that tell a symbol's instruments apart.
+pub(crate) const SERIES: [&str; 3] = ["series", "sctysrs", "symsuffix"];
+/// NSE's series for a company's share, which moves between them.
+pub(crate) const SHARE_SERIES: [&str; 5] = ["EQ", "BE", "BZ", "SM", "ST"];
+
+const PLAIN: Vendor = Vendor {
+    reading: "",
+    has: &[],
+    lacks: &[],
+    renames: &[],
+    are_quotes: false,
+    missing: &[],
+    marked: &[],
+    coded: &[],
+    flags: &[],
+    date_order: None,
+};
 
 const VENDORS: &[Vendor] = &[
     Vendor {
@@ -35,19 +98,61 @@ const VENDORS: &[Vendor] = &[
             ("askpx00", "ask"),
         ],
         are_quotes: true,
-        missing: &[],
-        marked: &[],
-        coded: &[],
+        ..PLAIN
     },
     Vendor {
         reading: "CRSP's layout: `PRC` is the close, a minus sign only marks a quote, and codes are missing values",
         has: &["permno", "prc"],
         lacks: &["close"],
         renames: &[("prc", "close"), ("askhi", "high"), ("bidlo", "low"), ("vol", "volume")],
-        are_quotes: false,
         missing: &["A", "B", "C", "D", "E", "P", "S", "T"],
         marked: &["prc", "openprc", "askhi", "bidlo", "altprc", "dlprc"],
         coded: &["ret", "retx", "dlret", "dlretx", "vol"],
+        ..PLAIN
+    },
+    Vendor {
+        reading: "Polygon's conditions and corrections",
+        has: &["siptimestamp", "price", "conditions"],
+        flags: &[("conditions", POLYGON_CONDITIONS), ("correction", CORRECTIONS)],
+        ..PLAIN
+    },
+    Vendor {
+        reading: "Polygon's corrections",
+        has: &["siptimestamp", "price", "correction"],
+        flags: &[("correction", CORRECTIONS)],
+        ..PLAIN
+    },
+    Vendor {
+        reading: "Polygon's conditions and corrections",
+        has: &["p", "s", "x", "z", "q", "c"],
+        flags: &[("c", POLYGON_CONDITIONS), ("e", CORRECTIONS)],
+        ..PLAIN
+    },
+    Vendor {
+        reading: "Alpaca's conditions",
+        has: &["p", "s", "x", "z", "c"],
+        flags: &[("c", SIP_CONDITIONS), ("u", ALPACA_UPDATES)],
+        ..PLAIN
+    },
+    Vendor {
+        reading: "Alpaca's conditions",
+        has: &["timestamp", "price", "conditions", "tape"],
+        lacks: &["sequencenumber"],
+        flags: &[("conditions", SIP_CONDITIONS)],
+        ..PLAIN
+    },
+    Vendor {
+        reading: "TAQ's conditions and corrections",
+        has: &["price", "trscond"],
+        flags: &[("trscond", SIP_CONDITIONS), ("trcorr", CORRECTIONS)],
+        ..PLAIN
+    },
+    Vendor {
+        reading: "BSE's daily file, whose `SC_CODE` is the symbol",
+        has: &["sccode", "scname"],
+        renames: &[("sccode", "symbol"), ("noofshrs", "volume"), ("notrades", "trades")],
+        date_order: Some(DateOrder::DayFirst),
+        ..PLAIN
     },
 ];
 

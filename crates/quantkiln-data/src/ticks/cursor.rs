@@ -76,7 +76,7 @@ impl<'a> DayReader<'a> {
                     ..self.options.clone()
                 };
                 Cursor {
-                    reader: Reader::open(&file.source, &options)?,
+                    reader: Reader::open(&file.source, &file.path, &options)?,
                     batches: VecDeque::new(),
                     last_date: date,
                 }

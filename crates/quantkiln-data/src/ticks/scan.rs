@@ -14,6 +14,7 @@ use crate::{
     read::{
         Reader,
         batch::Batch,
+        pages::Page,
         plan::{Plan, Slot},
         source::Source,
     },
@@ -36,6 +37,7 @@ pub(super) struct TickFile {
     pub has_offsets: bool,
     /// Equal for two copies of the same ticks.
     pub fingerprint: u64,
+    pub pages: Vec<Page>,
 }
 
 /// Each row's trading date, or none for a row that is left out.
@@ -50,7 +52,7 @@ pub(super) fn dates(batch: &Batch, plan: &Plan, options: &LoadOptions) -> Vec<Op
 impl TickFile {
     pub fn scan(path: &Path, options: &LoadOptions) -> Result<(Self, Notes), Fault> {
         let source = Source::of(path, options.limits)?;
-        let mut reader = Reader::open(&source, options)?;
+        let mut reader = Reader::open(&source, path, options)?;
         let (plan, mut days) = (reader.plan.clone(), BTreeMap::new());
         if !plan.ticks {
             return Err(Fault::new("it holds bars, not ticks", "read it with `load`"));
@@ -91,16 +93,19 @@ impl TickFile {
         let mut notes = reader.notes;
         notes.add(NoteKind::Dropped, "ticks with no price, or outside the session", left_out, None);
         notes.add(NoteKind::Suspicious, "prices not above zero", not_positive, None);
+        let (symbol, mut pages) = (folder::symbol_of(path, first..=last, options), reader.pages);
+        pages.iter_mut().for_each(|page| page.place(path, &symbol));
         let file = Self {
             path: path.into(),
             source,
             date_order: plan.date_order(),
-            symbol: folder::symbol_of(path, first..=last, options),
+            symbol,
             lone_span: plan.column_of(Slot::Symbol).is_none().then_some((first, last)),
             days,
             in_day_order,
             has_offsets: clocks[1],
             fingerprint,
+            pages,
         };
         Ok((file, notes))
     }

@@ -10,8 +10,8 @@ use crate::{
     account::{Notes, counted},
     error::Fault,
     format_time,
-    load::{days::mixed_clocks, folder, nothing_readable, read_all},
-    read::{Reader, source::Source},
+    load::{days::mixed_clocks, folder, note_empty, nothing_readable, read_all},
+    read::{Reader, pages, source::Source},
 };
 
 /// Tick files that have been checked, from which days are read one at a time.
@@ -128,7 +128,8 @@ impl LoadOptions {
         let paths =
             if path.is_dir() { folder::data_files(path, &mut notes)? } else { vec![path.into()] };
         let results = read_all(&paths, &options, TickFile::scan, |(file, _)| file.date_order);
-        let damaged = results.iter().filter(|result| result.is_err()).count();
+        let damaged =
+            results.iter().filter(|it| it.as_ref().is_err_and(|fault| !fault.is_empty)).count();
         let mut copies = HashSet::new();
         for (file_path, result) in paths.iter().zip(results) {
             let name = path.is_dir().then(|| folder::file_name(file_path));
@@ -146,6 +147,7 @@ impl LoadOptions {
                     files.push(file);
                 }
                 Err(fault) if name.is_none() => return Err(fault.in_file(path)),
+                Err(fault) if fault.is_empty => note_empty(file_path, &mut notes),
                 Err(mut fault) => {
                     if damaged > 1 && !self.skip_damaged {
                         fault.cause +=
@@ -155,6 +157,7 @@ impl LoadOptions {
                 }
             }
         }
+        pages::note_missing(files.iter().flat_map(|file| &file.pages), &mut notes);
         let mut spans: Vec<_> =
             files.iter().filter_map(|file| Some((&file.symbol, file.lone_span?))).collect();
         spans.sort_unstable();
@@ -197,7 +200,7 @@ impl LoadOptions {
         let path = path.as_ref();
         let holds = |file: &Path| {
             let reader =
-                Source::of(file, self.limits).and_then(|source| Reader::open(&source, self));
+                Source::of(file, self.limits).and_then(|source| Reader::open(&source, file, self));
             reader.map(|reader| reader.plan.ticks).map_err(|fault| fault.in_file(file))
         };
         if !path.is_dir() {

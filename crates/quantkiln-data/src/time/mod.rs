@@ -3,7 +3,7 @@
 mod interval;
 pub(crate) mod order;
 mod session;
-mod spacing;
+pub(crate) mod spacing;
 pub(crate) mod spelled;
 pub(crate) mod stamps;
 mod zone;

@@ -109,7 +109,7 @@ fn what_only_hints_at_a_misreading_is_in_the_account() {
     }
     let sound: String =
         weekdays.map(|day| format!("{},1\n", format_time(day * 86_400_000_000_000))).collect();
-    assert_eq!(read(&format!("date,x\n{sound}"), &[]).account().notes(), []);
+    assert_eq!(read(&format!("date,close\n{sound}"), &[]).account().notes(), []);
 }
 
 #[test]

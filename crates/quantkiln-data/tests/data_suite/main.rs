@@ -10,6 +10,7 @@ mod live;
 mod panels;
 mod properties;
 mod refusals;
+mod replies;
 mod simulator;
 mod sources;
 mod spellings;

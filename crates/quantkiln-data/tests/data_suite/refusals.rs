@@ -100,7 +100,7 @@ fn what_could_be_misread_is_refused() {
         ),
         ("2024-03-14,11,9,10.5,12\n2024-03-15,11,9,10,13\n", "there is no header"),
         ("Too Many Requests\r\n", "starts with `Too Many Requests`"),
-        ("PK\u{3}\u{4}xl/workbook.xml", "Excel workbook"),
+        ("PK\u{3}\u{4}prices.csv", "cut short"),
     ];
     let wrong = |(text, cause): (&str, &str)| {
         Some(refusal(text, &[])).filter(|error| !error.contains(cause))

@@ -140,3 +140,219 @@ fn a_pandas_period_is_stamped_at_its_start() {
     assert_mentions(refusal(file("X", 1), &[]), &["periods of `X`", "to_timestamp"]);
     assert!(options(&[]).load_bytes("A", &file("M", i64::MAX)).is_err());
 }
+
+#[test]
+fn only_trades_at_the_markets_price_make_bars() {
+    let loaded = load(case("sources").join("pg_trades.csv")).unwrap();
+    // The file has a print a second: 117 odd lots of 10 shares, and three that are no trades.
+    assert_column(loaded.panel(), "low", &[100.0, 100.0]);
+    assert_column(loaded.panel(), "volume", &[590.0, 580.0]);
+    assert_mentions(loaded.account(), &["cancelled trades", "(3,"]);
+    let store = LoadOptions::default().scan_ticks(case("sources").join("pg_trades.csv")).unwrap();
+    assert_eq!(
+        store.stream(store.dates(), 1).next().unwrap().unwrap().instruments()[0].prices().len(),
+        117
+    );
+    let all = options(&["column=conditions:", "column=correction:"])
+        .load(case("sources").join("pg_trades.csv"));
+    assert_column(all.unwrap().panel(), "low", &[90.0, 95.0]);
+
+    let alpaca = |price: u32, more: &str| {
+        format!(
+            r#"{{"t":"2024-03-01T14:30:0{price}.5Z","x":"V","p":{price},"s":1,"z":"C",{more}}}"#
+        )
+    };
+    let trades = [
+        alpaca(1, r#""c":["@","W"]"#),
+        alpaca(2, r#""c":["@","I"]"#),
+        alpaca(3, r#""c":["@"],"u":"canceled""#),
+    ];
+    let taq = "DATE,TIME_M,SYM_ROOT,SYM_SUFFIX,TR_SCOND,SIZE,PRICE,TR_CORR\n20240301,9:30:00.1,BRK,B,@4 W,1,1,00\n\
+        20240301,9:30:00.2,BRK,B,@F I,1,2,00\n20240301,9:30:00.3,BRK,B,@,1,3,08\n";
+    for text in [&format!(r#"{{"symbol":"BRK-B","trades":[{}]}}"#, trades.join(",")), taq] {
+        let panel = read(text, &[]).into_panel();
+        assert_eq!(panel.symbols(), ["BRK-B"]);
+        ["low", "high"].iter().for_each(|name| assert_column(&panel, name, &[2.0]));
+    }
+}
+
+#[test]
+fn short_names_are_a_trades() {
+    let panel = load(case("sources").join("alp_tr2.json")).unwrap().into_panel();
+    assert_eq!(panel.require("volume").unwrap().iter().sum::<f64>(), 5000.0);
+    assert!(panel.require("close").unwrap().iter().all(|close| (close - 100.0).abs() < 0.1));
+    for names in ["px,sz", "p,q", "prc,qty", "last_px,last_qty"] {
+        let text = format!("ts,{names}\n2024-03-01 09:30:00.1,5,1\n2024-03-01 09:30:00.7,6,2\n");
+        assert_column(read(&text, &[]).panel(), "volume", &[3.0]);
+    }
+    assert_mentions(read("date,foo\n2024-03-01,1\n", &[]).account(), &["no price was recognised"]);
+}
+
+#[test]
+fn a_symbols_series_are_instruments_of_their_own() {
+    for settings in [&[][..], &["conflicts=keep-last"]] {
+        let panel = options(settings).load(case("sources").join("bhav.csv")).unwrap().into_panel();
+        assert_eq!(panel.symbols(), ["ALPHA", "ALPHA-N1", "BETA"]);
+        assert_column(&panel, "close", &[40.5, 1011.0, 71.0]);
+    }
+    let history = "Date,series,close\n2024-03-01,EQ,1\n2024-03-01,BL,2\n2024-03-04,BE,3\n";
+    let panel = read(history, &[]).into_panel();
+    assert_eq!(panel.symbols(), ["A", "A-BL"]);
+    assert_column(&panel, "close", &[1.0, 2.0, 3.0, NAN]);
+
+    let futures = "date,symbol,expiry,close\n2024-03-01,CL,Apr,1\n2024-03-01,CL,May,2\n";
+    assert_mentions(refusal(futures, &[]), &["(`expiry`)", "column=NAME:series"]);
+    assert_eq!(read(futures, &["column=expiry:series"]).panel().symbols(), ["CL-Apr", "CL-May"]);
+}
+
+#[test]
+fn a_date_may_be_only_in_the_path() {
+    let panel = load(case("sources").join("EQ150324.CSV")).unwrap().into_panel();
+    assert_eq!(stamps(&panel), ["2024-03-15"]);
+    assert_column(&panel, "close", &[40.5, 71.0]);
+
+    let day = |name: &str, settings: &[&str], text: &str| {
+        let loaded = options(settings).load_bytes(name, text.as_bytes());
+        loaded.map_or_else(|error| error.to_string(), |loaded| stamps(loaded.panel()).join(" "))
+    };
+    let table = "symbol,open,close\nA,1,2\nB,3,4\n";
+    for name in [
+        "eod_2024-03-15.csv",
+        "20240315.csv",
+        "cm15MAR2024bhav.csv",
+        "15032024.csv",
+        "date=2024-03-15/part-0.csv",
+        "2024/03/15/eod.csv",
+        "year=2024/month=3/day=15/part-0.csv",
+        "2024/03/15.csv",
+    ] {
+        assert_eq!(day(name, &[], table), "2024-03-15", "{name}");
+    }
+    assert_mentions(day("X150324.csv", &[], table), &["date-order"]);
+    assert_eq!(day("X150324.csv", &["date-order=ymd"], table), "2015-03-24");
+    assert_mentions(day("eod.csv", &[], table), &["`date="]);
+    assert_eq!(day("20200101.csv", &["date=2024-03-15"], table), "2024-03-15");
+    let trades = "time,price,size\n09:30:00.1,5,1\n09:31:00.2,6,1\n";
+    assert_eq!(day("A_20240315.csv", &[], trades), "2024-03-15T09:30:00 2024-03-15T09:31:00");
+    assert_mentions(
+        day("A_20240315.csv", &[], "open,close\n1,2\n3,4\n"),
+        &["no column holds dates"],
+    );
+
+    let text = "date,close\n2024-03-01,1\n";
+    let files = folder(&[("%5EGSPC.csv", text), ("instrument=EUR%2FUSD/0.csv", text)]);
+    assert_eq!(load(files.path()).unwrap().panel().symbols(), ["^GSPC", "EUR/USD"]);
+}
+
+#[test]
+fn ticks_in_the_columns_of_bars_are_ticks() {
+    for settings in [&[][..], &["ticks=true"]] {
+        let panel =
+            options(settings).load(case("sources").join("ohlc_ticks.csv")).unwrap().into_panel();
+        assert_column(&panel, "close", &[32.0, 33.0]);
+        assert_column(&panel, "volume", &[8.0, 4.0]);
+    }
+    let seconds =
+        "time,open,high,low,close\n2024-03-05 10:00:01,3,3,3,3\n2024-03-05 10:00:02,4,4,4,4\n";
+    assert_column(read(seconds, &[]).panel(), "close", &[3.0, 4.0]);
+}
+
+#[test]
+fn a_live_row_is_part_of_the_bar_that_it_lies_in() {
+    let panel = load(case("sources").join("weekly_live_row.csv")).unwrap().into_panel();
+    assert_eq!((panel.rows(), stamps(&panel)[28].as_str()), (29, "2023-07-17"));
+    let last = |name| panel.require(name).unwrap()[28];
+    assert_eq!(
+        ["open", "high", "low", "close", "volume"].map(last),
+        [77.5, 79.5, 77.0, 79.0, 2000.0]
+    );
+
+    let volumes = |stamps: &str| {
+        let rows: String = stamps.split(' ').map(|stamp| format!("2024-{stamp},5,1\n")).collect();
+        read(&format!("date,close,volume\n{rows}"), &[]).panel().require("volume").unwrap().to_vec()
+    };
+    assert_eq!(volumes("01-01 02-01 03-01 03-31"), [1.0, 1.0, 2.0]);
+    assert_eq!(volumes("03-04 03-11 03-18 03-21"), [1.0, 1.0, 2.0]);
+    // A day's live row is the whole day so far.
+    assert_eq!(volumes("03-04T14:30 03-05T14:30 03-06T14:30 03-06T20:41"), [1.0; 3]);
+    let hours = "03-04T09:30 03-04T10:30 03-04T11:30 03-04T12:30 03-04T13:30 03-04T13:41";
+    assert_eq!(volumes(hours), [1.0, 1.0, 1.0, 1.0, 2.0]);
+    // Periods that are stamped at their end have no room for a later row.
+    assert_eq!(volumes("03-01 03-08 03-15 03-20"), [1.0; 4]);
+    assert_eq!(volumes("01-31 02-29 03-29 04-10"), [1.0; 4]);
+}
+
+#[test]
+fn vendors_default_downloads_open() {
+    let closes = |name: &str| {
+        load(case("sources").join(name)).unwrap().panel().require("close").unwrap().to_vec()
+    };
+    let packed = std::fs::read(case("sources").join("db_bars.csv.zst")).unwrap();
+    let plain = zstd::decode_all(&packed[..]).unwrap();
+    assert_eq!(closes("db_bars.csv.zst"), read(&plain, &[]).panel().require("close").unwrap());
+    assert_mentions(refusal(&packed[..packed.len() / 2], &[]), &["cut short"]);
+    assert_eq!(closes("one.zip"), [1.5, 2.5]);
+    #[cfg(feature = "parquet")]
+    assert_eq!(closes("brotli.parquet"), [1.5, 2.5]);
+
+    let [mut one, two] =
+        ["one.zip", "two.zip"].map(|name| std::fs::read(case("sources").join(name)).unwrap());
+    assert_mentions(load(case("sources").join("sheet.xlsx")).unwrap_err(), &["Excel workbook"]);
+    assert_mentions(refusal(&two, &[]), &["2 tables (A.csv, B.csv)"]);
+    let files = folder(&[("A.csv", "date,close\n2024-03-04,1\n")]);
+    std::fs::write(files.path().join("C.csv.zip"), &one).unwrap();
+    std::fs::write(files.path().join("all.zip"), &two).unwrap();
+    assert_eq!(load(files.path()).unwrap().panel().symbols(), ["A", "C"]);
+    // The last entry of the directory has its checksum 16 bytes in.
+    let entry = one.windows(4).rposition(|magic| magic == b"PK\x01\x02").unwrap();
+    one[entry + 16] ^= 1;
+    assert_mentions(refusal(&one, &[]), &["checksum"]);
+}
+
+#[cfg(feature = "parquet")]
+#[test]
+fn a_declared_type_comes_before_a_guess() {
+    use std::sync::Arc;
+
+    use arrow_array::{types::Int32Type, *};
+
+    let file = |columns: Vec<(&str, ArrayRef)>| {
+        let batch = RecordBatch::try_from_iter(columns).unwrap();
+        let mut writer =
+            arrow_ipc::writer::StreamWriter::try_new(Vec::new(), &batch.schema()).unwrap();
+        writer.write(&batch).unwrap();
+        writer.into_inner().unwrap()
+    };
+    let numbers = |values: [i64; 2]| Arc::new(Int64Array::from(values.to_vec())) as ArrayRef;
+    let dates = Arc::new(Date32Array::from(vec![19_786; 2])) as ArrayRef;
+    let panel = read(
+        &file(vec![
+            ("t", numbers([1_000_000_000, 1_000_000_060])),
+            ("when", dates.clone()),
+            ("at", Arc::new(Time32SecondArray::from(vec![36_000; 2]))),
+            ("stock", Arc::new(StringArray::from(vec!["0700", "0005"]))),
+            ("close", numbers([1, 2])),
+        ]),
+        &[],
+    )
+    .into_panel();
+    assert_eq!(stamps(&panel), ["2024-03-04T10:00:00"]);
+    assert_eq!(panel.symbols(), ["0700", "0005"]);
+
+    let refused = load(case("sources").join("int128.parquet")).unwrap_err();
+    assert_mentions(refused, &["a type or an encoding that cannot be read", "width of 128"]);
+
+    let lists = [Some(vec![Some(12), Some(37)]), Some(vec![Some(2)])];
+    let lists = Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>(lists)) as ArrayRef;
+    let stamps = numbers([1_709_303_400_000_000_077, 1_709_303_400_000_000_088]);
+    let trades = file(vec![
+        ("sip_timestamp", stamps),
+        ("conditions", lists.clone()),
+        ("price", numbers([1, 2])),
+    ]);
+    assert_column(read(&trades, &[]).panel(), "high", &[1.0]);
+    assert_mentions(
+        refusal(file(vec![("date", dates), ("close", lists)]), &[]),
+        &["`close` has the type List"],
+    );
+}

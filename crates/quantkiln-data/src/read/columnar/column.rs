@@ -3,14 +3,14 @@
 use std::borrow::Cow;
 
 use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, RecordBatch, cast::AsArray, types::*};
-use arrow_schema::{DataType, FieldRef, TimeUnit};
+use arrow_schema::{DataType, Field, FieldRef, TimeUnit};
 
 use super::period::Period;
 use crate::{
     Zone,
     error::Fault,
     format_time,
-    read::fields,
+    read::{fields, table::Declared},
     time::{DAY, Offsets, SECOND, in_range, spelled::Stamp, stamps::StampFormat, write_time},
 };
 
@@ -33,6 +33,8 @@ enum Values {
         counts: Vec<Option<i64>>,
         unit: i64,
     },
+    /// Lists, such as a trade's conditions.
+    Lists(Vec<String>),
     /// Text, or a type that is of no use here.
     Other(ArrayRef),
 }
@@ -50,6 +52,30 @@ fn floats<T: ArrowPrimitiveType>(array: &dyn Array, widen: impl Fn(T::Native) ->
 /// Rounded once, as the same digits in a text file are.
 fn decimal(digits: impl std::fmt::Display, scale: i8) -> f64 {
     format!("{digits}e{}", -i32::from(scale)).parse().unwrap_or(f64::NAN)
+}
+
+fn lists(rows: impl Iterator<Item = Option<ArrayRef>>) -> Values {
+    let text = |items: ArrayRef| {
+        let column = Column::new(&items);
+        (0..items.len()).map(|item| column.text(item)).collect::<Vec<_>>().join(" ")
+    };
+    Values::Lists(rows.map(|items| items.map(text).unwrap_or_default()).collect())
+}
+
+pub(super) fn declared(field: &Field) -> Declared {
+    use DataType::*;
+    let own = match field.data_type() {
+        Dictionary(_, values) => values,
+        own => own,
+    };
+    match own {
+        _ if Period::of(field).is_ok_and(|period| period.is_some()) => Declared::Time,
+        Date32 | Date64 | Timestamp(..) => Declared::Time,
+        Time32(_) | Time64(_) => Declared::Clock,
+        Utf8 | LargeUtf8 | Utf8View | Binary | LargeBinary | BinaryView => Declared::Text,
+        _ if own.is_numeric() || matches!(own, Boolean | Null) => Declared::Open,
+        _ => Declared::Other(own.to_string().split('(').next().unwrap_or_default().into()),
+    }
 }
 
 impl Values {
@@ -110,6 +136,14 @@ impl Values {
                 clocks(integers::<Time64MicrosecondType>(array), 1_000)
             }
             DataType::Time64(Nanosecond) => clocks(integers::<Time64NanosecondType>(array), 1),
+            DataType::Duration(unit) => match unit {
+                Second => clocks(integers::<DurationSecondType>(array), SECOND),
+                Millisecond => clocks(integers::<DurationMillisecondType>(array), 1_000_000),
+                Microsecond => clocks(integers::<DurationMicrosecondType>(array), 1_000),
+                Nanosecond => clocks(integers::<DurationNanosecondType>(array), 1),
+            },
+            DataType::List(_) => lists(array.as_list::<i32>().iter()),
+            DataType::LargeList(_) => lists(array.as_list::<i64>().iter()),
             _ => Self::Other(array.clone()),
         }
     }
@@ -196,10 +230,12 @@ impl Column {
                 format!("{}{}", String::from_utf8_lossy(&text), if *zoned { "Z" } else { "" })
                     .into()
             }
-            Values::Clocks { counts, unit } => {
-                let text = format_time(counts[at]?.saturating_mul(*unit));
-                text.split_once('T').map_or("00:00:00", |(_, clock)| clock).to_owned().into()
-            }
+            Values::Clocks { counts, unit } => match counts[at]?.saturating_mul(*unit) {
+                0 => "00:00:00".into(),
+                nanos @ 1..DAY => format_time(nanos).split_once('T')?.1.to_owned().into(),
+                nanos => format!("{} seconds", nanos / SECOND).into(),
+            },
+            Values::Lists(lists) => lists[at].as_str().into(),
             Values::Other(array) if array.is_null(at) => return None,
             Values::Other(array) => match array.data_type() {
                 DataType::Null => return None,
@@ -209,7 +245,7 @@ impl Column {
                 DataType::Binary => fields::text(array.as_binary::<i32>().value(at)),
                 DataType::LargeBinary => fields::text(array.as_binary::<i64>().value(at)),
                 DataType::BinaryView => fields::text(array.as_binary_view().value(at)),
-                _ => "(a nested or unusual type)".into(),
+                other => other.to_string().into(),
             },
         })
     }

@@ -9,11 +9,12 @@ use arrow_array::RecordBatchReader;
 use arrow_ipc::reader::{FileReader, StreamReader};
 use arrow_schema::SchemaRef;
 
-use super::{Columnar, RecordBatches, Stored};
-use crate::{Limits, error::Fault, read::source::io_fault};
-
-trait Seekable: Read + Seek + Send {}
-impl<T: Read + Seek + Send> Seekable for T {}
+use super::{Columnar, RecordBatches, Stored, decoding_fault};
+use crate::{
+    Limits,
+    error::Fault,
+    read::source::{Seekable, io_fault},
+};
 
 pub(super) struct File {
     stored: Stored,
@@ -40,7 +41,7 @@ impl Columnar for File {
 
     fn batches(&self, columns: Vec<usize>, _: usize) -> Result<RecordBatches, Fault> {
         Ok(Box::new(
-            reader(&self.stored, Some(columns))?.map(|batch| batch.map_err(Fault::damaged)),
+            reader(&self.stored, Some(columns))?.map(|batch| batch.map_err(decoding_fault)),
         ))
     }
 }
@@ -66,8 +67,8 @@ fn reader(
 ) -> Result<Box<dyn RecordBatchReader + Send>, Fault> {
     let mut input = seekable(stored)?;
     Ok(match has_footer(&mut *input)? {
-        true => Box::new(FileReader::try_new(input, columns).map_err(Fault::damaged)?),
-        false => Box::new(StreamReader::try_new(input, columns).map_err(Fault::damaged)?),
+        true => Box::new(FileReader::try_new(input, columns).map_err(decoding_fault)?),
+        false => Box::new(StreamReader::try_new(input, columns).map_err(decoding_fault)?),
     })
 }
 

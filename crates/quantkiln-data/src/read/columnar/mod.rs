@@ -19,14 +19,14 @@ use self::column::Column;
 use super::{
     Opened, Rows,
     batch::Batch,
-    cells::no_symbol,
+    cells::FLAGGED,
     no_rows,
     plan::{Plan, Slot},
     saved::Saved,
     source::{Input, Source, io_fault},
     table::{Header, Row, SAMPLE_ROWS, Table},
 };
-use crate::{LoadOptions, Zone, account::Notes, error::Fault};
+use crate::{LoadOptions, NoteKind, Zone, account::Notes, error::Fault, time::spelled::Stamp};
 
 /// Rows converted at a time, however large a file's own batches are.
 const BATCH_ROWS: usize = 1 << 16;
@@ -40,10 +40,24 @@ trait Columnar {
     fn batches(&self, columns: Vec<usize>, rows: usize) -> Result<RecordBatches, Fault>;
 }
 
-/// Both formats need to seek, so gzip around them is undone in memory.
+/// Both formats need to seek, so compression around them is undone in memory.
 enum Stored {
     File(Arc<Path>),
     Memory(bytes::Bytes),
+}
+
+/// A decoder's error, which it words as text whatever its kind.
+fn decoding_fault(error: impl std::fmt::Display) -> Fault {
+    let text = error.to_string();
+    let is_unknown = ["not supported", "unsupported", "not yet implemented", "nyi:"];
+    if !is_unknown.iter().any(|words| text.to_lowercase().contains(words)) {
+        return Fault::damaged(text);
+    }
+    let what = text.rsplit(": ").next().unwrap_or_default();
+    Fault::new(
+        format!("it has a type or an encoding that cannot be read ({what})"),
+        "cast that column to a number of 64 bits, a time or text, or drop it, and write the file again",
+    )
 }
 
 /// The decoders check most of what they read, and assert the rest.
@@ -60,8 +74,8 @@ pub(super) fn open(
     notes: &mut Notes,
 ) -> Result<Opened, Fault> {
     let stored = match source {
-        Source::File(path) if !source.is_gzip()? => Stored::File(path.clone()),
-        Source::Bytes(bytes) if !source.is_gzip()? => {
+        Source::File(path) if !source.is_packed()? => Stored::File(path.clone()),
+        Source::Bytes(bytes) if !source.is_packed()? => {
             Stored::Memory(bytes::Bytes::from_owner(bytes.clone()))
         }
         _ => {
@@ -113,17 +127,24 @@ fn plan(file: &dyn Columnar, options: &LoadOptions, notes: &mut Notes) -> Result
             if sample.is_empty() {
                 return Err(no_rows());
             }
-            let table = Table { header: Header::of(names), sample: &sample, separator: None };
+            let types = schema.fields().iter().map(|field| column::declared(field)).collect();
+            let table = Table {
+                header: Header { types, ..Header::of(names) },
+                sample: &sample,
+                separator: None,
+            };
             Plan::new(table, options, &mut rescan, notes)?
         }
     };
-    let stated_zone = match schema.field(plan.time.column).data_type() {
-        DataType::Timestamp(_, Some(name)) => Some(name.parse::<Zone>().map_err(|error| {
-            Fault::new(
-                format!("its times have a zone that is not known: {error}"),
-                "convert them to UTC",
-            )
-        })?),
+    let stated_zone = match schema.fields().get(plan.time.column).map(|time| time.data_type()) {
+        Some(DataType::Timestamp(_, Some(name))) => {
+            Some(name.parse::<Zone>().map_err(|error| {
+                Fault::new(
+                    format!("its times have a zone that is not known: {error}"),
+                    "convert them to UTC",
+                )
+            })?)
+        }
         _ => None,
     };
     plan.zone = plan.zone.or(stated_zone.clone().filter(|zone| *zone != Zone::utc()));
@@ -186,9 +207,14 @@ impl ColumnarRows {
         let (rows, line) = (0..records.num_rows(), |row: usize| self.rows + row as u64 + 1);
         let mut batch = Batch::new(plan.values.len(), 0);
 
-        let (times, clocks) = (with_slot(Slot::Time).ok_or_else(no_rows)?, with_slot(Slot::Clock));
-        let typed = times.stamps(plan.time.format, self.stated_zone.as_ref());
-        let cell = |at: usize, row| columns[self.used.partition_point(|&used| used < at)].text(row);
+        let (times, clocks) = (with_slot(Slot::Time), with_slot(Slot::Clock));
+        let typed = match times {
+            Some(times) => times.stamps(plan.time.format, self.stated_zone.as_ref()),
+            None => vec![plan.time.day.map(Stamp::naive); rows.len()],
+        };
+        let cell = |at: usize, row| {
+            self.used.binary_search(&at).map(|at| columns[at].text(row)).unwrap_or_default()
+        };
         for row in rows.clone() {
             let clock = clocks.map(|clocks| clocks.text(row));
             let clock = clock.as_ref().map(|clock| clock.trim().as_bytes());
@@ -206,10 +232,10 @@ impl ColumnarRows {
             };
             batch.push(stamp, line(row));
         }
-        if let Some(symbols) = with_slot(Slot::Symbol) {
+        if with_slot(Slot::Symbol).or(with_slot(Slot::Series)).is_some() {
             for row in rows.clone() {
-                let symbol = Some(symbols.text(row)).filter(|symbol| !symbol.is_empty());
-                let id = batch.symbols.id(&symbol.ok_or_else(|| no_symbol().at(line(row)))?);
+                let symbol = plan.symbol(|at| cell(at, row)).map_err(|f| f.at(line(row)))?;
+                let id = batch.symbols.id(&symbol.unwrap_or_default());
                 batch.ids.push(id);
             }
         }
@@ -242,6 +268,11 @@ impl ColumnarRows {
                 }
                 _ => {}
             }
+        }
+        if plan.slots.iter().any(|slot| matches!(slot, Slot::Flag(_))) {
+            let keeps = |row| !plan.is_flagged(|at| cell(at, row).into_owned());
+            batch.retain(&rows.clone().map(keeps).collect::<Vec<_>>());
+            batch.notes.add(NoteKind::Dropped, FLAGGED, rows.len() - batch.len(), None);
         }
         Ok(batch)
     }

@@ -10,7 +10,7 @@ use parquet::{
     file::reader::{ChunkReader, Length},
 };
 
-use super::{Columnar, RecordBatches, Stored};
+use super::{Columnar, RecordBatches, Stored, decoding_fault};
 use crate::{Limits, error::Fault, read::source::io_fault};
 
 pub(super) struct File {
@@ -42,12 +42,12 @@ impl File {
             .with_projection(columns)
             .with_batch_size(rows)
             .build()
-            .map_err(Fault::damaged)?;
+            .map_err(decoding_fault)?;
         // Damaged page headers can end the rows early with no error.
         let mut left =
             self.metadata.metadata().row_groups().iter().map(|group| group.num_rows()).sum::<i64>();
         Ok(Box::new(std::iter::from_fn(move || {
-            let batch = reader.next().map(|batch| batch.map_err(Fault::damaged));
+            let batch = reader.next().map(|batch| batch.map_err(decoding_fault));
             left -= batch.iter().flatten().map(|batch| batch.num_rows() as i64).sum::<i64>();
             match batch {
                 _ if left < 0 || batch.is_none() && left > 0 => {
@@ -61,7 +61,7 @@ impl File {
 
 fn read_metadata(input: &impl ChunkReader, limits: Limits) -> Result<ArrowReaderMetadata, Fault> {
     let metadata =
-        ArrowReaderMetadata::load(input, ArrowReaderOptions::new()).map_err(Fault::damaged)?;
+        ArrowReaderMetadata::load(input, ArrowReaderOptions::new()).map_err(decoding_fault)?;
     let within = |bytes: i64| u64::try_from(bytes).is_ok_and(|bytes| bytes <= Length::len(input));
     let mut decompressed: u64 = 0;
     for group in metadata.metadata().row_groups() {
@@ -73,9 +73,9 @@ fn read_metadata(input: &impl ChunkReader, limits: Limits) -> Result<ArrowReader
             {
                 return Err(Fault::damaged("a column lies outside it"));
             }
-            if matches!(column.compression(), Compression::BROTLI(_) | Compression::LZO) {
+            if column.compression() == Compression::LZO {
                 let remedy = "write it again with Snappy, Zstandard, LZ4 or gzip";
-                return Err(Fault::new("it is compressed with Brotli or LZO", remedy));
+                return Err(Fault::new("it is compressed with LZO", remedy));
             }
             // Runs of one value take almost no bytes, so each value counts as at least one.
             let bytes = column.uncompressed_size().max(group.num_rows());

@@ -1,21 +1,24 @@
 //! What each column of a table means and how its cells are read, whatever the file's format.
 
+mod decimal_mark;
+mod ticks;
+
 use std::collections::{HashMap, HashSet};
 
 use super::{
     batch::Batch,
     conventions::{Columns, Conventions},
     names::{self, Rivals},
-    number::MarkEvidence,
-    table::{Header, Rescan, Row, Table, falls},
+    number,
+    table::{Declared, Header, Rescan, Row, Table, falls},
     time_columns::TimeColumns,
-    vendors::Vendor,
+    vendors::{Codes, SERIES, Vendor},
 };
 use crate::{
     DateOrder, LoadOptions, Zone,
     account::Notes,
     error::{Fault, excerpt, list},
-    time::{DAY, MINUTE, spelled::Fields, stamps::StampFormat},
+    time::stamps::StampFormat,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,6 +27,10 @@ pub(crate) enum Slot {
     TimePart,
     Clock,
     Symbol,
+    /// Tells the instruments of one symbol apart.
+    Series,
+    /// Its codes mark rows to leave out.
+    Flag(&'static Codes),
     Group(usize),
     Value(usize),
     Skip,
@@ -45,6 +52,8 @@ pub(crate) struct Plan {
     pub time: TimeColumns,
     pub values: Vec<ValueColumn>,
     pub groups: Vec<String>,
+    /// The names of the columns that are left out.
+    pub unused: Vec<String>,
     pub decimal_comma: bool,
     pub missing: Vec<String>,
     /// Rows may end in an empty cell, so one more cell may be half of an unquoted `1,001.5`.
@@ -65,6 +74,12 @@ impl Plan {
         notes: &mut Notes,
     ) -> Result<Self, Fault> {
         options.limits.check_columns(table.header.names.len())?;
+        if let Some(names) = &options.header
+            && table.separator.is_none()
+            && names.len() == table.header.names.len()
+        {
+            table.header = Header { types: table.header.types, ..Header::of(names.clone()) };
+        }
         let header = table.header.names.clone();
         let chosen = rename(&mut table, options)?;
         let vendor = Vendor::of(&header);
@@ -73,7 +88,12 @@ impl Plan {
             vendor.rename(&mut table.header.names, &chosen);
         }
         let codes = vendor.iter().flat_map(|vendor| vendor.missing).map(|&code| code.into());
-        let time = TimeColumns::find(&table, &chosen, options, rescan, notes)?;
+        let time = match TimeColumns::find(&table, &chosen, options, rescan, notes) {
+            Ok(time) => time,
+            Err(fault) => {
+                TimeColumns::of_one_day(&table, vendor, options, rescan, notes)?.ok_or(fault)?
+            }
+        };
         let mut plan = Self {
             slots: vec![Slot::Skip; header.len()],
             header,
@@ -86,11 +106,18 @@ impl Plan {
         let ends_empty =
             |row: &Row| row.cells.len() == plan.slots.len() && row.width() < row.cells.len();
         plan.exact_width = table.sample.iter().any(ends_empty);
-        plan.slots[plan.time.column] = Slot::Time;
+        if plan.time.day.is_none() {
+            plan.slots[plan.time.column] = Slot::Time;
+        }
         plan.time.parts.iter().for_each(|&column| plan.slots[column] = Slot::TimePart);
         plan.time.clock.into_iter().for_each(|column| plan.slots[column] = Slot::Clock);
         if options.wide.is_none() {
             plan.find_symbol(&table, notes);
+            plan.find_series(&table, &chosen, notes);
+        }
+        for (key, codes) in vendor.iter().flat_map(|vendor| vendor.flags) {
+            let column = table.header.names.iter().position(|name| names::key(name) == *key);
+            column.into_iter().for_each(|column| plan.slots[column] = Slot::Flag(codes));
         }
 
         let free = |&column: &usize| {
@@ -100,10 +127,14 @@ impl Plan {
         };
         let columns: Vec<usize> = (0..plan.slots.len()).filter(free).collect();
         plan.name_values(&table, &columns, &chosen, options, notes)?;
-        plan.note_unused(&table, notes);
+        if plan.ticks && plan.column_of(Slot::Symbol).is_none() {
+            let series = plan.slots.iter_mut().filter(|slot| **slot == Slot::Series);
+            series.for_each(|slot| *slot = Slot::Skip);
+        }
+        plan.unused = plan.note_unused(&table, notes);
         if plan.values.is_empty() {
             let cause = format!("no column holds numbers (the columns: {})", list(&plan.header));
-            return Err(table.fault(cause, "check the file, or set `separator=;`"));
+            return Err(table.fault(cause, "check that it is the right file"));
         }
         plan.decimal_comma = match options.decimal_comma {
             Some(comma) => comma,
@@ -164,11 +195,12 @@ impl Plan {
             .iter()
             .map(|value| long.symbols.id(value.symbol.as_deref().unwrap_or_default()))
             .collect();
+        let places: HashMap<&String, usize> = names.iter().zip(0..).collect();
         // The nth time that a symbol has a name starts its nth set of rows, so repeats are compared.
         let mut repeats: HashMap<(u32, usize), usize> = HashMap::new();
         let mut starts: HashMap<(u32, usize), usize> = HashMap::new();
         for (at, (value, id)) in self.values.iter().zip(ids).enumerate() {
-            let column = names.iter().position(|name| *name == value.name).unwrap_or_default();
+            let column = places[&value.name];
             let repeat = *repeats.entry((id, column)).and_modify(|count| *count += 1).or_default();
             let start = *starts.entry((id, repeat)).or_insert_with(|| {
                 let start = long.len();
@@ -199,6 +231,11 @@ impl Plan {
         self.slots.iter().position(|&known| known == slot)
     }
 
+    /// Whether rows name their series, and leave the symbol to the file.
+    pub fn has_only_series(&self) -> bool {
+        self.column_of(Slot::Series).is_some() && self.column_of(Slot::Symbol).is_none()
+    }
+
     fn find_symbol(&mut self, table: &Table, notes: &mut Notes) {
         let names = &table.header.names;
         let candidate = |column: usize| {
@@ -209,7 +246,8 @@ impl Plan {
                 names::key(&names[column]) == "code" && cells.iter().all(|c| !c.contains('.'));
             let repeats = cells.iter().collect::<HashSet<_>>().len() < cells.len();
             let is_id = names::key(&names[column]) == "id";
-            let likely = is_code || table.is_text(column) && (repeats || !is_id);
+            let is_text = table.is_text(column) || table.declared(column) == Declared::Text;
+            let likely = is_code || is_text && (repeats || !is_id);
             (self.slots[column] == Slot::Skip && (!fit.weak || likely)).then_some((fit, column))
         };
         let Some((fit, column)) = (0..names.len()).filter_map(candidate).min() else { return };
@@ -217,6 +255,28 @@ impl Plan {
             self.slots[column] = Slot::Symbol;
             if fit.weak {
                 notes.guessed(format!("`{}` is the symbol", excerpt(&names[column])));
+            }
+        }
+    }
+
+    fn find_series(&mut self, table: &Table, chosen: &[bool], notes: &mut Notes) {
+        let has_symbol = self.column_of(Slot::Symbol).is_some();
+        for (column, name) in table.header.names.iter().enumerate() {
+            if self.slots[column] != Slot::Skip || !SERIES.contains(&names::key(name).as_str()) {
+                continue;
+            }
+            let cells: HashSet<&str> = table.filled(column).into_iter().collect();
+            let is_code = |cell: &&str| {
+                cell.len() <= 6 && !cell.contains(char::is_lowercase) && !number::is_number(cell)
+            };
+            if chosen[column] || cells.iter().all(is_code) && (has_symbol || cells.len() > 1) {
+                self.slots[column] = Slot::Series;
+                if !chosen[column] {
+                    let name = excerpt(name);
+                    notes.guessed(format!(
+                        "`{name}` is part of the symbol, unless it is the share's"
+                    ));
+                }
             }
         }
     }
@@ -244,25 +304,34 @@ impl Plan {
         let refuse = |Rivals(meaning, [a, b])| {
             let (a, b) = (excerpt(distinct[a]), excerpt(distinct[b]));
             let cause = format!("two columns, `{a}` and `{b}`, could both be the {meaning}");
-            table.fault(cause, "remove one, or name them all with `header=A,B,C`")
+            match a.eq_ignore_ascii_case(&b) {
+                true => table.fault(cause, "remove one, or name them all with `header=A,B,C`"),
+                false => table.fault(cause, &format!("leave one out, as with `column={b}:`")),
+            }
         };
         let mut meanings = names::bar_meanings(&distinct).map_err(refuse)?;
         if options.ticks != Some(false) && symbols.is_empty() {
             let has_range =
                 meanings.iter().flatten().any(|name| ["open", "high", "low"].contains(name));
-            if has_range && options.ticks == Some(true) {
-                let remedy =
-                    "read it with `load`, or leave out the open, high and low with `column=NAME:`";
+            if has_range && self.are_ticks_as_bars(table, columns, &meanings, options) {
+                self.ticks = true;
+                let of_tick = |meaning: Option<&str>| match meaning? {
+                    "close" => Some("price"),
+                    "volume" => Some("size"),
+                    _ => None,
+                };
+                meanings = meanings.into_iter().map(of_tick).collect();
+            } else if has_range && options.ticks == Some(true) {
+                let remedy = "read it with `load` and without `ticks=true`";
                 return Err(table.fault("it holds bars, not ticks".into(), remedy));
             }
             if !has_range {
                 let mut of_ticks = names::tick_meanings(&distinct).map_err(refuse)?;
                 // Currencies have quotes, and a column for the last trade that stays empty.
                 let price = of_ticks.iter().position(|&meaning| meaning == Some("price"));
-                let is_zero = |cell: &&str| cell.bytes().all(|byte| b"0.,".contains(&byte));
                 if let Some(at) = price.filter(|&at| !chosen[columns[at]])
                     && ["bid", "ask"].iter().all(|&side| of_ticks.contains(&Some(side)))
-                    && table.filled(columns[at]).iter().all(is_zero)
+                    && table.filled(columns[at]).iter().all(ticks::is_zero)
                 {
                     of_ticks[at] = None;
                 }
@@ -287,6 +356,10 @@ impl Plan {
             let plain = names::plain(name);
             match meaning {
                 _ if symbol.as_ref().is_some_and(String::is_empty) => {}
+                Some(_) if let Declared::Other(name_of_type) = table.declared(column) => {
+                    return Err(table.unreadable(column, &name_of_type));
+                }
+                None if !chosen[column] && table.declared(column).is_no_number() => {}
                 Some(&meaning) => {
                     if names::key(name) != names::key(meaning) && !chosen[column] {
                         notes.guessed(format!("`{}` is {meaning}", excerpt(name)));
@@ -327,127 +400,23 @@ impl Plan {
         self.values.push(ValueColumn { name, symbol, required });
     }
 
-    /// Ticks have a price, and either a size or times too irregular for bars.
-    fn are_ticks(
-        &self,
-        table: &Table,
-        columns: &[usize],
-        meanings: &[Option<&str>],
-        options: &LoadOptions,
-    ) -> Result<bool, Fault> {
-        let name_of = |meaning| {
-            let at = meanings.iter().position(|&found| found == Some(meaning))?;
-            Some(names::key(&table.header.names[columns[at]]))
-        };
-        let (price, has_quotes) = (name_of("price"), name_of("bid").and(name_of("ask")).is_some());
-        if options.ticks == Some(true) && price.is_none() && !has_quotes {
-            let cause = format!(
-                "ticks need a price, or a bid and an ask (the columns: {})",
-                list(&self.header)
-            );
-            return Err(table.fault(cause, "name the price column with `column=NAME:price`"));
-        }
-        let times: Vec<i64> = table.sample.iter().filter_map(|row| self.time.of_row(row)).collect();
-        let symbol = |row: &'_ Row| self.column_of(Slot::Symbol).map(|at| row.cell(at).to_owned());
-        let repeats = table.sample.windows(2).any(|pair| {
-            let same_time = self.time.of_row(&pair[0]) == self.time.of_row(&pair[1]);
-            same_time && symbol(&pair[0]) == symbol(&pair[1])
-        });
-        if options.ticks == Some(true) && repeats && times.iter().all(|time| time % DAY == 0) {
-            let cause =
-                format!("the ticks have no time of day (the columns: {})", list(&self.header));
-            return Err(table.fault(cause, "give them times such as 2024-03-01 09:30:00.123"));
-        }
-        let off_minutes = times.iter().any(|time| time % MINUTE != 0);
-        let off_seconds = times.iter().any(|time| time % crate::time::SECOND != 0);
-        let within_a_day = times.windows(2).any(|pair| pair[0].abs_diff(pair[1]) < DAY as u64 / 2)
-            && times.iter().any(|time| time % DAY != 0);
-        let sized =
-            name_of("size").is_some_and(|name| ["size", "qty", "quantity", "s"].contains(&&*name));
-        let traded = has_quotes || price.as_ref().is_some_and(|name| name != "close");
-        let named = price.is_some_and(|name| name.contains("price") || name == "last");
-        let irregular = off_minutes && repeats || named && (off_seconds || sized && within_a_day);
-        let is_sampled = self.vendor.is_some_and(|vendor| vendor.are_quotes);
-        Ok(options
-            .ticks
-            .unwrap_or(traded && (irregular || has_quotes && (off_seconds || is_sampled))))
-    }
-
-    fn note_unused(&self, table: &Table, notes: &mut Notes) {
+    /// Gives the names of the columns that hold something and are left out.
+    fn note_unused(&self, table: &Table, notes: &mut Notes) -> Vec<String> {
         let unused = (0..self.slots.len())
             .filter(|&column| self.slots[column] == Slot::Skip && !table.filled(column).is_empty());
-        let name = |column: usize| match self.header[column].as_str() {
-            "" => format!("no. {}", column + 1),
-            name => format!("`{name}`"),
+        let name = |column: usize| match (self.header[column].as_str(), table.declared(column)) {
+            ("", _) => format!("no. {}", column + 1),
+            (name, Declared::Other(name_of_type)) => format!("`{name}` ({name_of_type})"),
+            (name, _) => format!("`{name}`"),
         };
         let names: Vec<String> = unused.map(name).collect();
         if !names.is_empty() {
             notes.dropped(
-                format!("column{} {}", if names.len() > 1 { "s" } else { "" }, list(names)),
+                format!("column{} {}", if names.len() > 1 { "s" } else { "" }, list(&names)),
                 None,
             );
         }
-    }
-
-    fn guess_decimal_comma(
-        &self,
-        table: &Table,
-        rescan: Rescan,
-        notes: &mut Notes,
-    ) -> Result<bool, Fault> {
-        let mut evidence = MarkEvidence::default();
-        let mut first_unclear = None;
-        let mut see = |row: &Row, evidence: &mut MarkEvidence| {
-            let cells = self.slots.iter().zip(&row.cells).enumerate();
-            cells
-                .filter(|(_, (slot, _))| matches!(slot, Slot::Value(_)))
-                .for_each(|(column, (_, cell))| evidence.see(column, cell));
-            first_unclear = first_unclear.or(evidence.example.as_ref().map(|_| row.line));
-            evidence.comma().is_some()
-        };
-        // A few rows that agree are enough.
-        for (seen, row) in table.sample.iter().enumerate() {
-            if see(row, &mut evidence) && seen >= 20 {
-                break;
-            }
-        }
-        let usual_point = matches!(table.separator, None | Some(b','));
-        let is_open = match &evidence.example {
-            Some(example) => example.contains(',') || !usual_point,
-            None => table.separator == Some(b';'),
-        };
-        if evidence.comma().is_none() && is_open {
-            rescan(&mut |row| see(row, &mut evidence))?;
-        }
-        if let Some(comma) = evidence.comma() {
-            comma.then(|| notes.guessed("decimal commas"));
-            return Ok(comma);
-        }
-        let Some(example) = &evidence.example else { return Ok(false) };
-        // Dates such as 14.03.2024 come from countries that write decimal commas.
-        let date = Fields::of(table.sample[0].cell(self.time.column).as_bytes());
-        let is_european = date.is_some_and(|date| date.dotted && date.needs_order());
-        let doubtful =
-            table.separator == Some(b';') || is_european || evidence.crosses_a_thousand();
-        match example.contains(',') {
-            false if usual_point => {}
-            false if !doubtful => {
-                notes.guessed(format!("the point in `{}` is decimal", excerpt(example)))
-            }
-            true if table.separator == Some(b',') && !is_european => {
-                notes.guessed(format!("the comma in `{}` marks thousands", excerpt(example)));
-            }
-            _ => {
-                let cause = format!(
-                    "`{}` could have decimals or thousands, and no other number settles it",
-                    excerpt(example)
-                );
-                let remedy =
-                    "export it without thousands separators, or set `decimal-comma=true|false`";
-                return Err(Fault { line: first_unclear, ..Fault::new(cause, remedy) });
-            }
-        }
-        Ok(false)
+        names
     }
 }
 

@@ -1,0 +1,81 @@
+//! A ZIP archive of one table, as a stream.
+
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
+
+use flate2::{CrcReader, read::DeflateDecoder};
+use zip::{CompressionMethod, ZipArchive, result::ZipError};
+
+use super::source::{Input, io_fault};
+use crate::{
+    error::{Fault, list},
+    load::folder::is_table,
+};
+
+fn open(stored: impl Read + Seek) -> Result<ZipArchive<impl Read + Seek>, Fault> {
+    ZipArchive::new(stored).map_err(fault)
+}
+
+fn fault(error: ZipError) -> Fault {
+    match error {
+        ZipError::UnsupportedArchive(what) => unreadable(what),
+        error => Fault::damaged(error),
+    }
+}
+
+fn unreadable(what: &str) -> Fault {
+    Fault::new(format!("it is a ZIP archive that cannot be opened here ({what})"), "unpack it")
+}
+
+fn tables(archive: &ZipArchive<impl Read + Seek>) -> Vec<String> {
+    archive.file_names().filter(|name| is_table(name.as_ref())).map(String::from).collect()
+}
+
+/// The names of the tables in an archive.
+pub(crate) fn table_names(stored: impl Read + Seek) -> Result<Vec<String>, Fault> {
+    Ok(tables(&open(BufReader::new(stored))?))
+}
+
+/// The `zip` crate's own reader borrows its archive, and so cannot be kept between batches.
+pub(super) fn only_table(mut stored: impl Read + Seek + Send + 'static) -> Result<Input, Fault> {
+    let mut archive = open(BufReader::new(&mut stored))?;
+    if archive.index_for_name("[Content_Types].xml").is_some() {
+        return Err(Fault::new("it is an Excel workbook", "save the sheet as CSV"));
+    }
+    let index = match &tables(&archive)[..] {
+        [name] => archive.index_for_name(name).unwrap_or_default(),
+        names => {
+            let cause = format!("it is a ZIP archive of {} tables ({})", names.len(), list(names));
+            return Err(Fault::new(cause, "unpack it, and read a file or the folder"));
+        }
+    };
+    let entry = archive.by_index_raw(index).map_err(fault)?;
+    let (start, length) = (entry.data_start().unwrap_or_default(), entry.compressed_size());
+    let (method, is_encrypted, sum) = (entry.compression(), entry.encrypted(), entry.crc32());
+    drop(entry);
+    drop(archive);
+
+    stored.seek(SeekFrom::Start(start)).map_err(io_fault)?;
+    let content: Input = match method {
+        _ if is_encrypted => return Err(unreadable("it has a password")),
+        CompressionMethod::STORE => Box::new(stored.take(length)),
+        CompressionMethod::DEFLATE => Box::new(DeflateDecoder::new(stored.take(length))),
+        _ => return Err(unreadable("its method is not Deflate")),
+    };
+    Ok(Box::new(Checked { content: CrcReader::new(content), sum }))
+}
+
+struct Checked {
+    content: CrcReader<Input>,
+    sum: u32,
+}
+
+impl Read for Checked {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self.content.read(buffer)? {
+            0 if !buffer.is_empty() && self.content.crc().sum() != self.sum => {
+                Err(io::Error::new(io::ErrorKind::InvalidData, "its checksum is wrong"))
+            }
+            count => Ok(count),
+        }
+    }
+}
