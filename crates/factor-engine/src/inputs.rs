@@ -4,7 +4,8 @@ use quantkiln_data::Panel;
 
 use crate::{
     Error, FactorSet, Result,
-    plan::{HAS_BAR, Plan},
+    given::{Assets, Given},
+    plan::Plan,
     timeline::NOWHERE,
 };
 
@@ -33,16 +34,17 @@ impl<'a> Inputs<'a> {
             )));
         }
         let mut panel = bars.clone();
-        if plan.columns().any(|name| name == HAS_BAR) {
-            panel = panel.with_column(HAS_BAR, marks(bars.calendar().cells())).map_err(invalid)?;
+        let (zones, has_bar) = (set.zones(&bars), Some(bars.calendar().cells()));
+        for given in plan.columns().filter_map(Given::named) {
+            let values = given.values(
+                &Assets { symbols: bars.symbols(), zones: &zones },
+                bars.times(),
+                has_bar,
+            );
+            panel = panel.with_column(&given.name(), values).map_err(invalid)?;
         }
         Ok(Self { plan, bars, panel })
     }
-}
-
-/// The values of the column [`HAS_BAR`].
-pub(crate) fn marks(has_bar: &[bool]) -> Vec<f64> {
-    has_bar.iter().map(|&has_bar| if has_bar { 1.0 } else { f64::NAN }).collect()
 }
 
 pub(crate) fn invalid(error: quantkiln_data::Error) -> Error {

@@ -27,6 +27,7 @@ mod engine;
 mod error;
 mod factors;
 mod gaps;
+mod given;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod inputs;

@@ -6,15 +6,16 @@ use std::{
     time::Duration,
 };
 
-use quantkiln_data::Panel;
+use quantkiln_data::{Panel, Zone};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::{
     Error, Expr, Result,
     error::suggestion,
+    given::Given,
     language::{Scope, parse},
     ops::Elementwise,
-    plan::{Graph, HAS_BAR, NodeId, Op, Plan},
+    plan::{Graph, NodeId, Op, Plan},
 };
 
 /// Named factors that are computed together, so that what they have in common is done once.
@@ -231,7 +232,18 @@ impl FactorSet {
 
     /// The columns that the factors read.
     pub fn columns(&self) -> impl Iterator<Item = &str> {
-        self.plan().columns().filter(|&name| name != HAS_BAR)
+        self.plan().columns().filter(|name| Given::named(name).is_none())
+    }
+
+    /// Whether a factor reads the time of day or the calendar, and so depends on the assets' zones.
+    pub fn reads_the_clock(&self) -> bool {
+        self.plan().columns().any(|name| matches!(Given::named(name), Some(Given::Time(_))))
+    }
+
+    /// Each asset's zone, if a factor needs it.
+    pub(crate) fn zones(&self, panel: &Panel) -> Vec<Option<Zone>> {
+        let assets = if self.reads_the_clock() { panel.assets() } else { 0 };
+        (0..assets).map(|asset| panel.zone_of(asset).cloned()).collect()
     }
 
     /// The number of rows before every window is full. An exponential mean that starts at its first
@@ -357,6 +369,18 @@ impl FactorSet {
                 self.users_of(|op| op.grouping() == Some(name)),
                 panel.group_names().collect(),
             );
+        }
+        for name in self.plan().columns() {
+            let Some(Given::IsSymbol(wanted)) = Given::named(name) else { continue };
+            let symbols: Vec<String> = panel.symbols().iter().map(|it| it.to_lowercase()).collect();
+            let problem = match symbols.iter().filter(|symbol| *symbol == wanted).count() {
+                0 => format!("lacks{}", suggestion(wanted, symbols.iter().map(String::as_str))),
+                1 => continue,
+                _ => "has in more than one case".into(),
+            };
+            let users = self.users_of(|op| matches!(op, Op::Column(column) if column == name));
+            let users = users.unwrap_or_default();
+            problems.push(format!("{users} the symbol `{wanted}`, which the data {problem}"));
         }
         if !problems.is_empty() {
             return Err(Error::MissingInput(problems.join("\n")));

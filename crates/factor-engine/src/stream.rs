@@ -3,10 +3,10 @@
 mod saved;
 mod state;
 
-use std::{cell::OnceCell, fmt, path::Path};
+use std::{fmt, path::Path};
 
 use quantkiln_core::{Device, files::Format};
-use quantkiln_data::Panel;
+use quantkiln_data::{Panel, Zone};
 pub use saved::StreamState;
 use state::{Row, State};
 
@@ -14,13 +14,13 @@ use crate::{
     Dtype, Error, FactorSet, Factors, Result,
     cpu::{Buffer, Element, Level},
     factors::Results,
-    inputs::{check_width, invalid, marks, require_one_length},
-    plan::HAS_BAR,
+    given::{Assets, Given},
+    inputs::{check_width, invalid, require_one_length},
     timeline::days_between,
 };
 
 /// Saved steps follow the plan's order, so a change to that order needs a new version.
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 const FORMAT: Format = Format::new("quantkiln-factor-stream", VERSION);
 
 /// Computes a set one bar at a time, with the same bits as a run on the CPU over the same bars.
@@ -45,6 +45,10 @@ pub struct Stream {
     set: FactorSet,
     /// No rows: only the symbols and the groupings.
     layout: Panel,
+    /// Empty unless a factor reads the clock.
+    zones: Vec<Option<Zone>>,
+    /// The plan's columns that no bar has.
+    given: Vec<String>,
     last_time: Option<i64>,
     states: States,
     latest: Vec<Vec<f64>>,
@@ -57,19 +61,20 @@ enum States {
 }
 
 impl Stream {
-    /// A stream for the assets and groupings of `like`, which must have the set's columns. Its rows
+    /// A stream for the assets, zones and groupings of `like`, which must have the set's columns. Its rows
     /// are not taken in; [`run`](Self::run) does that.
     pub fn new(set: &FactorSet, like: &Panel, dtype: Dtype) -> Result<Self> {
         set.check_inputs(like)?;
         let groups = set.plan().groupings().into_iter();
         let groups = groups.filter_map(|name| Some((name.to_owned(), like.group(name)?.to_vec())));
-        Self::empty(set, like.symbols().to_vec(), groups.collect(), dtype)
+        Self::empty(set, like.symbols().to_vec(), groups.collect(), set.zones(like), dtype)
     }
 
     fn empty(
         set: &FactorSet,
         symbols: Vec<String>,
         groups: Vec<(String, Vec<Option<String>>)>,
+        zones: Vec<Option<Zone>>,
         dtype: Dtype,
     ) -> Result<Self> {
         check_width(symbols.len())?;
@@ -87,7 +92,9 @@ impl Stream {
             Dtype::F64 => States::F64(State::new(set, &layout)),
         };
         let latest = vec![vec![f64::NAN; layout.assets()]; set.plan().results.len()];
-        Ok(Self { set: set.clone(), layout, last_time: None, states, latest })
+        let given = set.plan().columns().filter(|name| Given::named(name).is_some());
+        let given = given.map(String::from).collect();
+        Ok(Self { set: set.clone(), layout, zones, given, last_time: None, states, latest })
     }
 
     /// Takes in one bar: for each column, a value or NaN for every asset. Times must rise.
@@ -205,11 +212,13 @@ impl Stream {
         has_bar: Option<&[bool]>,
         column: &dyn Fn(&str) -> &'a [f64],
     ) {
-        let (assets, marked) = (self.layout.assets(), OnceCell::new());
-        let mark = || has_bar.map_or_else(|| vec![1.0; assets], marks);
+        let assets = Assets { symbols: self.layout.symbols(), zones: &self.zones };
+        let given = self.given.iter().filter_map(|name| Given::named(name));
+        let given: Vec<_> = given.map(|given| given.values(&assets, &[time], has_bar)).collect();
         let row = Row {
-            column: &|name| {
-                if name == HAS_BAR { &marked.get_or_init(mark)[..] } else { column(name) }
+            column: &|name| match self.given.iter().position(|known| known == name) {
+                Some(place) => &given[place][..],
+                None => column(name),
             },
             has_bar,
             days: self.last_time.map_or(1, |last| days_between(last, time)),

@@ -68,3 +68,31 @@ fn the_large_sets_run_on_ragged_daily_bars_and_none_predicts_too_well() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs QUANTKILN_MARKET_DATA"]
+fn the_alphas_are_there_and_do_not_depend_on_the_first_day() {
+    let bars = load("daily/stocknet88");
+    let set = FactorSet::named("alpha101").unwrap().with_stand_ins(&bars).unwrap();
+    let run = |first| {
+        Engine::new(Device::Cpu).unwrap().run(&set, &bars.slice_rows(first..bars.rows()).unwrap())
+    };
+    let (whole, late, assets) = (run(0).unwrap(), run(7).unwrap(), bars.assets());
+    let has_bar = bars.calendar().cells();
+    let age = |cell: usize| (cell % assets..cell).step_by(assets).filter(|&at| has_bar[at]).count();
+    let warm: Vec<usize> =
+        (0..has_bar.len()).filter(|&at| has_bar[at] && age(at) > set.warm_up() + 7).collect();
+    for name in set.names() {
+        let (whole, late) = (whole.values(name).unwrap(), late.values(name).unwrap());
+        let missing = warm.iter().filter(|&&at| whole[at].is_nan()).count();
+        let moves = |&&at: &&usize| {
+            let (a, b) = (whole[at], late[at - 7 * assets]);
+            a.is_nan() != b.is_nan() || (a - b).abs() > 1e-9 * a.abs() + 1e-12
+        };
+        let moved = warm.iter().filter(moves).count();
+        assert!(
+            20 * missing < warm.len() && 500 * moved < warm.len(),
+            "{name}: {missing}, {moved}"
+        );
+    }
+}

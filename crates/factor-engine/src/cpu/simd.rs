@@ -181,6 +181,7 @@ macro_rules! vector {
 
         impl<S: Simd> Real for $wide<S> {
             type Mask = $mask<S>;
+            const ROUNDING: crate::ops::Rounding = <$float>::ROUNDING;
 
             #[inline(always)]
             fn constant(self, value: f64) -> Self {

@@ -119,6 +119,21 @@ impl Expr {
         Ok(scope.graph.warm_up(node))
     }
 
+    /// The same with each name that `meaning` knows written out.
+    pub(crate) fn written_out(&self, meaning: &dyn Fn(&str) -> Option<Self>) -> Self {
+        let argument = |Argument { name, value }: &Argument| Argument {
+            name: name.clone(),
+            value: value.written_out(meaning),
+        };
+        match self.kind() {
+            Kind::Name(name) if let Some(formula) = meaning(name) => formula.written_out(meaning),
+            Kind::Call(name, given) => {
+                Self::new(Kind::Call(name.clone(), given.iter().map(argument).collect()), None)
+            }
+            other => Self::new(other.clone(), None),
+        }
+    }
+
     /// The same with each duration that is whole weeks spelled as weeks.
     pub(crate) fn with_days_as_weeks(&self) -> Self {
         let respelled = |Argument { name, value }: &Argument| Argument {

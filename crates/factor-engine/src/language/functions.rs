@@ -7,7 +7,10 @@ use super::{
     parse,
     parser::NEGATE,
 };
-use crate::ops::{Elementwise as E, Statistic as S};
+use crate::{
+    given::Field,
+    ops::{Elementwise as E, Statistic as S},
+};
 
 #[derive(Clone, Copy)]
 pub(super) enum Body {
@@ -30,6 +33,8 @@ pub(super) enum Body {
     AcrossRank,
     AcrossQuantile,
     Neutralize,
+    Time(Field),
+    OfSymbol,
     Custom(usize),
     /// Written in the language. `..` passes the signature's shared options on.
     Formula(&'static str),
@@ -63,6 +68,18 @@ const FUNCTIONS: &[(&str, Body)] = &[
     ("is_missing(x)", Elementwise(E::IsMissing)),
     ("fill(x, y)", Elementwise(E::Fill)),
     ("ffill(x)", ForwardFill),
+    ("of(x, symbol)", OfSymbol),
+
+    ("year()", Time(Field::Year)),
+    ("month()", Time(Field::Month)),
+    ("day()", Time(Field::Day)),
+    ("weekday()", Time(Field::Weekday)),
+    ("day_of_year()", Time(Field::DayOfYear)),
+    ("days_in_month()", Time(Field::DaysInMonth)),
+    ("hour()", Time(Field::Hour)),
+    ("minute()", Time(Field::Minute)),
+    ("time_of_day()", Time(Field::TimeOfDay)),
+    ("quarter()", Formula("floor((month() + 2.5) / 3)")),
 
     ("delay(x, n=1, own_rows=bars)", Delay),
     ("delta(x, n=1, own_rows=bars)", Formula("x - delay(x, n, own_rows)")),
@@ -91,7 +108,7 @@ const FUNCTIONS: &[(&str, Body)] = &[
     ("wma(x, n, ..)", Rolling(S::WeightedMean)),
     ("decay_linear(x, n, ..)", Rolling(S::WeightedMean)),
     ("ts_cov(x, y, n, ddof=1, ..)", Rolling(S::Cov { ddof: 1 })),
-    ("ts_corr(x, y, n, .., flat_zero=false)", Rolling(S::Corr { flat_is_zero: false })),
+    ("ts_corr(x, y, n, .., flat_zero=false)", Rolling(S::Corr { flat_is_zero: false, is_rounded: [false; 2] })),
     ("ts_beta(y, x, n, ..)", Rolling(S::Slope)),
     ("ts_alpha(y, x, n, ..)", Rolling(S::Intercept)),
     ("ts_residual(y, x, n, ..)", Rolling(S::Residual)),
@@ -108,8 +125,9 @@ const FUNCTIONS: &[(&str, Body)] = &[
     // Zero where nothing moved, as TA-Lib has it.
     ("_percent(x, y)", Formula("y == 0 ? 0 : 100 * (x / y)")),
     ("_share(x, y)", Formula("_percent(x, x + y)")),
+    ("_strength(x, y)", Formula("x + y == 0 ? 50 : 100 * (x / (x + y))")),
     ("rsi(x=close, n=14, method=wilder)", Formula(
-        "_share(rma(max(x - _previous(x), 0), n, method), rma(max(_previous(x) - x, 0), n, method))")),
+        "_strength(rma(max(x - _previous(x), 0), n, method), rma(max(_previous(x) - x, 0), n, method))")),
     ("macd(x=close, fast=12, slow=26, method=first)", Formula("ema(x, fast, method) - ema(x, slow, method)")),
     ("macd_signal(x=close, fast=12, slow=26, signal=9, method=first)", Formula(
         "ema(macd(x, fast, slow, method), signal, method)")),

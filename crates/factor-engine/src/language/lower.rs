@@ -48,7 +48,7 @@ pub(crate) struct Scope {
 #[derive(Clone)]
 enum Value {
     Series(NodeId),
-    /// A method, a grouping, or the `bars` of `own_rows`.
+    /// A method, a grouping, a symbol, or the `bars` of `own_rows`.
     Word(String),
 }
 
@@ -254,7 +254,7 @@ impl Scope {
                 !arguments.is_empty()
                     && arguments.iter().all(|argument| self.is_constant(&argument.value, frame))
                     && !matches!(expr.kind(), Kind::Call(name, _) if functions::find(name)
-                        .is_none_or(|function| function.parameters[0].default.is_some()))
+                        .is_none_or(|function| function.parameters.first().is_none_or(|p| p.default.is_some())))
             }
             _ => true,
         }
@@ -273,7 +273,10 @@ impl Scope {
         }
         let source = frame.map_or(expr, |frame| frame.call);
         let value = match (name, expr.kind()) {
-            ("method" | "group", Kind::Name(word)) => Value::Word(word.clone()),
+            ("method" | "group" | "symbol", Kind::Name(word)) => Value::Word(word.clone()),
+            ("symbol", _) => {
+                return Err(source.error("write this symbol in quotes, as in \"BRK-B\""));
+            }
             ("own_rows", Kind::Name(word)) if word == "bars" => Value::Word(word.clone()),
             ("method" | "group", _) => return Err(source.error(format!("`{name}` takes a name"))),
             _ => Value::Series(self.series(expr, frame)?),

@@ -16,6 +16,15 @@ pub(crate) enum Elementwise {
     IsMissing,
     Add,
     Sub,
+    /// As `Add` and `Sub`, and zero where only rounding error is left.
+    Sum,
+    Difference,
+    /// The difference, and zero if the two are tied but for rounding.
+    Gap,
+    /// Zero if the first value is only rounding error beside the second.
+    Flush,
+    /// Without its last bits, so that values which differ only by rounding rank as equal.
+    Coarse,
     Mul,
     Div,
     Pow,
@@ -52,6 +61,11 @@ impl Elementwise {
             Self::IsMissing => a.indicator(!a.is_present()),
             Self::Add => (a + b).finite(),
             Self::Sub => (a - b).finite(),
+            Self::Sum => (a + b).finite().flushed(a, V::ROUNDING.residue),
+            Self::Difference => (a - b).finite().flushed(a, V::ROUNDING.residue),
+            Self::Gap => (a - b).finite().flushed(a, V::ROUNDING.tie),
+            Self::Flush => a.flushed(b, V::ROUNDING.residue),
+            Self::Coarse => a.coarse(),
             Self::Mul => (a * b).finite(),
             Self::Div => (a / b).finite(),
             Self::Pow => a.pow(b).finite().only_if(both),
@@ -70,7 +84,7 @@ impl Elementwise {
     }
 
     pub(crate) fn is_commutative(self) -> bool {
-        matches!(self, Self::Add | Self::Mul | Self::Equal | Self::And | Self::Or)
+        matches!(self, Self::Add | Self::Sum | Self::Mul | Self::Equal | Self::And | Self::Or)
     }
 }
 

@@ -9,7 +9,7 @@ mod summary;
 
 pub(crate) use elementwise::Elementwise;
 pub(crate) use order::{RankStyle, Standing, Tally, Ties, interpolate, quantile_position};
-pub(crate) use real::Real;
+pub(crate) use real::{Real, Rounding};
 pub(crate) use recurrence::Recurrence;
 pub(crate) use summary::*;
 

@@ -1,5 +1,26 @@
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
 
+/// What a precision takes for rounding error, as shares of a value.
+pub(crate) struct Rounding {
+    /// What is left when equal terms cancel.
+    pub residue: f64,
+    /// Computed values this close compare as equal. It allows for differences of prices a tick apart.
+    pub tie: f64,
+    /// The last bits of a computed value, which a rank ignores, as a power of two.
+    pub ignored: f64,
+}
+
+const fn two_to(power: u32) -> f64 {
+    (1_u64 << power) as f64
+}
+
+impl Rounding {
+    pub(crate) const F32: Self =
+        Self { residue: 1.0 / two_to(22), tie: 1.0 / two_to(22), ignored: two_to(3) };
+    pub(crate) const F64: Self =
+        Self { residue: 1.0 / two_to(44), tie: 1.0 / two_to(38), ignored: two_to(21) };
+}
+
 /// One value, a SIMD vector of values, or a value in a GPU kernel being traced.
 ///
 /// Arithmetic on a missing value is missing, and a comparison with one is false. Everything
@@ -17,6 +38,8 @@ pub(crate) trait Real:
         + BitAnd<Output = Self::Mask>
         + BitOr<Output = Self::Mask>
         + Not<Output = Self::Mask>;
+
+    const ROUNDING: Rounding;
 
     /// A constant. `self` only lends its context: the SIMD token or the kernel builder.
     fn constant(self, value: f64) -> Self;
@@ -67,6 +90,21 @@ pub(crate) trait Real:
         Self::select(mask, self, self.missing())
     }
 
+    /// Zero if it is at most `share` of `scale`.
+    #[inline(always)]
+    fn flushed(self, scale: Self, share: f64) -> Self {
+        let is_small = self.abs().at_most(scale.abs() * self.constant(share));
+        Self::select(is_small, self.constant(0.0), self)
+    }
+
+    /// Rounded to fewer bits, as Veltkamp splits a number. The product is exact, so a fused multiply-add changes nothing.
+    #[inline(always)]
+    fn coarse(self) -> Self {
+        let large = (self + self * self.constant(Self::ROUNDING.ignored)).rounded();
+        let coarse = (large - (large - self).rounded()).finite();
+        Self::select(coarse.is_present(), coarse, self)
+    }
+
     /// One where `mask` holds and zero elsewhere.
     #[inline(always)]
     fn indicator(self, mask: Self::Mask) -> Self {
@@ -92,9 +130,10 @@ pub(crate) trait Real:
 }
 
 macro_rules! scalar_real {
-    ($float:ty, $($unary:ident),*) => {
+    ($float:ty, $rounding:ident, $($unary:ident),*) => {
         impl Real for $float {
             type Mask = bool;
+            const ROUNDING: Rounding = Rounding::$rounding;
 
             #[inline(always)]
             fn constant(self, value: f64) -> Self {
@@ -128,5 +167,5 @@ macro_rules! scalar_real {
     };
 }
 
-scalar_real!(f32, abs, sqrt, floor, ln, exp, tanh);
-scalar_real!(f64, abs, sqrt, floor, ln, exp, tanh);
+scalar_real!(f32, F32, abs, sqrt, floor, ln, exp, tanh);
+scalar_real!(f64, F64, abs, sqrt, floor, ln, exp, tanh);

@@ -23,7 +23,8 @@ pub(crate) enum Statistic {
     Skew,
     Kurt,
     Cov { ddof: u8 },
-    Corr { flat_is_zero: bool },
+    // Each input `is_rounded` if its values can differ by rounding alone.
+    Corr { flat_is_zero: bool, is_rounded: [bool; 2] },
     // These regress the first input on the second.
     Slope,
     Intercept,
@@ -381,6 +382,12 @@ fn moved<V: Real>(
     (third, fourths + by * inner)
 }
 
+#[inline(always)]
+fn is_flat<V: Real>(spread: V, level: V, is_rounded: bool) -> V::Mask {
+    let spread = if is_rounded { spread.flushed(level, V::ROUNDING.residue) } else { spread };
+    spread.equals(spread.constant(0.0))
+}
+
 /// A [`Spread`] of each input, and the sum of the products of their deviations.
 pub(crate) struct Joint;
 
@@ -418,18 +425,17 @@ impl Summary for Joint {
         match statistic {
             Statistic::Cov { ddof } => products / freedom(n, ddof),
             Statistic::Corr { .. } | Statistic::RSquared => {
-                let r = (products / (squares_x.sqrt() * squares_y.sqrt()).finite()).finite();
+                let (spread_x, spread_y) = (squares_x.sqrt(), squares_y.sqrt());
+                let r = (products / (spread_x * spread_y).finite()).finite();
                 // Two points lie on a line; rounding must not make them rankable.
                 let exact = n.equals(n.constant(2.0)) | one.below(r.abs());
                 let r = V::select(exact, r.sign(), r);
-                let zero = n.constant(0.0);
-                match statistic {
-                    Statistic::Corr { flat_is_zero: true } => {
-                        V::select(squares_x.lesser_of(squares_y).equals(zero), zero, r)
-                    }
-                    Statistic::Corr { .. } => r,
-                    _ => r * r,
-                }
+                let Statistic::Corr { flat_is_zero, is_rounded } = statistic else { return r * r };
+                let flat_x = is_flat(spread_x, pivot_x, is_rounded[0]);
+                let flat_y = is_flat(spread_y, pivot_y, is_rounded[1]);
+                let flat = if flat_is_zero { n.constant(0.0) } else { n.missing() };
+                let is_whole = spread_x.is_present() & spread_y.is_present();
+                V::select((flat_x | flat_y) & is_whole, flat, r.flushed(one, V::ROUNDING.residue))
             }
             _ => {
                 let slope = products / squares_y.finite();

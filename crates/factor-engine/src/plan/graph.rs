@@ -1,6 +1,9 @@
 use std::collections::HashMap;
 
-use super::presence::{Blank, blank};
+use super::{
+    accuracy::{Accuracy, accuracy},
+    presence::{Blank, blank},
+};
 use crate::ops::{Across, Elementwise, Number, Real, Recurrence, Window};
 
 pub(crate) type NodeId = usize;
@@ -37,6 +40,7 @@ pub(crate) struct Graph {
     nodes: Vec<Node>,
     warm_ups: Vec<usize>,
     blanks: Vec<Blank>,
+    pub(super) accuracies: Vec<Accuracy>,
     known: HashMap<Node, NodeId>,
 }
 
@@ -71,6 +75,8 @@ impl Graph {
         self.warm_ups.push(inherited.saturating_add(own));
         let blanks: Vec<Blank> = node.inputs.iter().map(|&input| self.blanks[input]).collect();
         self.blanks.push(blank(&node.op, &blanks));
+        let accuracies: Vec<_> = node.inputs.iter().map(|&input| self.accuracies[input]).collect();
+        self.accuracies.push(accuracy(&node.op, &accuracies));
         self.known.insert(node.clone(), self.nodes.len());
         self.nodes.push(node);
         self.nodes.len() - 1

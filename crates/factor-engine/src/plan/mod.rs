@@ -1,5 +1,6 @@
 //! From the graph to the steps that every executor runs.
 
+mod accuracy;
 mod explain;
 mod fuse;
 mod graph;
@@ -19,13 +20,11 @@ pub(crate) use stages::Stage;
 
 use crate::{
     ops::{
-        Across, AcrossKind, Counting, CustomFunction, Recurrence, Statistic, Window, WindowKind,
+        Across, AcrossKind, Counting, CustomFunction, Elementwise, Recurrence, Statistic, Window,
+        WindowKind,
     },
     timeline::Axis,
 };
-
-/// A column that the executors are given: 1 where the asset has a bar, and otherwise missing.
-pub(crate) const HAS_BAR: &str = "has a bar";
 
 pub(crate) type StepId = usize;
 
@@ -131,6 +130,12 @@ impl Plan {
 }
 
 impl Step {
+    /// Whether its values have lost the bits that a rank ignores.
+    pub(crate) fn is_coarse(&self) -> bool {
+        let Task::Fused(program) = &self.task else { return false };
+        program.instructions.last().is_some_and(|last| last.op == Elementwise::Coarse)
+    }
+
     pub(crate) fn cost(&self) -> f64 {
         match &self.task {
             Task::Column(_) => 2.0,

@@ -47,13 +47,13 @@ impl<'de> Deserialize<'de> for FactorSet {
 
 impl FactorSet {
     /// This set as it was when it was saved as `saved`, or none if that was another set. One that
-    /// counted the panel's rows then goes on doing so.
+    /// counted the panel's rows, or had an earlier edition of a built-in set, then goes on so.
     pub fn as_saved(&self, saved: &Value) -> Option<Self> {
         let is_first = saved["version"] == 1;
-        let set = match is_first || saved["settings"]["panel_rows"] == true {
-            true => self.clone().with_panel_rows().ok()?,
-            false => self.clone(),
-        };
+        let mut set = self.in_edition_of(saved)?;
+        if is_first || saved["settings"]["panel_rows"] == true {
+            set = set.with_panel_rows().ok()?;
+        }
         let own = if is_first { set.in_version_1() } else { serde_json::to_string(&set) };
         (serde_json::from_str::<Value>(&own.ok()?).ok()? == *saved).then_some(set)
     }

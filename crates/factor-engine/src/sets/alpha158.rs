@@ -25,6 +25,9 @@ low0 = low / close
 vwap0 = vwap / close
 ";
 
+/// Qlib has no rows before an asset's first.
+pub(super) const LISTED: &str = "!is_missing(ffill(close))";
+
 const WINDOWS: [usize; 5] = [5, 10, 20, 30, 60];
 
 /// `N` is the window, and `W` the window with `min_periods=1`.
@@ -41,16 +44,22 @@ const ROLLING: [(&str, &str); 29] = [
     ("qtld", "ts_quantile(close, N, 0.2, min_periods=1) / close"),
     ("rank", "ts_rank(close, W)"),
     ("rsv", "(close - ts_min(low, W)) / (ts_max(high, W) - ts_min(low, W) + 1e-12)"),
-    ("imax", "(ts_count(1, N) - ts_argmax(high, N, method=oldest, min_periods=1)) / N"),
-    ("imin", "(ts_count(1, N) - ts_argmin(low, N, method=oldest, min_periods=1)) / N"),
+    (
+        "imax",
+        "(ts_count(filter(1, LISTED), N) - ts_argmax(high, N, method=oldest, min_periods=1)) / N",
+    ),
+    (
+        "imin",
+        "(ts_count(filter(1, LISTED), N) - ts_argmin(low, N, method=oldest, min_periods=1)) / N",
+    ),
     (
         "imxd",
         "(ts_argmin(low, N, method=oldest, min_periods=1) - ts_argmax(high, N, method=oldest, min_periods=1)) / N",
     ),
     ("corr", "ts_corr(close, log(volume + 1), W)"),
     ("cord", "ts_corr(close / delay(close), log(volume / delay(volume) + 1), W)"),
-    ("cntp", "ts_mean(fill(move > 0, 0), W)"),
-    ("cntn", "ts_mean(fill(move < 0, 0), W)"),
+    ("cntp", "ts_mean(filter(fill(move > 0, 0), LISTED), W)"),
+    ("cntn", "ts_mean(filter(fill(move < 0, 0), LISTED), W)"),
     ("cntd", "cntpN - cntnN"),
     ("sump", "ts_sum(max(move, 0), W) / (ts_sum(abs(move), W) + 1e-12)"),
     ("sumn", "ts_sum(max(-move, 0), W) / (ts_sum(abs(move), W) + 1e-12)"),
@@ -67,7 +76,10 @@ pub(super) fn formulas() -> String {
     let mut text = BARS.to_owned();
     for (name, formula) in ROLLING {
         for rows in WINDOWS {
-            let formula = formula.replace('W', "N, min_periods=1").replace('N', &rows.to_string());
+            let formula = formula
+                .replace("LISTED", LISTED)
+                .replace('W', "N, min_periods=1")
+                .replace('N', &rows.to_string());
             let _ = writeln!(text, "{name}{rows} = {formula}");
         }
     }

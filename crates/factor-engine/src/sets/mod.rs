@@ -1,7 +1,10 @@
 //! The built-in sets, which are formulas like any other, and stand-ins for inputs that data lacks.
 
 mod alpha158;
+mod editions;
 mod text;
+
+use std::sync::LazyLock;
 
 use quantkiln_data::Panel;
 
@@ -54,8 +57,10 @@ impl FactorSet {
 
     /// Fills in for the inputs that the set needs and `panel` lacks, and says so in
     /// [`notes`](Self::notes): the typical price for `vwap`, mean dollar volume for `cap`, and for
-    /// `subindustry`, `industry` or `sector` the nearest of those present, or the whole market.
+    /// `subindustry`, `industry` or `sector` the nearest of those present, or the whole market. A name
+    /// such as `alpha012` or `roc20` is that factor of a built-in set.
     pub fn with_stand_ins(mut self, panel: &Panel) -> Result<Self> {
+        self = self.with_borrowed_factors(panel)?;
         let mut definitions = Vec::new();
         for (column, formula, what) in COLUMN_STAND_INS {
             let users = self.users_of(|op| matches!(op, Op::Column(name) if name == column));
@@ -88,4 +93,32 @@ impl FactorSet {
         self.entries.splice(..0, definitions);
         self.rebuilt()
     }
+
+    /// Each is written out in full, so that its set's definitions and the user's never meet.
+    fn with_borrowed_factors(mut self, panel: &Panel) -> Result<Self> {
+        let is_lacking = |name: &&str| {
+            panel.column(name).is_none()
+                && COLUMN_STAND_INS.iter().all(|stand_in| stand_in.0 != *name)
+                && !self.entries.iter().any(|entry| entry.name.eq_ignore_ascii_case(name))
+        };
+        let lacking: Vec<String> = self.columns().filter(is_lacking).map(String::from).collect();
+        for name in lacking {
+            let Some((set_name, set, entry)) = built_in(&name) else { continue };
+            let formula = entry.formula.written_out(&|name| set.expr(name).cloned());
+            let panel_rows = entry.panel_rows && !self.settings.panel_rows;
+            self.settings.notes.push(format!("`{name}` is the factor of that name in {set_name}."));
+            self.entries.insert(0, Entry { panel_rows, ..Entry::new(&name, formula, true) });
+        }
+        self.rebuilt()
+    }
+}
+
+/// A built-in factor, with its set.
+fn built_in(name: &str) -> Option<(&'static str, &'static FactorSet, &'static Entry)> {
+    static SETS: LazyLock<Vec<FactorSet>> =
+        LazyLock::new(|| NAMES.iter().filter_map(|name| FactorSet::named(name).ok()).collect());
+    NAMES.into_iter().zip(&*SETS).find_map(|(set_name, set)| {
+        let entry = set.entries.iter().find(|entry| !entry.definition && entry.name == name)?;
+        Some((set_name, set, entry))
+    })
 }

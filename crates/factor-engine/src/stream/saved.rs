@@ -1,3 +1,4 @@
+use quantkiln_data::Zone;
 use serde::{Deserialize, Serialize};
 
 use super::{States, Stream, VERSION, state::StepMemory};
@@ -11,6 +12,8 @@ pub struct StreamState {
     dtype: Dtype,
     symbols: Vec<String>,
     groups: Vec<(String, Vec<Option<String>>)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    zones: Vec<Option<Zone>>,
     last_time: Option<i64>,
     latest: Vec<Vec<Option<f64>>>,
     steps: Vec<StepMemory>,
@@ -38,6 +41,7 @@ impl Stream {
             dtype: self.dtype(),
             symbols: self.symbols().to_vec(),
             groups: self.layout.group_names().filter_map(labels).collect(),
+            zones: self.zones.clone(),
             last_time: self.last_time,
             latest: self.latest.iter().map(present).collect(),
             count: Some(count_of(&steps)),
@@ -53,6 +57,7 @@ impl Stream {
             dtype,
             symbols,
             groups,
+            zones,
             last_time,
             latest,
             steps,
@@ -66,12 +71,13 @@ impl Stream {
         let set = set.as_saved(&saved_set).ok_or_else(|| {
             Error::Invalid("the stream's state was saved for other formulas or settings".into())
         })?;
-        let mut stream = Self::empty(&set, symbols, groups, dtype)?;
+        let mut stream = Self::empty(&set, symbols, groups, zones, dtype)?;
         let recalled = match &mut stream.states {
-            States::F32(state) => state.restore(&set, &stream.layout, &steps),
-            States::F64(state) => state.restore(&set, &stream.layout, &steps),
+            States::F32(state) => state.restore(&set, &stream.layout, &steps, version < 3),
+            States::F64(state) => state.restore(&set, &stream.layout, &steps, version < 3),
         };
         if recalled.is_none()
+            || stream.zones.len() != set.zones(&stream.layout).len()
             || count.is_some_and(|count| count != count_of(&steps))
             || !latest.iter().map(Vec::len).eq(stream.latest.iter().map(Vec::len))
         {

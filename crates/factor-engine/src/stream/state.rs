@@ -89,7 +89,7 @@ impl<T: Element> State<T> {
         }
         if row.has_bar.is_some() && !Arc::ptr_eq(&self.plan, set.plan()) {
             let memories = std::mem::replace(self, Self::on(set.plan(), layout)).memories();
-            self.recall(&memories).expect("both plans have the same steps");
+            self.recall(&memories, false).expect("both plans have the same steps");
         }
         let plan = &*self.plan;
         let (mut across_scratch, mut inputs) = (AcrossScratch::default(), [&[][..]; 8]);
@@ -190,14 +190,15 @@ impl<T: Element> State<T> {
         set: &FactorSet,
         layout: &Panel,
         memories: &[StepMemory],
+        is_old: bool,
     ) -> Option<()> {
-        self.recall(memories).or_else(|| {
+        self.recall(memories, is_old).or_else(|| {
             *self = Self::on(set.plan(), layout);
-            self.recall(memories)
+            self.recall(memories, is_old)
         })
     }
 
-    fn recall(&mut self, memories: &[StepMemory]) -> Option<()> {
+    fn recall(&mut self, memories: &[StepMemory], is_old: bool) -> Option<()> {
         let mut memories = memories.iter();
         for (step, tracks) in
             self.plan.steps.iter().zip(&mut self.tracks).filter(|(step, _)| has_memory(step))
@@ -222,6 +223,11 @@ impl<T: Element> State<T> {
                     *strip = (0..len * lanes)
                         .map(|cell| value(cell).map_or(T::NAN, T::from_f64).finite())
                         .collect();
+                    // A state of version 1 or 2 kept the bits that a rank ignores.
+                    if is_old && window.is_some() && self.plan.steps[step.inputs[index]].is_coarse()
+                    {
+                        strip.iter_mut().for_each(|value| *value = value.coarse());
+                    }
                 }
                 if let Some(window) =
                     window.filter(|window| !matches!(window.kind, WindowKind::Custom(_)))

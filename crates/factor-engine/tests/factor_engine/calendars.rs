@@ -155,3 +155,54 @@ fn bars_of_two_lengths_are_refused() {
         assert!(outcome.unwrap_err().to_string().contains("1ns and `S1` has bars of 5ns"));
     }
 }
+
+#[test]
+fn the_calendars_fields_are_on_the_markets_clock() {
+    let times = ["2024-02-29T14:30:00Z", "2024-04-01T01:45:00Z"]
+        .map(|it| quantkiln_data::parse_time(it).unwrap());
+    let bars = Panel::new(times.to_vec(), vec!["A".into(), "B".into()]).unwrap();
+    let bars = bars.with_zone(Some("America/New_York".parse().unwrap()));
+    let bars = bars.with_column("close", [1.0, NAN, 1.0, 1.0]).unwrap();
+    let fields = [
+        ("year()", [2024.0, 2024.0]),
+        ("quarter()", [1.0, 1.0]),
+        ("month()", [2.0, 3.0]),
+        ("day()", [29.0, 31.0]),
+        ("weekday()", [3.0, 6.0]),
+        ("day_of_year()", [60.0, 91.0]),
+        ("days_in_month()", [29.0, 31.0]),
+        ("hour()", [9.0, 21.0]),
+        ("minute()", [30.0, 45.0]),
+        ("time_of_day()", [9.5, 21.75]),
+    ];
+    let set = set_of(fields.map(|field| field.0));
+    let batch = run_in(Dtype::F64, &set, &bars);
+    for (formula, [first, second]) in fields {
+        assert_eq!(
+            bits(&values_of(&batch, formula)),
+            bits(&[first, NAN, second, second]),
+            "{formula}"
+        );
+    }
+    let state = serde_json::json!(Stream::new(&set, &bars, Dtype::F64).unwrap().state());
+    let mut stream = Stream::restore(&set, serde_json::from_value(state).unwrap()).unwrap();
+    assert_same_bits(&stream.run(&bars).unwrap(), &batch, 0);
+}
+
+#[test]
+fn a_formula_can_refer_to_another_symbol() {
+    let bars = panel(2, &[("close", &[10.0, 1.0, 20.0, NAN, 40.0, 3.0])]);
+    let formulas = ["close / of(close, S1)", "close / of(ffill(close), 's1')"];
+    let set = set_of(formulas).with_universe("close > 5").unwrap();
+    let batch = run_in(Dtype::F64, &set, &bars);
+    for (formula, second) in formulas.into_iter().zip([NAN, 20.0]) {
+        assert_eq!(
+            bits(&values_of(&batch, formula)),
+            bits(&[10.0, NAN, second, NAN, 40.0 / 3.0, NAN])
+        );
+    }
+    assert_same_bits(&Stream::new(&set, &bars, Dtype::F64).unwrap().run(&bars).unwrap(), &batch, 0);
+    let refusal =
+        Stream::new(&set_of(["of(close, SPY)"]), &bars, Dtype::F64).unwrap_err().to_string();
+    assert!(refusal.contains("the symbol `spy`, which the data lacks"), "{refusal}");
+}

@@ -9,6 +9,7 @@ mod sets;
 mod streaming;
 #[path = "../support/mod.rs"]
 mod support;
+mod ties;
 
 use factor_engine::{Device, Dtype, Engine, FactorSet, Factors, Panel};
 

@@ -132,3 +132,55 @@ fn a_set_survives_json() {
         serde_json::from_value::<FactorSet>(json).unwrap_err().to_string().contains("version 3")
     );
 }
+
+#[test]
+fn ranks_that_never_change_blank_no_alpha_and_adv_has_one_unit() {
+    // Each asset has a price and a volume 32 times those of the one before.
+    let bars = market(6, 330, 8);
+    let scaled = |bars: &Panel, name: &str, by: &dyn Fn(usize) -> f64| {
+        let values = bars.column(name).unwrap().iter().enumerate();
+        let values: Vec<f64> = values.map(|(cell, value)| value * by(cell % 8)).collect();
+        bars.clone().with_column(name, values).unwrap()
+    };
+    let prices = ["open", "high", "low", "close", "vwap"];
+    let apart = |bars: Panel, name: &&str| scaled(&bars, name, &|asset| 32_f64.powi(asset as i32));
+    let priced = prices.iter().fold(bars.clone(), apart);
+    let set = FactorSet::named("alpha101").unwrap();
+    let factors = run_in(Dtype::F64, &set, &apart(priced.clone(), &"volume"));
+    for name in ["003", "027", "074", "075", "078", "081", "088", "098", "100"] {
+        let values = factors.values(&format!("alpha{name}")).unwrap();
+        assert!(values[300 * 8..].iter().all(|value| value.is_finite()), "{name}");
+    }
+    // The ratio of volume to its mean does not depend on the price's level.
+    let set =
+        set.with("ratio", "alpha047 + cs_rank(delta(vwap, 5))").unwrap().only(["ratio"]).unwrap();
+    let doubled = prices.iter().fold(bars.clone(), |bars, name| scaled(&bars, name, &|_| 2.0));
+    let [a, b] = [bars, doubled].map(|bars| run_in(Dtype::F64, &set, &bars));
+    assert_same_bits(&a, &b, 0);
+}
+
+#[test]
+fn rows_before_a_listing_count_for_nothing_in_alpha158() {
+    let close: Vec<f64> = (0..9)
+        .flat_map(|row| [20.0 + f64::from(row), if row < 6 { NAN } else { f64::from(row) + 4.0 }])
+        .collect();
+    let set = FactorSet::named("alpha158").unwrap().only(["cntp5", "imax5"]).unwrap();
+    let factors = run_in(Dtype::F64, &set, &panel(2, &[("close", &close), ("high", &close)]));
+    // As pyqlib 0.9.7.
+    for (name, listed) in [("cntp5", [0.0, 0.5, 2.0 / 3.0]), ("imax5", [0.2, 0.4, 0.6])] {
+        let new: Vec<f64> =
+            factors.values(name).unwrap().iter().skip(1).step_by(2).copied().collect();
+        assert_close(name, &new, &[&[NAN; 6][..], &listed].concat(), 1e-15, |_| 0.0);
+    }
+}
+
+#[test]
+fn any_formula_can_name_a_sets_factors() {
+    let bars = ragged(7, 90, 6);
+    let own = FactorSet::new().with_text("let returns = 7 \n a = alpha014 \n b = cntp5").unwrap();
+    let own = run_in(Dtype::F64, &own.with_stand_ins(&bars).unwrap(), &bars);
+    for (name, set, factor) in [("a", "alpha101", "alpha014"), ("b", "alpha158", "cntp5")] {
+        let whole = run_in(Dtype::F64, &FactorSet::named(set).unwrap(), &bars);
+        assert_eq!(bits(&own.values(name).unwrap()), bits(&whole.values(factor).unwrap()));
+    }
+}

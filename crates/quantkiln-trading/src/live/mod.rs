@@ -131,6 +131,12 @@ impl Live {
             "the bars give only offsets, so the session's close would be missed after a change of clocks; \
             make the strategy with a zone in its hours, as in `09:30-16:00 America/New_York`",
         )?;
+        let is_sure = |asset| layout.zone_of(asset).is_none_or(Zone::knows_future_changes);
+        require(
+            !intraday || !playbook.formulas.reads_the_clock() || (0..assets).all(is_sure),
+            "the bars give only offsets, so the time of day would be wrong after a change of clocks; \
+            make the strategy from bars read with `zone=NAME`",
+        )?;
         let forecast =
             playbook.forecast.as_ref().map(|model| model.live(&layout, intraday)).transpose()?;
         if let Some(session) = bundle.rules().session().filter(|_| intraday) {

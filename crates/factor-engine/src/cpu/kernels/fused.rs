@@ -78,6 +78,6 @@ fn apply<V: Vector>(unit: V, op: Elementwise, [a, b, c]: [&[V::Raw]; 3], out: &m
     }
     loops! {
         Copy Neg Abs Sign Sqrt Log Exp Tanh Floor Not IsMissing Add Sub Mul Div Pow Min Max Less
-        LessOrEqual Equal And Or Fill Filter Where
+        LessOrEqual Equal And Or Fill Filter Where Sum Difference Gap Flush Coarse
     }
 }

@@ -456,6 +456,7 @@ impl Neg for Value<'_> {
 
 impl<'a> Real for Value<'a> {
     type Mask = Flag<'a>;
+    const ROUNDING: crate::ops::Rounding = f32::ROUNDING;
 
     fn constant(self, value: f64) -> Self {
         self.tracer().value(value)

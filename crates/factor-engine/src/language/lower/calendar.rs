@@ -2,8 +2,9 @@
 
 use super::Scope;
 use crate::{
+    given::HAS_BAR,
     ops::{Counting, Elementwise, Recurrence, Statistic, Window, WindowKind},
-    plan::{Blank, HAS_BAR, NodeId, Op},
+    plan::{Blank, NodeId, Op},
 };
 
 impl Scope {

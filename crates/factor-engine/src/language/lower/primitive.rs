@@ -6,6 +6,7 @@ use super::{Frame, Scope, Value};
 use crate::{
     Error, Result,
     error::suggestion,
+    given::Given,
     language::{MAX_WINDOW, functions::Body},
     ops::{
         Across, AcrossKind, Counting, Elementwise, Number, RankStyle, Recurrence, Statistic, Ties,
@@ -63,7 +64,9 @@ impl Scope {
     pub(super) fn primitive(&mut self, body: Body, frame: &Frame) -> Result<NodeId> {
         let inputs = frame.inputs();
         match body {
-            Body::Elementwise(op) => Ok(self.graph.elementwise(op, &inputs)),
+            Body::Elementwise(op) => Ok(self.graph.keeping_ties(op, &inputs)),
+            Body::Time(field) => Ok(self.graph.column(&Given::Time(field).name())),
+            Body::OfSymbol => Ok(self.of_symbol(inputs[0], frame.word("symbol"))),
             Body::Power => Ok(self.power(inputs[0], inputs[1])),
             Body::Neutralize => self.neutralize(frame, &inputs),
             Body::Delay => self.delay(frame, inputs[0]),
@@ -222,7 +225,7 @@ impl Scope {
         if let Var { ddof } | Std { ddof } | ZScore { ddof } | Cov { ddof } = &mut statistic {
             *ddof = self.flag(frame, "ddof")?.into();
         }
-        if let Statistic::Corr { flat_is_zero } = &mut statistic {
+        if let Statistic::Corr { flat_is_zero, .. } = &mut statistic {
             *flat_is_zero = self.flag(frame, "flat_zero")?;
         }
         if let ArgMin { oldest } | ArgMax { oldest } = &mut statistic {
@@ -256,7 +259,7 @@ impl Scope {
         let window =
             Window { kind, rows, min_values: least.unwrap_or(1), counting: Counting::Days };
         let (inputs, both) = (frame.inputs(), window.needs_both_inputs());
-        let node = self.graph.add(Op::Window(window), inputs.clone());
+        let node = self.graph.window(window, inputs.clone());
         Ok(match least {
             None => self.when_whole(node, rows, if both { &inputs } else { &inputs[..1] }),
             Some(_) => node,
@@ -274,7 +277,7 @@ impl Scope {
         if counting == Counting::Values {
             inputs[0] = self.on_bars(inputs[0]);
         }
-        Ok(self.graph.add(Op::Window(Window { kind, rows, min_values, counting }), inputs))
+        Ok(self.graph.window(Window { kind, rows, min_values, counting }, inputs))
     }
 
     fn across(&mut self, frame: &Frame, kind: AcrossKind, inputs: &[NodeId]) -> NodeId {
@@ -283,12 +286,24 @@ impl Scope {
             inputs[0] = self.graph.elementwise(Elementwise::Filter, &[inputs[0], mask]);
         }
         inputs[0] = self.once_listed(inputs[0]);
+        if matches!(kind, AcrossKind::Rank(_)) {
+            inputs[0] = self.graph.for_ordering(inputs[0]);
+        }
         let named = frame.word("group");
         let group = match self.group_stand_ins.get(named) {
             Some(stand_in) => stand_in.clone(),
             None => (named != "none").then(|| named.to_owned()),
         };
         self.graph.add(Op::Across(Across { kind, group }), inputs)
+    }
+
+    /// One asset's value, for all. That asset need not be in the universe.
+    fn of_symbol(&mut self, x: NodeId, symbol: &str) -> NodeId {
+        let is_it = self.graph.column(&Given::IsSymbol(symbol).name());
+        let is_it = self.graph.add(Op::Recurrence(Recurrence::ForwardFill), vec![is_it]);
+        let alone = self.graph.elementwise(Elementwise::Filter, &[x, is_it]);
+        let kind = AcrossKind::Summary(Statistic::Max);
+        self.graph.add(Op::Across(Across { kind, group: None }), vec![alone])
     }
 
     /// Small whole powers and square roots are exact and vectorized; `pow` is neither.
