@@ -107,6 +107,18 @@ impl FactorSet {
             let formula = entry.formula.written_out(&|name| set.expr(name).cloned());
             let panel_rows = entry.panel_rows && !self.settings.panel_rows;
             self.settings.notes.push(format!("`{name}` is the factor of that name in {set_name}."));
+            let is_shadowed = |own: &&Entry| {
+                let without = |name: &str| set.expr(name).filter(|_| name != own.name).cloned();
+                own.definition
+                    && set.entries.iter().any(|other| other.definition && other.name == own.name)
+                    && entry.formula.written_out(&without).to_string() != formula.to_string()
+            };
+            self.settings.notes.extend(self.entries.iter().filter(is_shadowed).map(|own| {
+                format!(
+                    "`{name}` keeps its set's own `{}`; write its formula out to use yours.",
+                    own.name
+                )
+            }));
             self.entries.insert(0, Entry { panel_rows, ..Entry::new(&name, formula, true) });
         }
         self.rebuilt()

@@ -10,7 +10,12 @@ fn common_terms_are_computed_once_and_elementwise_work_is_fused() {
         set_of(["abs(ts_mean(close * open, 5) - close) / 2", "cs_rank(sma(open * close, 5))"]);
     let text = Engine::new(Device::Cpu).unwrap().explain(&set, &market(1, 10, 4)).unwrap();
     assert_eq!((text.matches("mean of").count(), text.matches("fused").count()), (1, 3), "{text}");
-    assert!(text.contains("div(abs(difference(") && text.contains("fused coarse(") && text.contains("On the CPU in f64"), "{text}");
+    assert!(
+        text.contains("div(abs(difference(")
+            && text.contains("fused coarse(")
+            && text.contains("On the CPU in f64"),
+        "{text}"
+    );
 }
 
 #[test]

@@ -31,6 +31,10 @@ fn key(symbol: &str) -> String {
     symbol.trim_start_matches('$').replace(['.', '/', '_', ' '], "-").to_uppercase()
 }
 
+pub(crate) fn group_key(label: &str) -> String {
+    label.split_whitespace().collect::<String>().to_lowercase()
+}
+
 /// Gives labels that differ only in case or spaces the spelling of the first.
 pub(super) fn spelled_alike(
     mut labels: Vec<Option<String>>,
@@ -38,7 +42,7 @@ pub(super) fn spelled_alike(
 ) -> Vec<Option<String>> {
     let mut spellings = HashMap::new();
     for label in labels.iter_mut().flatten() {
-        let key = label.split_whitespace().collect::<String>().to_lowercase();
+        let key = group_key(label);
         let first = spellings.entry(key).or_insert_with(|| label.clone());
         if first != label {
             notes.guessed(format!("the group `{}` is `{}`", excerpt(&*label), excerpt(&*first)));

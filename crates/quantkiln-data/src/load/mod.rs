@@ -4,7 +4,7 @@ mod assemble;
 pub(crate) mod checks;
 pub(crate) mod days;
 pub(crate) mod folder;
-mod groups;
+pub(crate) mod groups;
 mod live_rows;
 mod part;
 

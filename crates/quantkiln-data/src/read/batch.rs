@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use rayon::prelude::*;
 
+use crate::load::groups::group_key;
 use crate::{
     Zone,
     account::Notes,
@@ -136,9 +137,11 @@ impl Batch {
     }
 
     pub fn label(&mut self, group: usize, id: u32, label: &str) {
-        if !label.is_empty()
-            && *self.labels.entry((group, id)).or_insert_with(|| label.into()) != label
-        {
+        if label.is_empty() || label.eq_ignore_ascii_case("n/a") {
+            return;
+        }
+        let first = self.labels.entry((group, id)).or_insert_with(|| label.into());
+        if first != label && group_key(first) != group_key(label) {
             self.notes.suspicious("an asset's group changes, and its first is kept", None);
         }
     }

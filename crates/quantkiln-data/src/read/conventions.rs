@@ -90,7 +90,7 @@ impl Conventions {
         let quote = column("bid").zip(column("ask")).map(<[usize; 2]>::from);
         let quote = quote.filter(|_| plan.ticks && column("price").is_none());
         if plan.ticks && quote.is_none() {
-            refuse_book_events(table)?;
+            refuse_book_events(table, plan.vendor)?;
         }
         let empty_is_unchanged = has("flags") && has("last") && !plan.newest_first;
         let listed = |keys: &[&str]| {
@@ -143,7 +143,7 @@ impl Conventions {
 }
 
 /// Orders and quotes have a price and a size too, and would be counted as trades.
-fn refuse_book_events(table: &Table) -> Result<(), Fault> {
+fn refuse_book_events(table: &Table, vendor: Option<&Vendor>) -> Result<(), Fault> {
     const KINDS: [&str; 5] = ["action", "type", "event", "eventtype", "ticktype"];
     const TRADES: [&str; 3] = ["t", "trade", "last"];
     const OTHERS: [&str; 7] = ["a", "c", "add", "cancel", "bid", "ask", "quote"];
@@ -152,7 +152,12 @@ fn refuse_book_events(table: &Table) -> Result<(), Fault> {
             table.filled(column).iter().any(|cell| words.contains(&cell.to_lowercase().as_str()))
         };
         let key = names::key(name);
-        if KINDS.contains(&key.as_str()) && holds(&OTHERS) && (key == "action" || holds(&TRADES)) {
+        let is_handled = vendor.is_some_and(|own| own.flags.iter().any(|flag| flag.0 == key));
+        if !is_handled
+            && KINDS.contains(&key.as_str())
+            && holds(&OTHERS)
+            && (key == "action" || holds(&TRADES))
+        {
             return Err(table.fault(
                 format!("column `{}` shows that not every row is a trade", excerpt(name)),
                 "export the trades alone, or leave that column out with `column=NAME:` to take every row as one",

@@ -46,7 +46,7 @@ const TICK_VALUES: &[(&str, &str)] = &[
     ("price", "price tradeprice last lastprice lastpx tradepx 成交价 close px prc p value mid"),
     (
         "size",
-        "size tradesize lastsize lastqty tradeqty qty quantity sz volume vol 成交量 shares amount s q v",
+        "size tradesize tradevolume lastsize lastqty tradeqty qty quantity sz volume vol 成交量 shares amount s q v",
     ),
     ("bid", "bid bidprice bestbid bp"),
     ("ask", "ask askprice bestask ap offer bestoffer ofr"),
@@ -56,8 +56,7 @@ const TIMES: &str = "siptimestamp windowstart tsevent datetime timestamp opentim
     gmttime utctime timeutc localtime dateandtime dateutc time date tradedate tradingdate tradingday \
     observationdate dtyyyymmdd dtyymmdd unixtime unix unixtimestamp timestampms datum fecha дата tarih 日期 交易日期 日付 日時 \
     날짜 일자 时间 | t ts epoch dt dates data day week month year period index";
-const CLOCKS: &str =
-    "time timeofday timeutc uhrzeit zeit hora heure ora czas время 时间 時刻 時間 hour minute";
+const CLOCKS: &str = "time timem timeofday timeutc uhrzeit zeit hora heure ora czas время 时间 時刻 時間 hour minute";
 const SYMBOLS: &str = "symbol ticker sym tickersymbol tscode instrument symbols tickers permno tic gvkey secid \
     pair tckrsymb symroot ric productid instrumentname 股票代码 证券代码 代码 銘柄コード コード 종목코드 \
     instrumentid | asset security stock code isin name contract coin id 股票名称 名称 銘柄 銘柄名";

@@ -40,6 +40,10 @@ pub(super) fn of(file: &Path, order: Option<DateOrder>) -> Result<Option<Found>,
     for text in [file_name(file)].into_iter().chain(folders).chain(nested) {
         let mut found = dates_in(&text.replace(['_', '.', ' '], "-"));
         found.retain(|(_, own)| own.zip(order).is_none_or(|(own, order)| own == order));
+        // The parts of two plain dates side by side can be read as a third.
+        if found.iter().any(|(_, own)| own.is_none()) {
+            found.retain(|(_, own)| own.is_none());
+        }
         match found[..] {
             [] => {}
             [one] => return Ok(Some(one)),

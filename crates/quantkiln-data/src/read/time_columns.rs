@@ -116,14 +116,38 @@ impl TimeColumns {
             }
             (None, None) => return Ok(None),
         };
-        Ok(Some(Self {
+        let time = Self {
             column: names.len(),
             format: StampFormat::Spelled(order),
             day: Some(day),
             clock,
             clock_has_seconds: has_seconds(table, clock, rescan)?,
             ..Self::default()
-        }))
+        };
+        time.refuse_midnight(table, rescan).map(|()| Some(time))
+    }
+
+    /// The rows after midnight would be put before those of the evening.
+    fn refuse_midnight(&self, table: &Table, rescan: Rescan) -> Result<(), Fault> {
+        let first = table.sample.first().and_then(|row| self.of_row(row));
+        if first.is_none_or(|time| time.rem_euclid(DAY) < DAY / 2) {
+            return Ok(());
+        }
+        let symbol = table.header.names.iter().position(|name| names::symbol_fit(name).is_some());
+        let (mut before, mut line) = (None, None);
+        rescan(&mut |row| {
+            let own = symbol.map(|at| row.cell(at).to_owned());
+            let now = self.of_row(row).map(|time| (own, time));
+            if let Some(((earlier, from), (own, to))) = before.as_ref().zip(now.as_ref()) {
+                line = (earlier == own && from - to > DAY / 2).then_some(row.line);
+            }
+            before = now;
+            line.is_some()
+        })?;
+        line.map_or(Ok(()), |line| {
+            let cause = "the times run past midnight, and the file has only one date";
+            Err(Fault::new(cause, "give each row its date, or split the file at midnight").at(line))
+        })
     }
 
     fn date(&self, text: &[u8]) -> Option<Stamp> {
@@ -210,6 +234,11 @@ pub(crate) fn bad_clock(text: &[u8]) -> Fault {
 }
 
 fn read_clock(text: &[u8], with_seconds: bool) -> Option<Stamp> {
+    // NYSE's daily TAQ has nanoseconds after the seconds, with no mark.
+    if text.len() == 15 && text.iter().all(u8::is_ascii_digit) {
+        let nanos: i64 = str::from_utf8(&text[6..]).ok()?.parse().ok()?;
+        return Some(Stamp::naive(spelled::clock(&text[..6], true)?.nanos + nanos));
+    }
     match stamps::decimal(text) {
         Some((0, billionths @ 1..)) => Some(Stamp::naive(stamps::day_fraction(billionths))),
         _ => spelled::clock(text, with_seconds),

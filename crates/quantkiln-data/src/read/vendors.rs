@@ -1,6 +1,6 @@
 //! Sources whose columns do not mean what their names suggest.
 
-use super::{names, number};
+use super::{names, number, table::Table};
 use crate::DateOrder;
 
 /// Columns are given by their [keys](names::key).
@@ -10,6 +10,8 @@ pub(crate) struct Vendor {
     pub reading: &'static str,
     has: &'static [&'static str],
     lacks: &'static [&'static str],
+    /// A column, and what some cell of it must have in it.
+    shows: Option<(&'static str, char)>,
     /// An empty name leaves the column out.
     renames: &'static [(&'static str, &'static str)],
     /// Whether its rows are quotes, however regular their times.
@@ -44,9 +46,8 @@ impl Codes {
             Self::Letters(codes) => {
                 cell.iter().any(|c| codes.contains(c)) && !is_missing_cell(cell)
             }
-            Self::Words(codes) => {
-                words.any(|word| codes.iter().any(|code| code.as_bytes() == word))
-            }
+            Self::Words(codes) => words
+                .any(|word| codes.iter().any(|code| code.as_bytes().eq_ignore_ascii_case(word))),
         }
     }
 }
@@ -75,6 +76,7 @@ const PLAIN: Vendor = Vendor {
     reading: "",
     has: &[],
     lacks: &[],
+    shows: None,
     renames: &[],
     are_quotes: false,
     missing: &[],
@@ -101,10 +103,23 @@ const VENDORS: &[Vendor] = &[
         ..PLAIN
     },
     Vendor {
-        reading: "CRSP's layout: `PRC` is the close, a minus sign only marks a quote, and codes are missing values",
+        reading: "Databento's trades, without the other events of its book",
+        has: &["rtype", "action", "price", "size"],
+        flags: &[("action", Codes::Letters(b"ACMRFN"))],
+        ..PLAIN
+    },
+    Vendor {
+        reading: "CRSP's layout: `PERMNO` is the symbol, `PRC` is the close, a minus sign only marks a quote, and codes are missing values",
         has: &["permno", "prc"],
         lacks: &["close"],
-        renames: &[("prc", "close"), ("askhi", "high"), ("bidlo", "low"), ("vol", "volume")],
+        // A ticker passes from one company to another.
+        renames: &[
+            ("permno", "symbol"),
+            ("prc", "close"),
+            ("askhi", "high"),
+            ("bidlo", "low"),
+            ("vol", "volume"),
+        ],
         missing: &["A", "B", "C", "D", "E", "P", "S", "T"],
         marked: &["prc", "openprc", "askhi", "bidlo", "altprc", "dlprc"],
         coded: &["ret", "retx", "dlret", "dlretx", "vol"],
@@ -113,6 +128,12 @@ const VENDORS: &[Vendor] = &[
     Vendor {
         reading: "Polygon's conditions and corrections",
         has: &["siptimestamp", "price", "conditions"],
+        flags: &[("conditions", POLYGON_CONDITIONS), ("correction", CORRECTIONS)],
+        ..PLAIN
+    },
+    Vendor {
+        reading: "Polygon's conditions and corrections",
+        has: &["sequencenumber", "tape", "price", "conditions"],
         flags: &[("conditions", POLYGON_CONDITIONS), ("correction", CORRECTIONS)],
         ..PLAIN
     },
@@ -148,6 +169,25 @@ const VENDORS: &[Vendor] = &[
         ..PLAIN
     },
     Vendor {
+        reading: "TAQ's conditions and corrections",
+        has: &["price", "cond", "corr"],
+        flags: &[("cond", SIP_CONDITIONS), ("corr", CORRECTIONS)],
+        ..PLAIN
+    },
+    Vendor {
+        reading: "TAQ's conditions and corrections",
+        has: &["tradeprice", "salecondition"],
+        flags: &[("salecondition", SIP_CONDITIONS), ("tradecorrectionindicator", CORRECTIONS)],
+        ..PLAIN
+    },
+    Vendor {
+        reading: "the US tapes' sale conditions",
+        has: &["price"],
+        shows: Some(("conditions", '@')),
+        flags: &[("conditions", SIP_CONDITIONS)],
+        ..PLAIN
+    },
+    Vendor {
         reading: "BSE's daily file, whose `SC_CODE` is the symbol",
         has: &["sccode", "scname"],
         renames: &[("sccode", "symbol"), ("noofshrs", "volume"), ("notrades", "trades")],
@@ -157,10 +197,15 @@ const VENDORS: &[Vendor] = &[
 ];
 
 impl Vendor {
-    pub fn of(header: &[String]) -> Option<&'static Self> {
-        let keys: Vec<String> = header.iter().map(|name| names::key(name)).collect();
+    pub fn of(table: &Table) -> Option<&'static Self> {
+        let keys: Vec<String> = table.header.names.iter().map(|name| names::key(name)).collect();
         let is_there = |key: &&str| keys.iter().any(|own| own == key);
-        VENDORS.iter().find(|own| own.has.iter().all(is_there) && !own.lacks.iter().any(is_there))
+        let is_shown = |(key, mark): (&str, char)| {
+            let column = keys.iter().position(|own| own == key);
+            column.is_some_and(|at| table.filled(at).iter().any(|cell| cell.contains(mark)))
+        };
+        let fits = |own: &&Self| own.has.iter().all(is_there) && !own.lacks.iter().any(is_there);
+        VENDORS.iter().filter(fits).find(|own| own.shows.is_none_or(is_shown))
     }
 
     /// Renames the columns that the user has not, unless the user has given their new name to another.

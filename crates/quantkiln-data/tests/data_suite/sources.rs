@@ -356,3 +356,53 @@ fn a_declared_type_comes_before_a_guess() {
         &["`close` has the type List"],
     );
 }
+
+#[test]
+fn crsp_securities_are_known_by_number_and_not_by_ticker() {
+    let text = "PERMNO,date,TICKER,PRC\n1,20220607,FB,195\n1,20220609,META,184\n2,20220607,META,11\n2,20220609,,12\n";
+    let panel = read(text, &[]).into_panel();
+    assert_eq!(panel.symbols(), ["1", "2"]);
+    assert_column(&panel, "close", &[195.0, 11.0, 184.0, 12.0]);
+}
+
+#[test]
+fn what_is_no_trade_is_left_out_in_each_layout() {
+    let at = "2024-03-01T14:30:0";
+    for text in [
+        "DATE,TIME,PRICE,SIZE,CORR,COND\n20100104,9:30:01,100,10,0,@\n20100104,9:30:01,90,50,8,\n20100104,9:30:02,95,50,0,Z\n".into(),
+        "TIME_M,DATE,PRICE,SIZE,TR_SCOND\n9:30:00.1,20240301,100,10,@\n9:30:01.1,20240301,90,50,4 B\n".into(),
+        format!("timestamp,price,size,conditions\n{at}0.1Z,100,10,['@']\n{at}1.1Z,95,50,\"['@', 'W']\"\n"),
+        format!("timestamp,price,size,conditions,sequence_number,tape\n{at}0.1Z,100,10,[37],1,3\n{at}1.1Z,95,50,[2],2,3\n"),
+        format!("ts_event,rtype,action,price,size\n{at}0.1Z,1,A,99.0,50\n{at}1.1Z,1,T,100.0,10\n{at}1.1Z,1,F,100.0,10\n"),
+        "Time|Sale Condition|Trade Volume|Trade Price\n093000123456789|@|10|100\n093001123456789|@  W|50|90\n".into(),
+    ] {
+        let panel = read(&text, &["date=2024-03-01"]).into_panel();
+        assert_eq!(["low", "volume"].map(|name| panel.require(name).unwrap()), [[100.0], [10.0]], "{text}");
+    }
+}
+
+#[test]
+fn rows_that_may_be_no_trades_are_suspicious() {
+    let at = "2024-03-01 09:30:0";
+    let coded =
+        read(&format!("time,price,size,conditions\n{at}0.1,100,10,XT\n{at}1.1,95,50,AT\n"), &[]);
+    assert_mentions(coded.account(), &["no known source"]);
+    let quotes =
+        format!("time,bid,ask,last,last_size\n{at}0.1,100,101,100,10\n{at}1.1,102,103,100,10\n");
+    assert_mentions(read(&quotes, &[]).account(), &["may be quotes", "`column=last:`"]);
+    assert_column(read(&quotes, &["column=last:"]).panel(), "close", &[102.5]);
+}
+
+#[test]
+fn a_nested_value_of_another_period_is_not_the_bars() {
+    let text = r#"[{"date": "2024-03-04", "price": 14, "previous": {"close": 13}, "week52": {"high": 99, "low": 1}}]"#;
+    let panel = read(text, &[]).into_panel();
+    assert_column(&panel, "close", &[14.0]);
+    assert!(panel.column("high").is_none());
+}
+
+#[test]
+fn one_days_times_cannot_run_past_midnight() {
+    let text = "time,price,size\n23:58:00.1,10,1\n00:01:00.4,12,1\n";
+    assert_mentions(refusal(text, &["date=2024-03-15"]), &["past midnight", "line 3"]);
+}

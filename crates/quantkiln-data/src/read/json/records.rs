@@ -27,6 +27,8 @@ pub(super) struct Records {
 /// Databento's list of a record's own, whose fields its CSV numbers: `bid_px_00`.
 const LEVELS: &str = "levels";
 
+const OTHER_PERIODS: [&str; 6] = ["prev", "yesterday", "52", "fiftytwo", "ytd", "alltime"];
+
 fn is_container(value: &Value) -> bool {
     value.is_object() || value.is_array()
 }
@@ -90,11 +92,16 @@ fn cell_text(value: &Value) -> String {
 
 impl Records {
     /// A nested value goes by its own key, unless another has that too and it is not the outermost
-    /// or the `mid` among bids and asks.
+    /// or the `mid` among bids and asks. One of another period, such as `previous.close`, never does.
     pub fn names(&self) -> Vec<String> {
         let rank = |path: &[String]| (path.len(), !path.iter().any(|key| key == "mid"));
         let mut best = HashMap::new();
-        for path in &self.paths {
+        let is_own_period = |path: &[String]| {
+            let is_other =
+                |key: &String| OTHER_PERIODS.iter().any(|word| names::key(key).contains(word));
+            !path.iter().rev().skip(1).any(is_other)
+        };
+        for path in self.paths.iter().filter(|path| is_own_period(path)) {
             let (known, count) = best.entry(path.last()).or_insert((rank(path), 0));
             match rank(path).cmp(known) {
                 Ordering::Less => (*known, *count) = (rank(path), 1),
@@ -103,6 +110,7 @@ impl Records {
             }
         }
         let name = |path: &Vec<String>| match (path.last(), &path[..]) {
+            _ if !is_own_period(path) => path.join("_"),
             // As in `{"bid": {"price": 1.5}}`.
             (Some(own), [.., side, _]) if ["bid", "ask"].contains(&&**side) => {
                 format!("{side}_{own}")

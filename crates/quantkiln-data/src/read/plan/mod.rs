@@ -81,8 +81,8 @@ impl Plan {
             table.header = Header { types: table.header.types, ..Header::of(names.clone()) };
         }
         let header = table.header.names.clone();
+        let vendor = Vendor::of(&table);
         let chosen = rename(&mut table, options)?;
-        let vendor = Vendor::of(&header);
         if let Some(vendor) = vendor {
             notes.guessed(vendor.reading);
             vendor.rename(&mut table.header.names, &chosen);
@@ -130,6 +130,9 @@ impl Plan {
         if plan.ticks && plan.column_of(Slot::Symbol).is_none() {
             let series = plan.slots.iter_mut().filter(|slot| **slot == Slot::Series);
             series.for_each(|slot| *slot = Slot::Skip);
+        }
+        if plan.ticks {
+            plan.doubt_trades(&table, notes);
         }
         plan.unused = plan.note_unused(&table, notes);
         if plan.values.is_empty() {

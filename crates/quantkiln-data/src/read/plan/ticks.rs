@@ -3,7 +3,8 @@
 use super::{Plan, Slot};
 use crate::{
     LoadOptions,
-    error::{Fault, list},
+    account::Notes,
+    error::{Fault, excerpt, list},
     read::{
         names,
         table::{Row, Table},
@@ -45,6 +46,31 @@ impl Plan {
         table.sample.iter().all(is_one_trade) && {
             let Timing { repeats, off_minutes, off_seconds, on_dates, .. } = self.timing(table);
             off_seconds || off_minutes && repeats || options.ticks == Some(true) && !on_dates
+        }
+    }
+
+    /// Notes the signs that not every row is a trade at the market's price.
+    pub(super) fn doubt_trades(&self, table: &Table, notes: &mut Notes) {
+        const FLAGS: [&str; 6] = ["conditions", "cond", "trcorr", "corr", "correction", "salecond"];
+        for (column, name) in table.header.names.iter().enumerate() {
+            let is_unused = self.slots[column] == Slot::Skip && !table.filled(column).is_empty();
+            if is_unused && FLAGS.contains(&names::key(name).as_str()) {
+                let name = excerpt(name);
+                notes.suspicious(format!("the codes in `{name}` are of no known source, so every row counts as a trade"), None);
+            }
+        }
+        let column = |name| {
+            self.column_of(Slot::Value(self.values.iter().position(|own| own.name == name)?))
+        };
+        let [Some(price), Some(size), Some(bid)] = ["price", "size", "bid"].map(column) else {
+            return;
+        };
+        let is_same = |[a, b]: &[Row; 2], at: usize| a.cell(at) == b.cell(at);
+        let moves = table.sample.array_windows().filter(|pair| !is_same(pair, bid));
+        let repeats = moves.clone().filter(|pair| is_same(pair, price) && is_same(pair, size));
+        if 2 * repeats.count() > moves.count() {
+            let name = excerpt(&self.header[price]);
+            notes.suspicious(format!("the sale stays the same as the bid moves, so these may be quotes; `column={name}:` reads them so"), None);
         }
     }
 
