@@ -1,6 +1,6 @@
 //! The stages, in order.
 
-use std::{ops::Range, time::Instant};
+use std::time::Instant;
 
 use factor_engine::Engine;
 use ppo_core::{Policy, PpoConfig};
@@ -11,7 +11,7 @@ use quantkiln_core::{
 use quantkiln_data::TimeSplit;
 use quantkiln_trading::{
     Bundle, Comparison, Market,
-    agents::{Agent, Forecast, Forecasted, ppo_config},
+    agents::{Agent, Forecast, Forecasted, ppo_config_for, too_little_training},
     backtest,
 };
 use tcn_rv::{Evaluation, SeriesConfig, Target};
@@ -25,9 +25,6 @@ use crate::{Error, Result};
 
 const TEST_SHARE: f64 = 0.2;
 const HORIZON: usize = 21;
-/// More passes over the same bars would only teach the agent their noise.
-const STEPS_A_BAR: u64 = 8;
-const MOST_STEPS: u64 = 500_000;
 
 impl Pipeline {
     /// Runs every stage.
@@ -74,7 +71,10 @@ impl Pipeline {
         clock.lap("Compute the factors", factors.device());
 
         let (features, agent_rows) = (factors.to_panel(), trader.factors().warm_up()..test.start);
-        let config = self.policy_config(&agent_rows, bars.assets()).with_profile(&profile);
+        let config = ppo_config_for(&market, agent_rows.clone())
+            .maybe(self.steps, PpoConfig::with_total_steps)
+            .with_seed(self.seed)
+            .with_profile(&profile);
         let (playbook, agent) = trader.with_features(features.clone()).train(
             &market,
             agent_rows.clone(),
@@ -96,7 +96,8 @@ impl Pipeline {
             }
             _ => backtest(&market, test.clone(), &mut playbook.strategy())?,
         };
-        let comparison = Comparison::new(&market, test, vec![traded], self.seed)?;
+        let doubt = too_little_training(agent.steps(), &market, agent_rows.clone());
+        let comparison = Comparison::new(&market, test, vec![traded], self.seed)?.of_agent(doubt);
         let bundle = Bundle::new(&playbook, &market)?;
         clock.lap("Backtest", Device::Cpu);
 
@@ -150,12 +151,6 @@ impl Pipeline {
                 .with_overwrite(self.overwrite || is_demonstration)
                 .open(Kind::Pipeline, settings)?,
         ))
-    }
-
-    fn policy_config(&self, rows: &Range<usize>, assets: usize) -> PpoConfig {
-        let steps =
-            self.steps.unwrap_or(MOST_STEPS.min(STEPS_A_BAR * (rows.len() * assets) as u64));
-        ppo_config().with_total_steps(steps).with_seed(self.seed)
     }
 
     /// Saves the models so far apart from the folder's results.

@@ -5,7 +5,7 @@ use quantkiln_trading::Backtest;
 use tcn_rv::{Baseline, Model};
 
 use super::percent;
-use crate::{Outcome, Standing, Verdict};
+use crate::Outcome;
 
 const ABSENT: &str = "–";
 
@@ -18,7 +18,7 @@ impl Outcome {
             report = report.banner(Tone::Warning, "Every figure below comes from SYNTHETIC data, and says nothing about any real market.");
         }
         for verdict in [self.trading_verdict(), self.volatility_verdict()] {
-            report = report.banner(tone(&verdict), verdict.text);
+            report = report.verdict(verdict);
         }
         let sections = [
             Self::trading_section,
@@ -48,15 +48,15 @@ impl Outcome {
 
     fn volatility_section(&self, report: Report) -> Report {
         let report = report.heading("Volatility").paragraph(
-            "Each bar's variance, `rv`, is measured by Garman-Klass plus the move between bars. The TCN corrects a linear \
-             forecast, and both are pooled over assets.",
+            "Each bar's variance, `rv`, is measured by Garman-Klass plus the move between bars. TCNs correct a linear \
+             forecast that is pooled over assets, and the result is weighed with the baselines.",
         );
         self.evaluation.add_to(report).table(self.asset_table())
     }
 
     fn asset_table(&self) -> Table {
         let headers =
-            ["Asset", "TCN QLIKE", "log-HAR QLIKE", "Agent's return", "Buy-and-hold return"];
+            ["Asset", "Model's QLIKE", "log-HAR QLIKE", "Agent's return", "Buy-and-hold return"];
         let table = self.bars().symbols().iter().enumerate().fold(
             Table::new(headers),
             |table, (asset, symbol)| {
@@ -87,9 +87,9 @@ impl Outcome {
             Chart::over(self.title(title), "Steps", &steps).series(name, &by_update(figure))
         };
         let report = report.heading("Learning curves").paragraph(format!(
-            "The TCN starts as its linear base at epoch 0, and keeps epoch {}, which did best in validation. The policy's \
+            "Epoch 0 is the linear forecast. {} The policy's \
              returns here are earned on the bars that it learns from, so they flatter it.",
-            self.volatility.best_epoch()
+            self.volatility.kept()
         ));
         self.volatility
             .add_curves_to(report, &self.title(""))
@@ -158,14 +158,5 @@ impl Outcome {
                 self.factor_placement,
             ))
             .chart(Chart::bars("Seconds", labels).series("Seconds", &seconds))
-    }
-}
-
-/// A win that could be chance is not shown as good news.
-fn tone(verdict: &Verdict) -> Tone {
-    match verdict.standing {
-        Standing::Won if verdict.significant => Tone::Good,
-        Standing::Won | Standing::Tied => Tone::Neutral,
-        Standing::Mixed | Standing::Lost => Tone::Warning,
     }
 }

@@ -7,7 +7,6 @@ mod verdict;
 use std::ops::Range;
 
 use quantkiln_data::format_time;
-pub use verdict::{Standing, Verdict};
 
 use crate::Outcome;
 

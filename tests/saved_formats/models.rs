@@ -20,7 +20,7 @@ fn run_folder(path: &Path) -> RunFolder {
 
 #[test]
 fn a_series_model_forecasts_and_its_checkpoint_resumes() -> Result {
-    ["series-1", "series-2"].into_iter().try_for_each(series)
+    ["series-1", "series-2", "series-3"].into_iter().try_for_each(series)
 }
 
 fn series(sample: &str) -> Result {
@@ -51,6 +51,26 @@ fn series(sample: &str) -> Result {
     assert!(notes().contains("Resuming after 2 whole epochs"), "{}", notes());
     assert_eq!(resumed.best_epoch(), 3);
     Ok(())
+}
+
+#[test]
+fn a_series_model_of_several_fits_forecasts_and_is_refitted() -> Result {
+    let (measures, quiet) = (bars(260)?, &Progress::default());
+    let config = SeriesConfig::default().with_target(Target::new(1, 252.0)?);
+    let config = config.with_channels(4).with_blocks(1).with_seeds(2).with_epochs(1);
+    let forecasts = |model: &Forecaster| -> Result<_> {
+        Ok(model.predict(&measures, Device::Cpu)?.variances()?[2 * 205..2 * 215].to_vec())
+    };
+    let sample = Sample::open("refits-1", |folder| {
+        let (known, split) = (bars(220)?, TimeSplit::without_validation(220, 200, 1)?);
+        let (trained, _) =
+            volatility::walk_forward(&known, &split, 2, &config, Device::Cpu, quiet)?;
+        trained.model().save(folder.join("model.safetensors"))?;
+        forecasts(trained.model())
+    })?;
+    let model = Forecaster::load(sample.path("model.safetensors"))?;
+    let refitted = model.refitted(&measures, Device::Cpu, quiet)?.ok_or("no refit was due")?;
+    sample.assert_gives(&forecasts(&refitted)?)
 }
 
 /// Five days of a trade every 20 seconds, for 20 minutes.

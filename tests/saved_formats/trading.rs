@@ -52,7 +52,7 @@ fn bundle(past: &Panel) -> Result<Bundle> {
 
 #[test]
 fn a_strategy_and_its_live_session_trade_on_as_they_would_have() -> Result {
-    ["strategy-1", "strategy-2"].into_iter().try_for_each(strategy)
+    ["strategy-1", "strategy-2", "strategy-3"].into_iter().try_for_each(strategy)
 }
 
 fn strategy(sample: &str) -> Result {

@@ -48,11 +48,14 @@ fn a_tuning_result_is_not_measured_again() -> Result {
         fs::rename(file, folder.join("tuning.json"))?;
         Ok(speeds(tuned))
     })?;
-    // A result holds for one processor only, so the sample takes this one's name.
+    // A result holds for one processor and one network, so the sample takes these ones' names.
     let read = |path: &Path| -> Result<Value> { Ok(serde_json::from_slice(&fs::read(path)?)?) };
     let (cache, mut saved) = (sample.path("cache"), read(&sample.path("tuning.json"))?);
     let (_, file) = tune(&cache)?;
-    saved["data"]["key"]["card"] = read(&file)?["data"]["key"]["card"].take();
+    let mut own = read(&file)?;
+    for field in ["card", "workload"] {
+        saved["data"]["key"][field] = own["data"]["key"][field].take();
+    }
     fs::write(file, saved.to_string())?;
     sample.assert_gives(&speeds(tune(&cache)?.0))
 }

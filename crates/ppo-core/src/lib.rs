@@ -44,6 +44,6 @@ pub use quantkiln_core::{Device, Event, Progress};
 pub use quantkiln_runtime::{
     self as runtime, Identity, Precision, RunFolder, Schedule, nn::Activation,
 };
-pub use runner::{MOST_EPISODES, Status, Trained, Trainer, evaluate, train};
+pub use runner::{MOST_EPISODES, Status, Trained, Trainer, evaluate, evaluate_random, train};
 
 type Generator = rand::rngs::Xoshiro256PlusPlus;

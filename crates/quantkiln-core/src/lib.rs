@@ -8,6 +8,8 @@
 //! # Ok::<(), quantkiln_core::Error>(())
 //! ```
 
+#[doc(hidden)]
+pub mod chance;
 mod device;
 mod error;
 pub mod files;

@@ -28,8 +28,10 @@ mod error;
 mod markup;
 mod report;
 mod table;
+mod verdict;
 
 pub use chart::Chart;
 pub use error::{Error, Result};
 pub use report::{Report, Tone};
 pub use table::Table;
+pub use verdict::{Standing, Verdict};

@@ -47,7 +47,7 @@ impl Snapshot {
             tensors = tensors.with_part(&format!("adam.{name}"), Weights::of_flat(moved, &values));
         }
         let steps = moved.iter().map(|parameter| (parameter.path.clone(), steps)).collect();
-        Self { tensors, optimizer: OptimizerState { steps, loss_scale } }
+        Self { tensors, optimizer: OptimizerState { steps, loss_scale, others: Vec::new() } }
     }
 
     pub(crate) fn into_flat(
@@ -55,7 +55,7 @@ impl Snapshot {
         parameters: &[Parameter],
         learnt: &[Parameter],
     ) -> Result<(Vec<f32>, Moments)> {
-        let Self { mut tensors, optimizer: OptimizerState { steps, loss_scale } } = self;
+        let Self { mut tensors, optimizer: OptimizerState { steps, loss_scale, .. } } = self;
         let (weights, steps) = (
             tensors.take_part("model").to_flat(parameters)?,
             steps.into_values().max().unwrap_or(0),

@@ -76,6 +76,22 @@ impl Weights {
         Self(part.map(|(path, entry)| (path[prefix.len()..].to_owned(), entry)).collect())
     }
 
+    /// Several models of one shape as one: the first as it is, and the others under `seed2` and so on.
+    #[doc(hidden)]
+    pub fn of_members(members: Vec<Self>) -> Self {
+        let mut members = members.into_iter();
+        let first = members.next().unwrap_or_default();
+        members.zip(2..).fold(first, |all, (own, seed)| all.with_part(&format!("seed{seed}"), own))
+    }
+
+    /// The reverse of [`of_members`](Self::of_members).
+    #[doc(hidden)]
+    pub fn into_members(mut self, count: usize) -> Vec<Self> {
+        let others: Vec<_> =
+            (2..=count).map(|seed| self.take_part(&format!("seed{seed}"))).collect();
+        [self].into_iter().chain(others).collect()
+    }
+
     pub(crate) fn first_not_finite(&self) -> Option<&str> {
         let finite = |values: &[f32]| values.iter().all(|value| value.is_finite());
         self.0.iter().find(|(_, (_, values))| !finite(values)).map(|(path, _)| path.as_str())

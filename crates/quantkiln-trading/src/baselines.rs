@@ -1,8 +1,8 @@
 //! The strategies that any other has to beat.
 
-use rand::{RngExt, SeedableRng};
+use rand::{RngExt, SeedableRng, seq::SliceRandom};
 
-use crate::{Accounts, Backtest, Generator, Result, Strategy, Turn};
+use crate::{Accounts, Backtest, Generator, Order, Result, Strategy, Turn};
 
 fn open_assets(turn: &Turn<'_>) -> Vec<usize> {
     (0..turn.symbols().len()).filter(|&asset| turn.has_bar(asset)).collect()
@@ -99,52 +99,55 @@ impl Strategy for Momentum {
     }
 }
 
-/// Enters and leaves at random, about as often, as long, as much and on the same sides as another
-/// strategy.
+/// Makes another strategy's trades at the wrong times, so it trades as often, as long, as much and on the
+/// same sides.
+///
+/// Each asset takes the targets of a random one with as many bars, backwards from a random bar. Played
+/// forwards, they could lead the prices that caused them all the way.
 #[derive(Clone, Debug)]
 pub struct Random {
-    rng: Generator,
-    /// The chances of leaving on a bar, of entering on a flat one, and that an entry is short.
-    chances: [f64; 3],
-    /// The chance of entering on an asset's first bar. One that began flat would take long to catch up
-    /// with a strategy that seldom trades.
-    held_share: f64,
-    has_begun: Vec<bool>,
-    weight: f64,
+    /// For each asset, on each of its bars a weight and whether to trade back to it.
+    scripts: Vec<Vec<(f64, bool)>>,
+    turns: Vec<usize>,
     accounts: Accounts,
 }
 
 impl Random {
     /// Takes its habits from a backtest.
     pub fn like(other: &Backtest, seed: u64) -> Self {
-        let count =
-            |test: fn(f64) -> bool| other.own_targets().filter(|&aim| test(aim)).count() as f64;
-        let (held, trades) = (count(|aim| aim != 0.0), other.metrics().trades as f64);
-        let enter = trades / count(|aim| aim == 0.0).max(1.0);
-        let chances = [trades / held.max(1.0), enter, count(|aim| aim < 0.0) / held.max(1.0)];
-        let weight = other.own_targets().map(f64::abs).sum::<f64>() / held.max(1.0);
+        let (mut rng, mut scripts) = (Generator::seed_from_u64(seed), other.scripts());
+        let mut order: Vec<usize> = (0..scripts.len()).collect();
+        order.shuffle(&mut rng);
+        order.sort_by_key(|&asset| scripts[asset].len());
+        // Passing each script on to the next of a random ring leaves none where it was.
+        let lengths: Vec<usize> = scripts.iter().map(Vec::len).collect();
+        for ring in order.chunk_by(|&a, &b| lengths[a] == lengths[b]) {
+            ring.array_windows().for_each(|&[a, b]| scripts.swap(a, b));
+        }
+        // One start for all keeps a portfolio's weights together.
+        let start = rng.random::<f64>();
+        for script in &mut scripts {
+            script.reverse();
+            let bars = (start * script.len() as f64) as usize;
+            script.rotate_left(bars);
+        }
         let is_shared = other.account_returns().len() == 1;
         let accounts = if is_shared { Accounts::Shared } else { Accounts::Separate };
-        let (rng, held_share) = (Generator::seed_from_u64(seed), held / count(|_| true));
-        Self { rng, chances, held_share, has_begun: Vec::new(), weight, accounts }
+        Self { scripts, turns: Vec::new(), accounts }
     }
 }
 
 impl Strategy for Random {
     fn decide(&mut self, turn: &mut Turn<'_>) -> Result<()> {
-        self.has_begun.resize(turn.symbols().len(), false);
+        self.turns.resize(turn.symbols().len(), 0);
         for asset in open_assets(turn) {
-            let mut chances = self.chances;
-            if !std::mem::replace(&mut self.has_begun[asset], true) {
-                chances[1] = self.held_share;
+            let script = &self.scripts[asset % self.scripts.len()];
+            match script.get(self.turns[asset] % script.len().max(1)) {
+                Some(&(weight, true)) => turn.order(asset, Order::to(weight))?,
+                Some(&(weight, false)) => turn.hold(asset, weight)?,
+                None => {}
             }
-            let [leave, enter, short] = chances.map(|chance| self.rng.random::<f64>() < chance);
-            let flat = turn.position(asset) == 0.0;
-            if flat && enter {
-                turn.hold(asset, if short { -self.weight } else { self.weight })?;
-            } else if !flat && leave {
-                turn.hold(asset, 0.0)?;
-            }
+            self.turns[asset] += 1;
         }
         Ok(())
     }

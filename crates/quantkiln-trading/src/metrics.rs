@@ -1,9 +1,7 @@
+use quantkiln_core::chance::{CHANCE, normal_cdf, normal_quantile};
 use serde::Serialize;
 
 use crate::{Ledger, book::Book};
-
-/// A statistic within this of zero arises by chance about 19 times in 20.
-pub(crate) const CHANCE: f64 = 1.96;
 
 /// The summary of a backtest. Returns are fractions, annualised by the data's own calendar.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -143,18 +141,6 @@ impl Metrics {
 fn sharpe_error(sharpe: f64, [skew, kurtosis]: [f64; 2], count: f64) -> f64 {
     let variance = 1.0 - skew * sharpe + (kurtosis - 1.0) / 4.0 * sharpe * sharpe;
     (variance.max(f64::EPSILON) / (count - 1.0).max(1.0)).sqrt()
-}
-
-fn normal_cdf(z: f64) -> f64 {
-    libm::erfc(-z / std::f64::consts::SQRT_2) / 2.0
-}
-
-fn normal_quantile(share: f64) -> f64 {
-    let halve = |(low, high): (f64, f64), _| match low.midpoint(high) {
-        middle if normal_cdf(middle) < share => (middle, high),
-        middle => (low, middle),
-    };
-    (0..60).fold((-10.0, 10.0), halve).0
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::{fmt, path::Path};
 
 use quantkiln_core::{
-    Identity, Progress,
+    Identity, Progress, RunFolder,
     run_folder::{Kind, Run, names},
 };
 use quantkiln_data::{Panel, TickStore, TimeSplit, format_time};
@@ -12,7 +12,7 @@ use serde::{Serialize, Serializer};
 
 use crate::{
     Error, Evaluation, Forecaster, Measured, Result, SeriesConfig, Target, Trained,
-    model::in_folds,
+    model::{in_folds, yearly_folds},
     ticks::{self, TickConfig, TickForecaster},
     walk_forward,
 };
@@ -46,7 +46,7 @@ impl Experiment {
         Self { skips_validation: !validates, ..self }
     }
 
-    /// Trains the series model afresh for each of this many parts of the test period (1).
+    /// Trains the series model afresh for each of this many parts of the test period (one a year).
     pub fn with_folds(self, folds: usize) -> Self {
         Self { folds: Some(folds), ..self }
     }
@@ -63,10 +63,7 @@ impl Experiment {
         mut config: SeriesConfig,
         progress: &Progress,
     ) -> Result<Outcome<Forecaster>> {
-        let (measures, rows, folds) =
-            (measured.panel(), measured.panel().rows(), self.folds.unwrap_or(1));
-        let run = config.training.open(Kind::SeriesModel, in_folds(folds))?;
-        config.training.folder = run.as_ref().map(Run::work_folder);
+        let (measures, rows) = (measured.panel(), measured.panel().rows());
         let test_start = self.test_from.map_or(rows - rows / 5, |time| measures.row_at(time));
         if test_start == 0 || test_start == rows {
             let [first, last] = [measures.times().first(), measures.times().last()]
@@ -77,6 +74,15 @@ impl Experiment {
         }
         config.target =
             config.target.in_year(Target::year_of(&measures.slice_rows(0..test_start)?));
+        config.target.night = config.target.night.or(measured.measuring().includes_night());
+        // A run in one fold, as version 1's were by default, keeps its checkpoints at the top.
+        let resumed = config.training.folder.as_ref().filter(|folder| folder.is_resuming());
+        let folds = self.folds.unwrap_or(match resumed.and_then(RunFolder::newest_checkpoint) {
+            Some(_) => 1,
+            None => yearly_folds(&measures.times()[test_start..], config.target.horizon()),
+        });
+        let run = config.training.open(Kind::SeriesModel, in_folds(folds))?;
+        config.training.folder = run.as_ref().map(Run::work_folder);
         let split = match self.skips_validation {
             true => TimeSplit::without_validation(rows, test_start, config.target.horizon())?,
             false => TimeSplit::at(
@@ -149,7 +155,7 @@ fn announced(tuned: Tuned, progress: &Progress) -> usize {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Outcome<M> {
-    /// The model, of the last fold if there are several.
+    /// The model, and the record of its last fit.
     pub trained: Trained<M>,
     /// Its scores beside the baselines', if there was a test period.
     pub evaluation: Option<Evaluation>,
@@ -161,9 +167,9 @@ impl<M> Outcome<M> {
         run.commit(|draft| {
             if let Some(evaluation) = &self.evaluation {
                 let label = if evaluation.is_synthetic() { " (synthetic data)" } else { "" };
-                let report = self
-                    .trained
-                    .add_curves_to(evaluation.report().heading("Learning curves"), label);
+                let report = evaluation.report().heading("Learning curves");
+                let report =
+                    self.trained.add_curves_to(report.paragraph(self.trained.kept()), label);
                 quantkiln_core::files::write_atomic(
                     draft.join(names::REPORT),
                     report.to_html().as_bytes(),
@@ -188,7 +194,7 @@ impl<M> fmt::Display for Outcome<M> {
                 )?
             }
         }
-        write!(f, "Kept epoch {}.", self.trained.best_epoch())
+        f.write_str(&self.trained.kept())
     }
 }
 

@@ -1,9 +1,11 @@
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use quantkiln_data::{Panel, format_time};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Quantity, Result, Target, error::require};
+use crate::{
+    Blend, Error, Quantity, Result, Target, error::require, model::Input, target::Horizon,
+};
 
 const QUANTILES: usize = 200;
 
@@ -57,11 +59,29 @@ pub struct Forecasts {
     /// The times and symbols, with no columns.
     pub(crate) grid: Panel,
     pub(crate) values: Vec<f64>,
-    pub(crate) linear_values: Option<Vec<f64>>,
     pub(crate) errors: Option<Errors>,
     pub(crate) target: Target,
     /// The time of the last row that training or validation could see.
     pub(crate) last_seen: i64,
+    pub(crate) series: Option<SeriesParts>,
+}
+
+/// What only the series model gives.
+#[derive(Clone, Debug)]
+pub(crate) struct SeriesParts {
+    pub without_network: Vec<f64>,
+    /// The other horizons, with their forecasts and errors.
+    pub horizons: Vec<(usize, Vec<f64>, Option<Errors>)>,
+    pub fits: Vec<Refit>,
+    pub inputs: Vec<Input>,
+}
+
+/// A fit, which forecasts the rows after `last_seen`.
+#[derive(Clone, Debug)]
+pub(crate) struct Refit {
+    pub last_seen: i64,
+    pub errors: Option<Errors>,
+    pub blend: Blend,
 }
 
 impl Forecasts {
@@ -88,7 +108,35 @@ impl Forecasts {
 
     /// The series model's forecasts with its network turned off.
     pub fn linear(&self) -> Option<Self> {
-        Some(Self { values: self.linear_values.clone()?, errors: None, ..self.clone() })
+        let values = Some(&self.series.as_ref()?.without_network).filter(|own| !own.is_empty())?;
+        let mut own = self.with_values(values, None);
+        let fits = own.series.iter_mut().flat_map(|series| &mut series.fits);
+        fits.for_each(|fit| fit.blend = fit.blend.without_network());
+        Some(own)
+    }
+
+    /// The series model's forecasts of the next 1, 5 or 21 rows, which it makes beside its target's.
+    pub fn at_horizon(&self, rows: usize) -> Option<Self> {
+        if rows == self.target.horizon() {
+            return Some(self.clone());
+        }
+        let (_, values, errors) =
+            self.series.as_ref()?.horizons.iter().find(|own| own.0 == rows)?;
+        let mut own = self.with_values(values, errors.clone());
+        own.target.ahead = Horizon::Rows(rows);
+        Some(own)
+    }
+
+    fn with_values(&self, values: &[f64], errors: Option<Errors>) -> Self {
+        let (grid, target, last_seen) = (self.grid.clone(), self.target.clone(), self.last_seen);
+        let of_fit = |fit: &Refit| Refit { errors: errors.clone(), ..fit.clone() };
+        let series = self.series.as_ref().map(|own| SeriesParts {
+            without_network: Vec::new(),
+            horizons: Vec::new(),
+            fits: own.fits.iter().map(of_fit).collect(),
+            inputs: own.inputs.clone(),
+        });
+        Self { grid, values: values.to_vec(), errors, target, last_seen, series }
     }
 
     /// The range that should hold the outcome of a variance or a value with probability `level`,
@@ -105,7 +153,10 @@ impl Forecasts {
             let row =
                 (0..self.grid.rows()).rfind(|row| !self.values[row * assets + asset].is_nan())?;
             let value = self.values[row * assets + asset];
+            let others = self.series.iter().flat_map(|series| &series.horizons);
+            let others = others.map(|(rows, values, _)| (*rows, values[row * assets + asset]));
             Some(Forecast {
+                horizons: others.map(|(rows, value)| (rows, quantity.shown(value))).collect(),
                 symbol: symbol.clone(),
                 date: format_time(self.grid.times()[row]),
                 value,
@@ -134,6 +185,8 @@ pub struct Forecast {
     pub volatility: Option<f64>,
     /// The 90% interval of the volatility, or of the value if there is no volatility.
     pub interval: Option<[f64; 2]>,
+    /// The volatility, or else the value, over other numbers of rows than the target's.
+    pub horizons: BTreeMap<usize, f64>,
 }
 
 impl fmt::Display for Forecast {
@@ -150,6 +203,9 @@ impl fmt::Display for Forecast {
             text(self.volatility.unwrap_or(self.value))
         )?;
         self.interval
-            .map_or(Ok(()), |[low, high]| write!(f, "  (90%: {} to {})", text(low), text(high)))
+            .map_or(Ok(()), |[low, high]| write!(f, "  (90%: {} to {})", text(low), text(high)))?;
+        self.horizons
+            .iter()
+            .try_for_each(|(rows, &value)| write!(f, "  next {rows}: {}", text(value)))
     }
 }

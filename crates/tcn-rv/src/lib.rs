@@ -46,7 +46,9 @@ pub use gpu_profiles as profiles;
 pub use measures::{
     LastClose, Measured, Measuring, RangeEstimator, Removed, join_series, yang_zhang,
 };
-pub use model::{Forecaster, SeriesConfig, Stepper, StepperState, train, walk_forward};
+pub use model::{
+    Blend, Forecaster, SeriesConfig, Stepper, StepperState, Steppers, train, walk_forward,
+};
 pub use quantkiln_core::{Device, Event, Progress};
 pub use quantkiln_data as data;
 pub use quantkiln_report as report;

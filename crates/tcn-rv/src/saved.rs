@@ -36,7 +36,7 @@ impl SavedModel {
             }
             _ => Measuring::load(folder)?,
         };
-        Ok(Self::Series(model.into(), measuring))
+        Ok(Self::Series(model.with_night(measuring.includes_night()).into(), measuring))
     }
 }
 
@@ -66,7 +66,7 @@ impl Latest {
 }
 
 impl Forecaster {
-    /// The last of [its forecasts](Self::predict) for each asset.
+    /// The last of [its forecasts](Self::predict) for each asset, after any [refit](Self::refitted) that is due.
     pub fn latest(
         &self,
         measures: &Panel,
@@ -76,8 +76,17 @@ impl Forecaster {
         let opened = self.open(measures, hardware.device())?;
         hardware.select(&opened, progress)?;
         let synthetic = self.is_synthetic() || measures.is_synthetic();
-        let latest =
-            Latest::of(self.predict(measures, opened.device())?, opened.device(), synthetic)?;
+        let refitted = self.refitted(measures, hardware.device(), progress)?;
+        let forecasts = refitted.as_ref().unwrap_or(self).predict(measures, opened.device())?;
+        let latest = Latest::of(forecasts, opened.device(), synthetic)?;
+        let (peers, symbols) = (self.peers(), measures.symbols());
+        let loaded = symbols.iter().filter(|&own| peers.binary_search(own).is_ok()).count();
+        if (1..peers.len()).contains(&loaded) {
+            progress.note(&format!(
+                "The model reads the other assets that it learned from, and {loaded} of the {} are loaded.",
+                peers.len()
+            ));
+        }
         if let short @ 1.. = measures.assets() - latest.forecasts.len() {
             progress
                 .warn(&format!("{short} of the assets have under 22 days, and get no forecast"));
@@ -122,6 +131,6 @@ impl Serialize for Latest {
         let assets: BTreeMap<_, _> =
             self.forecasts.iter().map(|forecast| (&forecast.symbol, forecast)).collect();
         let (backend, target) = (self.device.backend(), self.target.to_string());
-        serde_json::json!({ "backend": backend, "target": target, "synthetic": self.synthetic, "assets": assets }).serialize(serializer)
+        serde_json::json!({ "backend": backend, "target": target, "includes_night": self.target.includes_night(), "synthetic": self.synthetic, "assets": assets }).serialize(serializer)
     }
 }

@@ -77,6 +77,8 @@ pub struct Target {
     year: f64,
     #[serde(default)]
     own_years: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) night: Option<bool>,
 }
 
 impl Default for Target {
@@ -87,6 +89,7 @@ impl Default for Target {
             ahead: Horizon::Rows(21),
             year: 252.0,
             own_years: true,
+            night: None,
         }
     }
 }
@@ -113,6 +116,17 @@ impl Target {
     /// coin's 365 in one panel. It is on by default, and off in a target that is given a year.
     pub fn with_own_years(self, own_years: bool) -> Self {
         Self { own_years, ..self }
+    }
+
+    /// Records whether the column [includes the night](crate::Measuring::includes_night), so that
+    /// forecasts can say. An [`Experiment`](crate::Experiment) does this itself.
+    pub fn with_night(self, night: Option<bool>) -> Self {
+        Self { night, ..self }
+    }
+
+    /// Whether a variance includes the move from one close to the next open, if that is known.
+    pub fn includes_night(&self) -> Option<bool> {
+        self.night.filter(|_| self.quantity == Quantity::Variance)
     }
 
     /// The length of the median asset's year: 252, 312 or 365 for days, and for other rows their own count.
@@ -199,15 +213,38 @@ impl Target {
     }
 }
 
+impl Target {
+    fn what(&self) -> String {
+        let (column, (length, unit)) = (
+            &self.column,
+            match self.ahead {
+                Horizon::Rows(rows) => (rows, "bars"),
+                Horizon::CalendarDays(days) => (days, "calendar days"),
+            },
+        );
+        let kind = match self.quantity {
+            Quantity::Variance => "yearly volatility by",
+            _ => "mean of",
+        };
+        format!("the {kind} `{column}` over the next {length} {unit}")
+    }
+
+    /// As a checkpoint knows it.
+    pub(crate) fn identity(&self) -> String {
+        format!("{} in a year of {}", self.what(), self.year)
+    }
+}
+
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.quantity {
-            Quantity::Variance => write!(f, "the yearly volatility by `{}`", self.column)?,
-            _ => write!(f, "the mean of `{}`", self.column)?,
-        }
-        match self.ahead {
-            Horizon::Rows(rows) => write!(f, " over the next {rows} bars"),
-            Horizon::CalendarDays(days) => write!(f, " over the next {days} calendar days"),
-        }
+        f.write_str(&self.what())?;
+        f.write_str(match self.includes_night() {
+            Some(true) => ", with the night",
+            Some(false) => ", without the night",
+            None if self.quantity == Quantity::Variance => {
+                ", with the night only if the data has it"
+            }
+            None => "",
+        })
     }
 }

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use approx::assert_abs_diff_eq;
 use quantkiln_core::{Device, Progress};
-use quantkiln_data::{Panel, TickStore};
+use quantkiln_data::{Panel, TickStore, TimeSplit, parse_time};
 use tcn_rv::{
-    Baseline, Measuring, Quantity, Scores, Target,
+    Baseline, Evaluation, Measuring, Model, Quantity, Scores, SeriesConfig, Target,
     nn::{CHUNK_TICKS, TickNetConfig},
     ticks::{self, Encoding, Stream, TickConfig},
 };
@@ -58,6 +58,42 @@ fn the_baselines_reproduce_the_reference_scores() {
         all.sort_by(f64::total_cmp);
         assert_abs_diff_eq!(all[assets / 2], median, epsilon = 1e-4);
     }
+}
+
+#[test]
+#[ignore = "needs QUANTKILN_MARKET_DATA"]
+fn the_series_model_beats_log_har_on_indices_that_it_has_not_seen() {
+    let (all, _) = oxford_man();
+    let measures = all.slice_rows(0..all.row_at(TEST_FROM)).unwrap();
+    let (rows, first) = (measures.rows(), measures.row_at(parse_time("2010-01-01").unwrap()));
+    let (split, mut ratios) =
+        (TimeSplit::at(rows, first - first / 5, first, 21).unwrap(), [(); 3].map(|()| vec![]));
+    for quarter in 0..4 {
+        let (left_out, others): (Vec<_>, Vec<_>) =
+            (0..measures.assets()).partition(|at| at % 4 == quarter);
+        let (known, config) = (measures.select_assets(&others).unwrap(), SeriesConfig::default());
+        let trained =
+            tcn_rv::train(&known, &split, &config, Device::Cpu, &Progress::default()).unwrap();
+        let forecasts = trained.model().predict(&measures, Device::Cpu).unwrap();
+        for (horizon, ratios) in [1, 5, 21].into_iter().zip(&mut ratios) {
+            let own = forecasts.at_horizon(horizon).unwrap();
+            let evaluation = Evaluation::new(&measures, &own, split.test()).unwrap();
+            let loss = |model, asset| Some(evaluation.asset_scores(model, asset)?.qlike);
+            let ratio = |&at: &usize| {
+                Some(loss(Model::Tcn, at)? / loss(Model::Baseline(Baseline::LogHar), at)?)
+            };
+            ratios.extend(left_out.iter().filter_map(ratio));
+        }
+    }
+    let medians = ratios.map(|mut own| {
+        own.sort_by(f64::total_cmp);
+        own[own.len() / 2]
+    });
+    println!("{medians:.3?}");
+    assert!(
+        medians.iter().zip([0.91, 0.90, 0.97]).all(|(&found, most)| (0.8..most).contains(&found)),
+        "{medians:?}"
+    );
 }
 
 #[test]

@@ -7,5 +7,5 @@ mod stepper;
 mod trainer;
 mod tune;
 
-pub use evaluate::{MOST_EPISODES, evaluate};
+pub use evaluate::{MOST_EPISODES, evaluate, evaluate_random};
 pub use trainer::{Status, Trained, Trainer, train};

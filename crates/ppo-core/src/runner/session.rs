@@ -30,6 +30,18 @@ use crate::{
 
 const CHECKPOINT: Format = Format::new("ppo-checkpoint", 1);
 
+impl PpoConfig {
+    /// Whether a run resumes from a checkpoint of this network.
+    #[doc(hidden)]
+    pub fn has_network_of(&self, run: &quantkiln_core::run_folder::Run) -> bool {
+        let path = run.folder().newest_checkpoint().filter(|_| run.resumes());
+        let saved =
+            path.and_then(|path| Weights::load::<serde_json::Value>(&path, CHECKPOINT).ok());
+        let own = serde_json::to_string(&self.network).unwrap_or_default();
+        saved.is_some_and(|(_, saved)| saved["identity"]["the network"] == own)
+    }
+}
+
 /// What changes over a run, apart from tensors and the collector.
 #[derive(Clone, Serialize, Deserialize)]
 struct Record {

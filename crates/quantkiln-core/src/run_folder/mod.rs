@@ -98,6 +98,11 @@ impl RunFolder {
         &self.path
     }
 
+    /// Whether a run is to go on from what it holds.
+    pub fn is_resuming(&self) -> bool {
+        self.resume
+    }
+
     /// The checkpoint that a run would resume from.
     pub fn newest_checkpoint(&self) -> Option<PathBuf> {
         self.checkpoints().pop()

@@ -12,13 +12,14 @@ use crate::{
     program::{Low, THREADS},
 };
 
-/// A row of `days` is a day's features, its residual, and 1 if it has one.
+/// A row of `days` is a day's features, and for each output its residual and 1 if it has one.
 #[cube]
 pub fn gather_windows(
     table: &Array<u32>,
     days: &Array<f32>,
     input: &mut Array<Low>,
     features: usize,
+    pitch: usize,
     width: usize,
     context: usize,
     steps: usize,
@@ -33,7 +34,7 @@ pub fn gather_windows(
             let (known, own) = (table[entry + KNOWN] as usize, table[entry + DAYS] as usize);
             if step + known >= context && step < context + own {
                 let day = table[entry + FIRST] as usize + step - context;
-                value = days[day * (features + 2) + column];
+                value = days[day * pitch + column];
             }
         }
         input[at] = Low::cast_from(value);
@@ -99,6 +100,7 @@ pub fn series_loss(
     of_output: &mut Array<Low>,
     losses: &mut Array<f32>,
     features: usize,
+    outputs: usize,
     width: usize,
     context: usize,
     steps: usize,
@@ -110,9 +112,12 @@ pub fn series_loss(
     let entry = HEADER + window * ENTRY;
     let mut sum = 0.0f32;
     if window < table[COUNT] as usize {
-        for own in range_stepped(UNIT_POS_X as usize, table[entry + DAYS] as usize, THREADS) {
-            let label = (table[entry + FIRST] as usize + own) * (features + 2) + features;
-            let at = (window * steps + context + own) * width;
+        let cells = table[entry + DAYS] as usize * outputs;
+        for cell in range_stepped(UNIT_POS_X as usize, cells, THREADS) {
+            let (own, column) = (cell / outputs, cell % outputs);
+            let day = table[entry + FIRST] as usize + own;
+            let label = day * (features + 2 * outputs) + features + 2 * column;
+            let at = (window * steps + context + own) * width + column;
             let error = (days[label] - f32::cast_from(output[at])) * days[label + 1];
             let excess = f32::exp(error) - 1.0;
             sum += select(squared != 0, error * error, excess - error);

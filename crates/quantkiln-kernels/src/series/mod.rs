@@ -51,6 +51,8 @@ pub struct Size {
     pub channels: usize,
     /// Each has two convolutions.
     pub blocks: usize,
+    /// What it says of a day.
+    pub outputs: usize,
 }
 
 impl Size {
@@ -64,6 +66,11 @@ impl Size {
         2 * (KERNEL - 1) * ((1 << self.blocks) - 1)
     }
 
+    /// The floats that a day takes on the device.
+    fn pitch(self) -> usize {
+        self.inputs + 2 * self.outputs
+    }
+
     /// The stem, the convolutions and the head.
     fn layers(self) -> (Layout, Vec<Shape>) {
         let (mut layout, channels) = (Layout::default(), self.channels);
@@ -74,7 +81,7 @@ impl Size {
             let path = format!("blocks.{}.{}", index / 2, ["first", "second"][index % 2]);
             add(&path, &[channels, channels, KERNEL], Activation::Relu)
         }));
-        layers.push(add("head", &[1, channels], Activation::Identity));
+        layers.push(add("head", &[self.outputs, channels], Activation::Identity));
         (layout, layers)
     }
 }
@@ -127,7 +134,8 @@ impl NetworkPlan {
 
     /// With no more windows at once than the device can allocate and launch.
     fn on(self, handle: &Handle) -> Self {
-        let widest = (KERNEL * padded(self.size.channels)).max(padded(self.size.inputs));
+        let widest = (KERNEL * padded(self.size.channels))
+            .max(padded(self.size.inputs.max(self.size.outputs)));
         let rows = handle.largest_buffer().unwrap_or(u64::MAX)
             / plane_bytes(1, widest, self.precision) as u64;
         let rows = rows.min(MOST_ROWS as u64) as usize / ROW_STEP * ROW_STEP;
@@ -166,7 +174,7 @@ pub struct Network {
 impl Network {
     /// On the fastest executor that gives the CPU's results.
     pub fn new(handle: &Handle, plan: NetworkPlan, weights: &[f32]) -> Result<(Self, Chosen)> {
-        let (plan, bytes) = (plan.on(handle), 4 * plan.days * (plan.size.inputs + 2));
+        let (plan, bytes) = (plan.on(handle), 4 * plan.days * plan.size.pitch());
         require_rows(plan.rows())?;
         require_allocation(handle, bytes, "the days' features", "use fewer assets, or the CPU")?;
         let (executor, chosen) = check::executor(handle, None, plan.precision)?;
@@ -176,28 +184,34 @@ impl Network {
         network.restore(weights, None).map(|()| (network, chosen))
     }
 
-    /// Replaces the days. `day` writes one's features, and gives what the network should say of it.
-    pub fn load(&self, day: impl Fn(usize, &mut [f32]) -> Option<f32>) -> Result<()> {
-        let NetworkPlan { size: Size { inputs, .. }, days, .. } = self.workspace.plan;
-        let mut rows = vec![0.0; days * (inputs + 2)];
-        for (index, row) in rows.chunks_mut(inputs + 2).enumerate() {
-            if let Some(residual) = day(index, &mut row[..inputs]) {
-                row[inputs..].copy_from_slice(&[residual, 1.0]);
+    /// Replaces the days. `day` writes one's features, and gives what the network should say of it, with
+    /// NaN where nothing is known.
+    pub fn load<'a>(&self, day: impl Fn(usize, &mut [f32]) -> &'a [f32]) -> Result<()> {
+        let NetworkPlan { size, days, .. } = self.workspace.plan;
+        let mut rows = vec![0.0; days * size.pitch()];
+        for (index, row) in rows.chunks_mut(size.pitch()).enumerate() {
+            let (features, labels) = row.split_at_mut(size.inputs);
+            for (label, &residual) in labels.chunks_mut(2).zip(day(index, features)) {
+                if !residual.is_nan() {
+                    label.copy_from_slice(&[residual, 1.0]);
+                }
             }
         }
         self.model.executor().upload(&self.workspace.days, bytemuck::cast_slice(&rows))
     }
 
-    /// The output for each day of the window. The network must be in f32.
+    /// The outputs for each day of the window. The network must be in f32.
     pub fn predict(&mut self, window: Window) -> Result<Vec<f32>> {
         assert_eq!(self.workspace.plan.precision, Precision::F32);
         self.batch(Part::Predict, &[window], 0.0, 0)?;
         let (plane, width) = self.workspace.output();
-        let outputs = self.model.executor().download_floats(plane)?.into_iter().step_by(width);
-        Ok(outputs.skip(self.workspace.plan.size.context()).take(window.days).collect())
+        let (rows, size) =
+            (self.model.executor().download_floats(plane)?, self.workspace.plan.size);
+        let days = rows.chunks(width).skip(size.context()).take(window.days);
+        Ok(days.flat_map(|row| &row[..size.outputs]).copied().collect())
     }
 
-    /// Accumulates these windows' share of the gradient of the mean loss over `labelled` days.
+    /// Accumulates these windows' share of the gradient of the mean loss over `labelled` outcomes.
     pub fn learn(&mut self, windows: &[Window], labelled: usize) -> Result<()> {
         let mut batches = windows.chunks(self.workspace.plan.windows);
         batches.try_for_each(|batch| self.batch(Part::Learn, batch, 1.0 / labelled as f32, 0))

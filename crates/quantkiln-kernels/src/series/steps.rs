@@ -78,7 +78,7 @@ impl Workspace {
         Ok(Self {
             plan,
             gradients: gradients.transpose()?,
-            days: allocate(4 * plan.days * (plan.size.inputs + 2))?,
+            days: allocate(4 * plan.days * plan.size.pitch())?,
             table: allocate(4 * (word::HEADER + plan.windows * word::ENTRY))?,
             stem,
             convolutions,
@@ -86,7 +86,7 @@ impl Workspace {
         })
     }
 
-    /// The plane whose first column has the forecasts, and its width.
+    /// The plane whose first columns have the forecasts, and its width.
     pub fn output(&self) -> (&Buffer, usize) {
         (&self.head.output, self.head.layer.width)
     }
@@ -111,7 +111,7 @@ impl Workspace {
             flat(rows * columns),
             [table, days],
             [stem.input],
-            [plan.size.inputs, columns, context, plan.steps(), rows * columns]
+            [plan.size.inputs, plan.size.pitch(), columns, context, plan.steps(), rows * columns]
         )];
         steps.extend(stem.forward(rows, model));
         for (block, [first, second]) in self.convolutions.as_chunks().0.iter().enumerate() {
@@ -143,6 +143,7 @@ impl Workspace {
             [gradients.of_output, gradients.losses],
             [
                 plan.size.inputs,
+                plan.size.outputs,
                 head.layer.width,
                 plan.size.context(),
                 plan.steps(),

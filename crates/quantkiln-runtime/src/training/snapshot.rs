@@ -21,6 +21,24 @@ impl Snapshot {
         Ok(Self { tensors: tensors.with_part("adam", moments), optimizer })
     }
 
+    /// At least one model's, as one.
+    pub fn of_members(members: Vec<Self>) -> Self {
+        let (tensors, mut others): (_, Vec<_>) =
+            members.into_iter().map(|own| (own.tensors, own.optimizer)).unzip();
+        let first = others.remove(0);
+        Self {
+            tensors: Weights::of_members(tensors),
+            optimizer: OptimizerState { others, ..first },
+        }
+    }
+
+    pub fn into_members(mut self) -> Vec<Self> {
+        let others = std::mem::take(&mut self.optimizer.others);
+        let tensors = self.tensors.into_members(1 + others.len());
+        let members = tensors.into_iter().zip([self.optimizer].into_iter().chain(others));
+        members.map(|(tensors, optimizer)| Self { tensors, optimizer }).collect()
+    }
+
     pub fn restore<B: AutodiffBackend, M: Module<B>>(
         mut self,
         model: &mut M,

@@ -14,6 +14,10 @@ use crate::{
 
 const ENVIRONMENTS: usize = 64;
 const EPISODE_BARS: usize = 63;
+/// About a dozen updates.
+const FEWEST_STEPS: u64 = 50_000;
+/// With fewer, even a Sharpe ratio of 1 on daily bars is within two standard errors of none.
+const FEWEST_BARS: usize = 1000;
 
 /// None depends on the price's level. Each is near
 /// zero when nothing is happening, which is also how the agent is shown a missing value.
@@ -33,13 +37,15 @@ const STANDARD: [(&str, &str); 13] = [
     ("return_volume", "ts_corr(log(close / delay(close, 1)), volume, 21)"),
 ];
 
-/// PPO settings to start from on a market. They are not tuned on any data.
+/// PPO settings to start from on a market. They were chosen on synthetic returns, and on no real ones.
 pub fn ppo_config() -> PpoConfig {
     PpoConfig::default()
         .with_total_steps(200_000)
         // Longer than an episode, so that every rollout has returns to report.
         .with_rollout_steps(EPISODE_BARS + 1)
         .with_epochs(4)
+        // Returns are so noisy that smaller ones follow the noise, and a card's leave too few steps.
+        .with_minibatch(512)
         // One trade barely affects the rewards of weeks later, so a longer view only adds noise.
         .with_gamma(0.9)
         .with_lambda(0.8)
@@ -47,6 +53,37 @@ pub fn ppo_config() -> PpoConfig {
         .with_entropy_weight(0.005)
         .with_normalized_observations(true)
         .with_normalized_rewards(true)
+}
+
+/// As [`ppo_config`], sized for an agent that learns one asset at a time from `rows`.
+///
+/// With under 20,000 bars over all assets the policy is linear, as hidden layers would learn the bars by
+/// heart. With more it takes 8 steps for each bar, from 200,000 to 500,000.
+pub fn ppo_config_for(market: &Market, rows: Range<usize>) -> PpoConfig {
+    match bars_in(market, rows) {
+        ..20_000 => ppo_config().with_hidden(&[]).with_learning_rate(Schedule::Linear(1e-2, 0.0)),
+        bars => ppo_config().with_total_steps((8 * bars as u64).clamp(200_000, 500_000)),
+    }
+}
+
+fn bars_in(market: &Market, rows: Range<usize>) -> usize {
+    let before =
+        |asset, row: usize| market.calendar().bars_before(asset, row.min(market.bars().rows()));
+    let own = |asset| before(asset, rows.end).saturating_sub(before(asset, rows.start));
+    (0..market.bars().assets()).map(own).sum()
+}
+
+/// Why the result of a policy would say nothing of what it can learn, if so, after so many steps on `rows`.
+pub fn too_little_training(steps: u64, market: &Market, rows: Range<usize>) -> Option<String> {
+    match (steps, bars_in(market, rows)) {
+        (steps @ ..FEWEST_STEPS, _) => {
+            Some(format!("it trained for {steps} steps, and needs {FEWEST_STEPS} or more"))
+        }
+        (_, bars @ ..FEWEST_BARS) => {
+            Some(format!("it had {bars} bars to learn from, and needs {FEWEST_BARS} or more"))
+        }
+        _ => None,
+    }
 }
 
 /// What a policy sees, may do and is paid.

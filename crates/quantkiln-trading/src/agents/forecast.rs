@@ -85,6 +85,7 @@ impl Forecast {
         )?;
         let split =
             TimeSplit::without_test(rows, Self::validation_start(rows), config.target().horizon())?;
+        let config = &config.clone().with_target(config.target().clone().with_night(Some(true)));
         let trained =
             tcn_rv::train(&estimator.measure(&days, true)?, &split, config, device, progress)?;
         let forecast = Self::new(trained.model(), estimator, true)?;
@@ -117,7 +118,7 @@ impl Forecast {
 
     /// As [`add_to`](Self::add_to), but out of sample throughout, for a model that learns from it.
     ///
-    /// Where this model has seen the outcomes, its linear base stands in, fitted only on earlier days
+    /// Where this model has seen the outcomes, one with no network stands in, fitted only on earlier days
     /// and again whenever they have grown by half. Before the first fit, the last month's volatility does.
     pub fn add_out_of_sample_to(&self, bars: &Panel) -> Result<Panel> {
         Ok(self.run(bars)?.bars)
@@ -144,7 +145,7 @@ impl Forecast {
         if rows > 2 * target.horizon() {
             let split = TimeSplit::without_validation(measures.rows(), rows, target.horizon())?;
             let config = SeriesConfig::default().with_target(target.clone()).with_epochs(0);
-            let config = config.with_channels(4).with_blocks(1);
+            let config = config.with_channels(4).with_blocks(1).with_seeds(1);
             match tcn_rv::train(measures, &split, &config, Device::Cpu, &Progress::default()) {
                 Ok(trained) => {
                     return Ok(trained.model().predict(measures, Device::Cpu)?.volatilities()?);

@@ -4,7 +4,7 @@ use quantkiln_core::Device;
 use quantkiln_data::{Panel, Session, clean_prices};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tcn_rv::{LastClose, Stepper, StepperState};
+use tcn_rv::{LastClose, StepperState, Steppers};
 
 use super::{Forecast, from_json};
 use crate::{Result, error::require, playbook::LiveForecast, present};
@@ -17,7 +17,7 @@ pub(super) struct Stepping {
     like: Panel,
     /// Whether the model reads days, and the bars are shorter.
     by_day: bool,
-    steppers: Vec<Stepper>,
+    steppers: Steppers,
     memory: Memory,
 }
 
@@ -35,9 +35,7 @@ struct Memory {
 
 impl Stepping {
     pub fn new(forecast: &Forecast, like: &Panel, by_day: bool) -> Result<Self> {
-        let steppers = (0..like.assets())
-            .map(|_| forecast.model.stepper(Device::Cpu))
-            .collect::<Result<_, _>>()?;
+        let steppers = forecast.model.steppers(like, Device::Cpu)?;
         let (latest, closes) =
             (vec![None; like.assets()], vec![LastClose::default(); like.assets()]);
         let memory = Memory { latest, closes, ..Memory::default() };
@@ -48,16 +46,17 @@ impl Stepping {
     fn finish(&mut self, time: i64, row: Prices, forecasts: bool) -> Result<()> {
         let (Memory { closes, latest, .. }, Forecast { estimator, overnight, .. }) =
             (&mut self.memory, &self.forecast);
-        for (((stepper, latest), last), prices) in
-            self.steppers.iter_mut().zip(latest).zip(closes).zip(row)
-        {
+        let measure = |(last, prices): (&mut LastClose, [Option<f64>; 4])| {
             let prices = prices.map(|price| price.unwrap_or(f64::NAN));
             let [variance, change] = estimator.measure_next(last, time, prices, *overnight);
-            let stepper = stepper.at(time);
-            match forecasts {
-                true => *latest = stepper.push(variance, change, &[])?.map(f64::sqrt).or(*latest),
-                false => stepper.observe(variance, change, &[])?,
-            }
+            (variance, change, &[][..])
+        };
+        let row: Vec<_> = closes.iter_mut().zip(row).map(measure).collect();
+        if !forecasts {
+            return Ok(self.steppers.observe(time, &row)?);
+        }
+        for (latest, new) in latest.iter_mut().zip(self.steppers.push(time, &row)?) {
+            *latest = new.map(f64::sqrt).or(*latest);
         }
         Ok(())
     }
@@ -92,7 +91,7 @@ impl LiveForecast for Stepping {
     }
 
     fn state(&self) -> Value {
-        json!((&self.memory, self.steppers.iter().map(Stepper::state).collect::<Vec<_>>()))
+        json!((&self.memory, self.steppers.states()))
     }
 
     fn restore(&mut self, state: Value) -> Result<()> {
@@ -117,10 +116,7 @@ impl LiveForecast for Stepping {
             .chain(lengths)
             .all(|len| len == self.like.assets());
         require(fits, "the saved state does not fit the forecast model")?;
-        self.steppers
-            .iter_mut()
-            .zip(states)
-            .try_for_each(|(stepper, state)| stepper.restore(state))?;
+        self.steppers.restore(states)?;
         self.memory = memory;
         Ok(())
     }

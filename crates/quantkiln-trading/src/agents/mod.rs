@@ -22,7 +22,7 @@ mod reward;
 mod task;
 mod trader;
 
-pub use agent::{Agent, ppo_config};
+pub use agent::{Agent, ppo_config, ppo_config_for, too_little_training};
 pub use env::TradingEnv;
 pub use experiment::{Environment, Experiment, Score};
 pub use forecast::{Forecast, Forecasted};

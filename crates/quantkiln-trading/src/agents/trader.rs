@@ -1,21 +1,21 @@
 //! A trained policy in a playbook.
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 use ppo_core::{Action, Actor, Policy};
 use quantkiln_core::{Device, run_folder::names::POLICY};
 use serde_json::{Value, json};
 
 use super::{
-    from_json,
+    Agent, from_json,
     task::{self, Task},
 };
 use crate::{
-    Accounts, Result,
+    Accounts, Playbook, Result,
     book::Book,
     error::require,
     ledger::Holding,
-    playbook::{Controller, PolicyModel},
+    playbook::{Controller, Logic, PolicyModel},
 };
 
 #[derive(Debug)]
@@ -29,6 +29,18 @@ impl Trader {
         let task: Task = from_json(settings)?;
         task.validate()?;
         Ok(Self { task, policy: Policy::from_bytes(weights)? })
+    }
+}
+
+impl Playbook {
+    /// With another policy for the same task, if it has one.
+    pub(super) fn with_policy(&self, policy: &Policy) -> Self {
+        let mut playbook = self.clone();
+        if let Some((agent, _)) = Agent::of(self) {
+            playbook.logic =
+                Logic::Policy(Arc::new(Trader { task: agent.task, policy: policy.clone() }));
+        }
+        playbook
     }
 }
 

@@ -7,14 +7,13 @@ mod trades;
 use std::ops::Range;
 
 pub use effects::{DataEffects, Delisting};
+use quantkiln_core::chance::CHANCE;
 use quantkiln_data::Panel;
 pub use trades::Trade;
 
 use crate::{
-    Accounts, Error, Fill, Ledger, Market, Metrics, Result, Strategy, Turn,
-    book::Book,
-    ledger::Mishaps,
-    metrics::{CHANCE, Curve},
+    Accounts, Error, Fill, Ledger, Market, Metrics, Result, Strategy, Turn, book::Book,
+    ledger::Mishaps, metrics::Curve,
 };
 
 /// The result of [`backtest`]. Its series have an entry for each row, at the close.
@@ -169,16 +168,28 @@ impl Doubt {
 }
 
 impl Backtest {
-    /// The targets in the cells in which the asset had a close.
-    pub(crate) fn own_targets(&self) -> impl Iterator<Item = f64> + Clone {
-        let rows = self.rows.clone().zip(self.targets().chunks(self.grid.assets()));
-        rows.flat_map(move |(row, targets)| {
-            let own = targets
-                .iter()
-                .enumerate()
-                .filter(move |&(asset, _)| self.market.has_close(row, asset));
-            own.map(|(_, &target)| target)
-        })
+    /// For each asset, on each of its closes its target, and whether it was traded back to the one before.
+    pub(crate) fn scripts(&self) -> Vec<Vec<(f64, bool)>> {
+        let assets = self.grid.assets();
+        let mut has_fill = vec![false; self.targets().len()];
+        for fill in self.fills() {
+            has_fill[self.grid.row_at(fill.time) * assets + fill.asset] = true;
+        }
+        let script = |asset: usize| {
+            let rows = self.rows.clone().filter(|&row| self.market.has_close(row, asset));
+            let cells: Vec<_> = rows.map(|row| (row - self.rows.start) * assets + asset).collect();
+            let mut before = 0.0;
+            let step = |(turn, &cell): (usize, &usize)| {
+                // A position that was stopped out and is ordered again has to be left for a bar.
+                let is_again = before * self.targets()[cell] > 0.0 && self.positions()[cell] == 0.0;
+                let target = if is_again { 0.0 } else { self.targets()[cell] };
+                let is_same = std::mem::replace(&mut before, target) == target;
+                let is_kept = |&next: &usize| has_fill[next] && self.positions()[next] != 0.0;
+                (target, is_same && cells.get(turn + 1).is_some_and(is_kept))
+            };
+            cells.iter().enumerate().map(step).collect()
+        };
+        (0..assets).map(script).collect()
     }
 
     /// Each row's time.

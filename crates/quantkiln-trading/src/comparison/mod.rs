@@ -1,5 +1,6 @@
 //! A strategy beside the baselines.
 
+mod judgement;
 mod presentation;
 
 use std::ops::Range;
@@ -35,6 +36,9 @@ pub struct Comparison {
     /// Of the median run.
     effects: DataEffects,
     pub(crate) periods: Vec<Period>,
+    /// What the strategy is called, and why it cannot be judged if so.
+    subject: &'static str,
+    doubt: Option<String>,
 }
 
 /// One fold of a walk forward.
@@ -72,8 +76,15 @@ impl Comparison {
         };
         let quarters = (0..market.bars().assets()).map(quarter).collect();
         let (effects, costs) = (median(&runs).data_effects()?, market.costs());
-        let mut comparison =
-            Self { runs, baselines: Vec::new(), costs, effects, periods: Vec::new() };
+        let mut comparison = Self {
+            runs,
+            baselines: Vec::new(),
+            costs,
+            effects,
+            periods: Vec::new(),
+            subject: "strategy",
+            doubt: None,
+        };
         let baselines: [&mut dyn Strategy; 5] = [
             &mut Cash,
             &mut BuyAndHold,
@@ -84,6 +95,13 @@ impl Comparison {
         let run = |baseline| backtest(&market, rows.clone(), baseline);
         comparison.baselines = baselines.into_iter().map(run).collect::<Result<_>>()?;
         Ok(comparison)
+    }
+
+    /// As that of an agent, which cannot be judged if there is a `doubt`, such as
+    /// [too little training](crate::agents::too_little_training).
+    #[cfg(feature = "agents")]
+    pub fn of_agent(self, doubt: Option<String>) -> Self {
+        Self { subject: "agent", doubt, ..self }
     }
 
     /// The strategy's runs, one for each seed.

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt};
 
 use quantkiln_data::format_time;
-use quantkiln_report::{Chart, Report, Table, Tone};
+use quantkiln_report::{Chart, Report, Standing, Table, Tone};
 use serde::{Serialize, Serializer};
 
 use super::{BASELINES, Comparison, Period};
@@ -27,39 +27,11 @@ const SYNTHETIC: &str =
 const IN_SAMPLE: &str =
     "The strategy was fitted on some of these bars, so the result is in sample and flatters it.";
 
-fn percent(fraction: f64) -> String {
+pub(super) fn percent(fraction: f64) -> String {
     format!("{:.1}%", 100.0 * fraction)
 }
 
 impl Comparison {
-    /// In words: whether the strategy's Sharpe ratio, and its gap to buy-and-hold, could be chance.
-    pub fn verdict(&self) -> String {
-        let (own, holder) = (self.median().metrics(), self.buy_and_hold().metrics());
-        let (statistic, significant) = self.median().lead_over(self.buy_and_hold());
-        let chance = |significant| {
-            if significant { "is more than chance would give" } else { "could be chance" }
-        };
-        let subject = match self.runs.len() {
-            1 => "The strategy".into(),
-            seeds => format!("The median of {seeds} seeds"),
-        };
-        if own.fills == 0 {
-            return format!(
-                "{subject} never traded. Buy-and-hold returned {}.",
-                percent(holder.total_return)
-            );
-        }
-        format!(
-            "{subject} returned {} after costs, with a Sharpe ratio of {:.2} ± {:.2}, which {}. Buy-and-hold returned {}, and the gap {} (t = {statistic:.1}).",
-            percent(own.total_return),
-            own.sharpe,
-            own.sharpe_margin,
-            chance(own.sharpe.abs() > own.sharpe_margin),
-            percent(holder.total_return),
-            chance(significant),
-        )
-    }
-
     fn warnings(&self) -> Vec<String> {
         let run = self.median();
         let capped = format!("The leverage cap scaled orders down {} times.", run.metrics().capped);
@@ -107,7 +79,7 @@ impl Comparison {
         let report = Report::new(format!("{title} from {from} to {to}"));
         let report =
             self.warnings().into_iter().fold(report, |page, text| page.banner(Tone::Warning, text));
-        self.add_to(report.banner(Tone::Neutral, self.verdict()), "Strategy")
+        self.add_to(report.verdict(self.judgement()), "Strategy")
     }
 
     /// Adds the plots and the tables to a page, with the strategy under `name`.
@@ -174,19 +146,23 @@ impl Serialize for Comparison {
             synthetic: bool,
             in_sample: bool,
             verdict: String,
+            standing: Standing,
+            rival: Option<&'static str>,
             runs: Vec<&'a Metrics>,
             baselines: BTreeMap<&'static str, &'a Metrics>,
             folds: &'a [Period],
             data: &'a DataEffects,
         }
-        let ([from, to], run) = (self.span(), self.median());
+        let ([from, to], run, verdict) = (self.span(), self.median(), self.judgement());
         Summary {
             median: run.metrics(),
             from,
             to,
             synthetic: run.is_synthetic(),
             in_sample: run.is_in_sample(),
-            verdict: self.verdict(),
+            verdict: verdict.text,
+            standing: verdict.standing,
+            rival: verdict.rival,
             runs: self.runs.iter().map(Backtest::metrics).collect(),
             baselines: self.baselines().map(|(key, run)| (key, run.metrics())).collect(),
             folds: &self.periods,

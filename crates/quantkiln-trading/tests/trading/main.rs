@@ -16,4 +16,5 @@ mod rules;
 mod search;
 mod strategies;
 mod support;
+mod verdicts;
 mod walk_forward;

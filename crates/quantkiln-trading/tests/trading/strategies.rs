@@ -164,14 +164,19 @@ fn the_random_baseline_has_the_habits_of_its_model() {
     for model in [
         Playbook::signal("ts_zscore(close, 10) > 1"),
         Playbook::weights("(cs_rank(close / delay(close, 9)) > 0.8) / 8", Rebalance::Every(5)),
+        // One that turns round with no pause, one that only resizes, and one that only undoes drift.
+        Playbook::signal("sign(delta(close))"),
+        Playbook::weights("cs_rank(delta(close)) / 12", Rebalance::Every(1)),
+        Playbook::weights("(close > 0) / 25", Rebalance::Every(1)),
     ] {
         let model = run(&market, &model.unwrap());
         let random = |seed| backtest(&market, 0..1000, &mut Random::like(&model, seed)).unwrap();
         let trades = random(0).metrics().trades as f64 / model.metrics().trades as f64;
         let exposure = random(0).metrics().exposure / model.metrics().exposure;
-        assert_within(&[trades, exposure], &[1.0; 2], 0.2);
+        let turnover = random(0).metrics().turnover / model.metrics().turnover;
+        assert_within(&[trades, exposure, turnover], &[1.0; 3], 0.1);
         assert_eq!(random(0).equity(), random(0).equity());
-        assert_ne!(random(0).equity(), random(1).equity());
+        assert!(model.metrics().trades == 20 || random(0).equity() != random(1).equity());
     }
 }
 

@@ -2,16 +2,19 @@
 
 mod garch;
 mod har;
+mod with_inputs;
 
 use std::cell::LazyCell;
 
 use quantkiln_data::Panel;
+use serde::{Deserialize, Serialize};
+pub(crate) use with_inputs::{har_with_inputs, implied};
 
 use crate::{Error, Quantity, Result, Target, error::require, least_squares::mean, series::Series};
 
 /// An asset with fewer training days, such as a late listing, takes the fit over all assets.
 const FEWEST_OWN_SAMPLES: usize = 100;
-const NAIVE_DAYS: usize = 21;
+pub(crate) const NAIVE_DAYS: usize = 21;
 const EWMA_DECAY: f64 = 0.94;
 
 /// A standard forecast that a model has to beat.
@@ -34,11 +37,19 @@ pub enum Baseline {
     /// HAR whose weight on the last day moves with the root of its quarticity, the column `rq`
     /// (Bollerslev, Patton and Quaedvlieg, 2016).
     Harq,
+    /// Log-HAR with an intercept for each time of day, for intraday bars.
+    SeasonalHar,
 }
 
 impl Baseline {
-    pub(crate) const ALL: [Self; 7] =
-        [Self::Constant, Self::Naive, Self::Ewma, Self::Garch, Self::Har, Self::LogHar, Self::Harq];
+    /// Those that suit the rows.
+    pub(crate) fn all_for(measures: &Panel) -> impl Iterator<Item = Self> + use<> {
+        let seasonal = (!measures.is_daily()).then_some(Self::SeasonalHar);
+        [Self::Constant, Self::Naive, Self::Ewma, Self::Garch, Self::Har, Self::LogHar, Self::Harq]
+            .into_iter()
+            .chain(seasonal)
+    }
+
     /// Forecasts of the target, laid out like a panel column, with NaN in the warm-up.
     ///
     /// Each asset is fitted once, on the outcomes that are complete before row `fit_before`, so
@@ -90,33 +101,52 @@ impl Baseline {
             Self::Ewma => all.iter().map(|series| ewma(series, target)).collect(),
             Self::Garch => garch::forecast(&training, measures)?,
             Self::Har | Self::LogHar | Self::Harq => har::forecast(&training, measures, self)?,
+            Self::SeasonalHar => return har_with_inputs(&training, measures, &[]),
         };
-        let mut column = vec![f64::NAN; measures.rows() * measures.assets()];
-        for (series, forecasts) in all.iter().zip(forecasts) {
-            let origins = series.origins();
-            series.scatter(&mut column, origins.clone(), |day| forecasts[day - origins.start]);
-        }
-        Ok(column)
+        Ok(training.column(measures, forecasts))
+    }
+}
+
+/// Dividing by the sum of the weights keeps the first day from counting too much.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Ewma {
+    sum: f64,
+    weight: f64,
+}
+
+impl Ewma {
+    pub fn push(&mut self, value: f64) -> f64 {
+        (self.sum, self.weight) = (EWMA_DECAY * self.sum + value, EWMA_DECAY * self.weight + 1.0);
+        self.sum / self.weight
     }
 }
 
 fn ewma(series: &Series, target: &Target) -> Vec<f64> {
-    // Dividing by the sum of the weights keeps the first day from counting too much.
-    let means = series.values.iter().scan((0.0, 0.0), |(sum, weight), value| {
-        (*sum, *weight) = (EWMA_DECAY * *sum + value, EWMA_DECAY * *weight + 1.0);
-        Some(target.scale() * *sum / *weight)
-    });
+    let means = series
+        .values
+        .iter()
+        .scan(Ewma::default(), |own, &value| Some(target.scale() * own.push(value)));
     means.skip(series.origins().start).collect()
 }
 
 /// What a baseline may be fitted on.
-struct Training<'a> {
-    all: &'a [Series],
-    target: &'a Target,
-    fit_before: usize,
+pub(crate) struct Training<'a> {
+    pub all: &'a [Series],
+    pub target: &'a Target,
+    pub fit_before: usize,
 }
 
 impl Training<'_> {
+    /// Each asset's forecasts for its origins, laid out like a panel column.
+    fn column(&self, measures: &Panel, forecasts: Vec<Vec<f64>>) -> Vec<f64> {
+        let mut column = vec![f64::NAN; measures.rows() * measures.assets()];
+        for (series, forecasts) in self.all.iter().zip(forecasts) {
+            let origins = series.origins();
+            series.scatter(&mut column, origins.clone(), |day| forecasts[day - origins.start]);
+        }
+        column
+    }
+
     /// The asset and day of each origin whose outcome is known.
     fn days(&self, assets: std::ops::Range<usize>) -> impl Iterator<Item = (usize, usize)> + Clone {
         assets.flat_map(|asset| {

@@ -1,5 +1,6 @@
 //! A model beside the baselines, out of sample.
 
+mod diebold_mariano;
 mod model;
 mod report;
 mod scores;
@@ -7,13 +8,18 @@ mod summary;
 
 use std::ops::Range;
 
+pub(crate) use diebold_mariano::diebold_mariano;
 pub use model::Model;
 use quantkiln_data::Panel;
 pub use scores::Scores;
-pub(crate) use scores::{CHANCE, diebold_mariano};
 
 use crate::{
-    Baseline, Error, Forecasts, Result, Target, error::require, least_squares::mean, series::Series,
+    Baseline, Blend, Error, Forecasts, Result, Target,
+    baselines::{Training, har_with_inputs, implied},
+    error::require,
+    forecasts::Errors,
+    least_squares::mean,
+    series::Series,
 };
 
 /// A model beside the baselines, all scored on the same days.
@@ -30,11 +36,13 @@ pub struct Evaluation {
     left_out: Vec<(Model, String)>,
     /// Outcomes within the model's 90% interval.
     covered: Option<usize>,
+    /// The weights of each of a series model's fits that was scored.
+    blends: Vec<Blend>,
 }
 
 impl Evaluation {
     /// Scores the forecasts made on `rows`. The baselines are fitted on all that comes before, and
-    /// one that the data cannot support is [left out](Self::left_out).
+    /// again whenever the model was, with its inputs. One that the data cannot support is [left out](Self::left_out).
     ///
     /// Rows that the model was trained or validated on are refused.
     pub fn new(measures: &Panel, forecasts: &Forecasts, rows: Range<usize>) -> Result<Self> {
@@ -63,13 +71,37 @@ impl Evaluation {
             return Err(Error::empty_period("test", target));
         }
 
-        let (series, mut columns, mut left_out) =
-            (Series::of_each_asset(measures, target)?, Vec::new(), Vec::new());
-        for baseline in Baseline::ALL {
-            let model = Model::Baseline(baseline);
-            match baseline.forecast_series(measures, &series, target, rows.start) {
-                Ok(column) if scored().all(|cell| target.counts(column[cells.start + cell])) => {
-                    columns.push((model, column[cells.clone()].to_vec()));
+        let (parts, series) = (forecasts.series.as_ref(), Series::of_each_asset(measures, target)?);
+        let (fits, inputs) = parts.map_or((&[][..], &[][..]), |own| (&own.fits, &own.inputs));
+        let first_row = |fit: usize| match fits.get(fit) {
+            _ if fit == 0 => rows.start,
+            Some(fit) => measures.row_at(fit.last_seen + 1).clamp(rows.start, rows.end),
+            None => rows.end,
+        };
+        let folds = (0..fits.len().max(1)).map(|fit| (fit, first_row(fit)..first_row(fit + 1)));
+        let folds: Vec<_> = folds.filter(|(_, rows)| !rows.is_empty()).collect();
+
+        let (mut columns, mut left_out) = (Vec::new(), Vec::new());
+        let with_inputs = [Model::HarWithInputs, Model::Implied].into_iter();
+        let baselines = Baseline::all_for(measures).map(Model::Baseline);
+        for model in baselines.chain(with_inputs.filter(|_| !inputs.is_empty())) {
+            let of_fold = |(_, rows): &(usize, Range<usize>)| {
+                let training = Training { all: &series, target, fit_before: rows.start };
+                let column = match model {
+                    Model::Baseline(own) => {
+                        own.forecast_series(measures, &series, target, rows.start)
+                    }
+                    Model::Implied => implied(&training, measures, inputs)?,
+                    _ => har_with_inputs(&training, measures, inputs),
+                };
+                Some(column.map(|column| column[rows.start * assets..rows.end * assets].to_vec()))
+            };
+            let Some(column) = folds.iter().map(of_fold).collect::<Option<Result<Vec<_>>>>() else {
+                continue;
+            };
+            match column.map(|folds| folds.concat()) {
+                Ok(column) if scored().all(|cell| target.counts(column[cell])) => {
+                    columns.push((model, column))
                 }
                 Ok(_) => {
                     left_out.push((model, "its inputs give no forecast on some of the days".into()))
@@ -77,35 +109,20 @@ impl Evaluation {
                 Err(error) => left_out.push((model, error.to_string())),
             }
         }
-        columns.extend(
-            forecasts.linear_values.as_ref().map(|column| (Model::Linear, column[cells].to_vec())),
-        );
+        let plain = parts.and_then(|own| own.without_network.get(cells.clone()));
+        columns.extend(plain.map(|column| (Model::Linear, column.to_vec())));
         columns.push((Model::Tcn, own.to_vec()));
         let covers = |cell: usize| {
-            let [low, high] = forecasts.interval(own[cell], 0.9).ok()?;
+            let (fit, _) =
+                folds.iter().find(|(_, own)| own.contains(&(rows.start + cell / assets)))?;
+            let errors = fits.get(*fit)?.errors.as_ref();
+            let [low, high] = Errors::interval_of(errors, own[cell], 0.9, target).ok()?;
             Some(usize::from((low..=high).contains(&outcomes[cell])))
         };
         let covered = scored().map(covers).sum();
-        let grid = measures.without_columns().slice_rows(rows)?;
-        Ok(Self { grid, target: target.clone(), outcomes, forecasts: columns, left_out, covered })
-    }
-
-    /// This evaluation followed by that of the next fold.
-    pub(crate) fn followed_by(mut self, next: Self) -> Result<Self> {
-        let times = [self.grid.times(), next.grid.times()].concat();
-        self.grid = Panel::new(times, self.grid.symbols().to_vec())?
-            .with_synthetic(self.grid.is_synthetic());
-        self.forecasts.retain_mut(|(model, column)| {
-            next.forecasts(*model).map(|more| column.extend(more)).is_some()
-        });
-        for (model, reason) in next.left_out {
-            if !self.left_out.iter().any(|(known, _)| *known == model) {
-                self.left_out.push((model, reason));
-            }
-        }
-        self.outcomes.extend(next.outcomes);
-        self.covered = self.covered.zip(next.covered).map(|(first, second)| first + second);
-        Ok(self)
+        let blends = folds.iter().filter_map(|&(fit, _)| Some(fits.get(fit)?.blend)).collect();
+        let (grid, target) = (measures.without_columns().slice_rows(rows)?, target.clone());
+        Ok(Self { grid, target, outcomes, forecasts: columns, left_out, covered, blends })
     }
 
     /// What was forecast.
@@ -123,8 +140,15 @@ impl Evaluation {
         &self.left_out
     }
 
-    /// The baseline that the model is judged by: log-HAR, or the next best that was scored.
+    /// The baseline that the model is judged by: the one with the lowest loss.
     pub fn rival(&self) -> Option<Model> {
+        let baselines = self.models().filter(|model| model.is_baseline());
+        let losses = baselines.filter_map(|model| Some((model, self.scores(model)?.loss())));
+        losses.min_by(|a, b| a.1.total_cmp(&b.1)).map(|(model, _)| model)
+    }
+
+    /// What ratios are given to: log-HAR, which is the field's standard, or the nearest that was scored.
+    pub fn yardstick(&self) -> Option<Model> {
         [Baseline::LogHar, Baseline::Har, Baseline::Naive, Baseline::Constant]
             .map(Model::Baseline)
             .into_iter()
@@ -160,8 +184,8 @@ impl Evaluation {
         Some(ratios.get(ratios.len() / 2)?.midpoint(ratios[(ratios.len() - 1) / 2]))
     }
 
-    /// The Diebold-Mariano statistic of `model`'s loss less `rival`'s: below about -2 `model` is
-    /// better by more than chance, and above 2 it is worse.
+    /// The Diebold-Mariano statistic of `model`'s loss less `rival`'s: below -1.96 `model` is
+    /// better by more than chance, and above 1.96 it is worse, however short the period.
     ///
     /// Assets move together, so each day's losses are averaged first; the variance allows for
     /// overlapping outcomes. `None` if the forecasts are equal, or the period is under four horizons.
@@ -176,7 +200,7 @@ impl Evaluation {
                     .map(|cell| loss(own, cell) - loss(other, cell)),
             )
         });
-        scores::diebold_mariano(
+        diebold_mariano(
             &days.filter(|day| !day.is_nan()).collect::<Vec<_>>(),
             self.target.horizon(),
         )

@@ -8,7 +8,11 @@ use crate::Baseline;
 pub enum Model {
     /// One of the standard forecasts.
     Baseline(Baseline),
-    /// The series model with its network turned off: the linear base alone.
+    /// Log-HAR on the model's extra inputs too.
+    HarWithInputs,
+    /// An input that is an implied volatility, such as `vix`, scaled to the outcomes in training.
+    Implied,
+    /// The series model with its network turned off.
     Linear,
     /// The whole model.
     Tcn,
@@ -20,6 +24,11 @@ impl Model {
         self.names().0
     }
 
+    /// Whether it is one that the model has to beat.
+    pub fn is_baseline(self) -> bool {
+        !matches!(self, Self::Linear | Self::Tcn)
+    }
+
     fn names(self) -> (&'static str, &'static str) {
         match self {
             Self::Baseline(Baseline::Constant) => ("constant", "Constant"),
@@ -29,7 +38,10 @@ impl Model {
             Self::Baseline(Baseline::Har) => ("har", "HAR"),
             Self::Baseline(Baseline::LogHar) => ("log_har", "log-HAR"),
             Self::Baseline(Baseline::Harq) => ("harq", "HARQ"),
-            Self::Linear => ("linear", "Linear base (TCN off)"),
+            Self::Baseline(Baseline::SeasonalHar) => ("seasonal_har", "Seasonal log-HAR"),
+            Self::HarWithInputs => ("har_with_inputs", "log-HAR with inputs"),
+            Self::Implied => ("implied", "Implied volatility"),
+            Self::Linear => ("linear", "Model without its TCN"),
             Self::Tcn => ("tcn", "TCN"),
         }
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use quantkiln_report::{Chart, Report, Table, Tone};
 
-use super::{CHANCE, Evaluation, Model, summary::figure};
+use super::{Evaluation, Model, summary::figure};
 use crate::{Quantity, least_squares::mean};
 
 impl Evaluation {
@@ -18,24 +18,14 @@ impl Evaluation {
         if self.grid.is_synthetic() {
             report = report.banner(Tone::Warning, "Every figure below comes from SYNTHETIC data.");
         }
-        let loss = |model| Some(self.scores(model)?.loss());
-        let tone = match self.rival() {
-            Some(rival) if loss(Model::Tcn) > loss(rival) => Tone::Warning,
-            Some(rival)
-                if self.diebold_mariano(Model::Tcn, rival).is_some_and(|value| value < -CHANCE) =>
-            {
-                Tone::Good
-            }
-            _ => Tone::Neutral,
-        };
-        self.add_to(report.banner(tone, self.verdict())).table(self.asset_table())
+        self.add_to(report.verdict(self.judgement())).table(self.asset_table())
     }
 
     /// Adds the plots and the scores over all assets to another report.
     pub fn add_to(&self, report: Report) -> Report {
         let assets = self.grid.assets();
         let mut report = report.paragraph(format!(
-            "{} The baselines are fitted to each asset. A Diebold-Mariano statistic below -2 is better by more than chance.",
+            "{} The baselines are fitted to each asset. A Diebold-Mariano (DM) statistic below -1.96 is better than the best baseline by more than chance.",
             self.headline()
         ));
         if assets > 1 {
@@ -75,7 +65,7 @@ impl Evaluation {
             Chart::over_time(self.title(&format!("Forecast against outcome: {subject}")), &times);
         for model in [Model::Tcn].into_iter().chain(self.rival()) {
             chart = chart
-                .series(model.to_string(), &line(self.forecasts(model).unwrap_or(&self.outcomes)));
+                .series(self.name(model), &line(self.forecasts(model).unwrap_or(&self.outcomes)));
         }
         let chart = chart.series("Outcome", &line(&self.outcomes));
         if quantity == Quantity::Variance { chart.percent() } else { chart }
@@ -83,7 +73,7 @@ impl Evaluation {
 
     fn asset_table(&self) -> Table {
         let headers =
-            ["Asset".to_owned()].into_iter().chain(self.models().map(|model| model.to_string()));
+            ["Asset".to_owned()].into_iter().chain(self.models().map(|model| self.name(model)));
         let table = self.grid.symbols().iter().enumerate().fold(
             Table::new(headers),
             |table, (asset, symbol)| {

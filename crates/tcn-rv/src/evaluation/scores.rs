@@ -2,9 +2,6 @@ use serde::Serialize;
 
 use crate::{Quantity, least_squares::mean};
 
-/// A statistic within this of zero arises by chance about 19 times in 20.
-pub(crate) const CHANCE: f64 = 1.96;
-
 /// How close forecasts came to their outcomes.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
@@ -51,37 +48,9 @@ impl Scores {
     }
 }
 
-/// The Diebold-Mariano statistic of daily loss differences whose outcomes span `horizon` days.
-///
-/// The variance is Newey and West's over twice the overlap, because their tapered weights
-/// understate it at the overlap itself. The small-sample factor is that of Harvey, Leybourne and
-/// Newbold (1997). `None` with under four separate horizons, or differences that do not vary.
-pub(crate) fn diebold_mariano(differences: &[f64], horizon: usize) -> Option<f64> {
-    if differences.len() / 4 < horizon {
-        return None;
-    }
-    let (n, h) = (differences.len() as f64, horizon as f64);
-    let mean = differences.iter().sum::<f64>() / n;
-    let autocovariance = |lag: usize| {
-        differences
-            .iter()
-            .zip(&differences[lag..])
-            .map(|(a, b)| (a - mean) * (b - mean))
-            .sum::<f64>()
-            / n
-    };
-    let lags = 2 * (horizon - 1);
-    let tapered =
-        (1..=lags).map(|lag| (1.0 - lag as f64 / (lags + 1) as f64) * autocovariance(lag));
-    let variance = autocovariance(0) + 2.0 * tapered.sum::<f64>();
-    let small_sample = ((n + 1.0 - 2.0 * h + h * (h - 1.0) / n) / n).sqrt();
-    (variance > 0.0).then(|| small_sample * mean / (variance / n).sqrt())
-}
-
 #[cfg(test)]
 mod tests {
     use approx::assert_relative_eq;
-    use rand::{RngExt, SeedableRng};
 
     use super::*;
 
@@ -99,31 +68,5 @@ mod tests {
         );
         assert_eq!(Scores::new([(f64::NAN, 1.0)], Quantity::Variance), None);
         assert_eq!(Scores::new([(-1.0, 2.0)], Quantity::Signed).unwrap().loss(), 9.0);
-    }
-
-    #[test]
-    fn without_overlap_the_statistic_is_students_t() {
-        // Mean 3, sample variance 2.5, five values.
-        assert_relative_eq!(
-            diebold_mariano(&[1.0, 2.0, 3.0, 4.0, 5.0], 1).unwrap(),
-            3.0 / 0.5f64.sqrt(),
-            epsilon = 1e-12
-        );
-        assert_eq!(diebold_mariano(&[0.0; 50], 1), None);
-        assert_eq!(diebold_mariano(&[1.0, 2.0, 3.0, 4.0, 5.0], 2), None);
-    }
-
-    #[test]
-    fn overlapping_noise_is_seldom_called_significant() {
-        let mut rng = crate::Generator::seed_from_u64(7);
-        let mut rejections = [0; 2];
-        for _ in 0..400 {
-            let noise: Vec<f64> = (0..1000).map(|_| rng.random_range(-1.0..1.0)).collect();
-            let overlapping: Vec<f64> = noise.windows(21).map(|days| days.iter().sum()).collect();
-            for (count, horizon) in rejections.iter_mut().zip([21, 1]) {
-                *count += u32::from(diebold_mariano(&overlapping, horizon).unwrap().abs() > 1.96);
-            }
-        }
-        assert!(rejections[0] < 48 && rejections[1] > 200, "{rejections:?} of 400");
     }
 }

@@ -2,62 +2,86 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use quantkiln_core::chance::CHANCE;
 use quantkiln_data::format_time;
+use quantkiln_report::{Standing, Verdict};
 use serde::{Serialize, Serializer};
 
 use super::{Evaluation, Model, Scores};
-use crate::Quantity;
+use crate::{Blend, Quantity};
 
-use super::CHANCE;
+/// A part with less weight than this has no say in a forecast.
+const NEGLIGIBLE: f64 = 0.005;
 
 impl Evaluation {
     /// Whether the gap between the model and its [rival](Self::rival) is more than chance would give.
     pub fn is_significant(&self) -> bool {
-        let statistic = self.rival().and_then(|rival| self.diebold_mariano(Model::Tcn, rival));
-        statistic.is_some_and(|value| value.abs() > CHANCE)
+        self.judgement().significant
+    }
+
+    /// The [judgement](Self::judgement) in words.
+    pub fn verdict(&self) -> String {
+        self.judgement().text
+    }
+
+    fn has_network(&self) -> bool {
+        self.blends.is_empty() || self.blends.iter().any(|blend| blend.tcn >= NEGLIGIBLE)
+    }
+
+    /// What a forecast is called. The model is named for what really ran.
+    pub fn name(&self, model: Model) -> String {
+        match model {
+            Model::Tcn if self.blends.is_empty() => "Tick model".into(),
+            Model::Tcn if self.has_network() => "Series model".into(),
+            Model::Tcn => "Series model (TCN off)".into(),
+            other => other.to_string(),
+        }
     }
 
     /// Whether the model beat its [rival](Self::rival), and whether that could be chance.
-    pub fn verdict(&self) -> String {
+    pub fn judgement(&self) -> Verdict {
         let loss = |model| self.scores(model).map_or(f64::NAN, |scores| scores.loss());
         let (own, name) = (loss(Model::Tcn), self.target.quantity().loss_name());
+        let subject = self.name(Model::Tcn).replacen('S', "s", 1).replacen("Tick", "tick", 1);
         let Some(rival) = self.rival() else {
-            return format!(
-                "The TCN scored {name} {}, and the data is too short for any baseline.",
+            let text = format!(
+                "The {subject} scored {name} {}, and the data is too short for any baseline.",
                 figure(own)
             );
+            return Verdict::new(Standing::Unjudged, None, false, text);
         };
-        let verb = match loss(rival) {
-            other if own < other => "beat",
-            other if own == other => "tied with",
-            _ => "lost to",
-        };
-        let chance = match self.diebold_mariano(Model::Tcn, rival) {
-            Some(value) if value.abs() > CHANCE => {
+        let statistic = self.diebold_mariano(Model::Tcn, rival);
+        // The test weighs days alike and the loss forecasts, so on a ragged panel they can differ in sign.
+        let significant =
+            statistic.is_some_and(|z| z.abs() > CHANCE && (z < 0.0) == (own < loss(rival)));
+        let standing = Standing::of(&[loss(rival) - own], significant);
+        let chance = match statistic {
+            Some(value) if significant => {
                 format!("That gap is more than chance would give (Diebold-Mariano {value:.1}).")
             }
             Some(value) => format!("That gap could be chance (Diebold-Mariano {value:.1})."),
             None => "The test period is too short to tell that from chance.".into(),
         };
-        let network = match self.scores(Model::Linear).map(|scores| scores.loss()) {
-            None => String::new(),
-            Some(linear) if own == linear => {
-                " The network showed no clear gain in validation, so this is the linear base's result."
-                    .into()
+        let network = match Some(loss(Model::Linear)).filter(|_| self.has_network()) {
+            Some(plain) if own < plain => format!(" Without its TCN it scored {}.", figure(plain)),
+            Some(plain) if own >= plain => {
+                format!(" Its TCN did not help: without it, it scored {}.", figure(plain))
             }
-            Some(linear) if own < linear => {
-                format!(" Its linear base alone scored {}.", figure(linear))
-            }
-            Some(linear) => format!(
-                " The network did not help: its linear base alone scored {}.",
-                figure(linear)
-            ),
+            _ => String::new(),
         };
-        format!(
-            "The TCN {verb} {rival}: {name} {} against {}, where lower is better. {chance}{network}",
+        let little = match self.blends.last() {
+            Some(blend) if blend.naive + blend.ewma > 0.5 => {
+                " With so little data to learn from, it mostly repeats the simple forecasts."
+            }
+            _ => "",
+        };
+        let text = format!(
+            "The {subject} {} the best baseline, {rival}: {name} {} against {}, where lower is better. {chance}{network}{little}",
+            standing.verb(),
             figure(own),
             figure(loss(rival))
-        )
+        );
+        Verdict::new(standing, Some(rival.key()), significant, text)
     }
 
     pub(super) fn span(&self) -> [String; 2] {
@@ -78,12 +102,13 @@ impl Evaluation {
     /// The headers, and then a row for each model.
     pub(super) fn score_rows(&self) -> Vec<[String; 6]> {
         let (quantity, rival) = (self.target.quantity(), self.rival().unwrap_or(Model::Tcn));
-        let ratio = format!("Median ratio to {rival}");
+        let yardstick = self.yardstick().unwrap_or(Model::Tcn);
+        let ratio = format!("Median ratio to {yardstick}");
         let headers = [
             "Forecast",
             quantity.loss_name(),
             &ratio,
-            "Diebold-Mariano",
+            "DM to the best",
             "RMS error",
             "Correlation",
         ];
@@ -94,9 +119,9 @@ impl Evaluation {
             let scores = self.scores(model)?;
             let error = scores.mse.sqrt();
             Some([
-                model.to_string(),
+                self.name(model),
                 figure(scores.loss()),
-                rounded(self.median_ratio(model, rival), 3),
+                rounded(self.median_ratio(model, yardstick), 3),
                 rounded(self.diebold_mariano(model, rival), 2),
                 if quantity == Quantity::Variance {
                     format!("{:.1}%", 100.0 * error)
@@ -115,7 +140,13 @@ impl Evaluation {
             .map(|share| format!("The 90% intervals held {:.1}% of the outcomes.", 100.0 * share));
         let left_out =
             self.left_out.iter().map(|(model, reason)| format!("{model} is left out: {reason}."));
-        coverage.into_iter().chain(left_out).collect()
+        let weights = self.blends.last().map(|blend| match self.blends.len() {
+            1 => format!("The model's weights: {blend}."),
+            fits => format!(
+                "The model and the baselines were fitted {fits} times. Its last weights: {blend}."
+            ),
+        });
+        weights.into_iter().chain(coverage).chain(left_out).collect()
     }
 }
 
@@ -152,9 +183,14 @@ struct Summary<'a> {
     synthetic: bool,
     test_from: String,
     test_to: String,
+    includes_night: Option<bool>,
+    model: String,
+    weights: &'a [Blend],
     verdict: String,
+    standing: Standing,
     overall: Option<Figures>,
     rival: Option<&'static str>,
+    yardstick: Option<&'static str>,
     median_ratio: ByModel,
     diebold_mariano: ByModel,
     interval_coverage: Option<f64>,
@@ -180,24 +216,27 @@ impl Serialize for Evaluation {
                 correlation: of(|scores| scores.correlation),
             })
         };
-        let against_rival = |figure: fn(&Self, Model, Model) -> Option<f64>| {
+        let against = |other: Option<Model>, figure: fn(&Self, Model, Model) -> Option<f64>| {
             self.models()
-                .map(|model| {
-                    (model.key(), self.rival().and_then(|rival| figure(self, model, rival)))
-                })
+                .map(|model| (model.key(), other.and_then(|other| figure(self, model, other))))
                 .collect()
         };
         let assets = self.grid.symbols().iter().enumerate();
-        let [test_from, test_to] = self.span();
+        let ([test_from, test_to], verdict) = (self.span(), self.judgement());
         Summary {
             synthetic: self.grid.is_synthetic(),
             test_from,
             test_to,
-            verdict: self.verdict(),
+            includes_night: self.target.includes_night(),
+            model: self.name(Model::Tcn),
+            weights: &self.blends,
+            verdict: verdict.text,
+            standing: verdict.standing,
+            yardstick: self.yardstick().map(Model::key),
             overall: figures(&|model| self.scores(model)),
             rival: self.rival().map(Model::key),
-            median_ratio: against_rival(Self::median_ratio),
-            diebold_mariano: against_rival(Self::diebold_mariano),
+            median_ratio: against(self.yardstick(), Self::median_ratio),
+            diebold_mariano: against(self.rival(), Self::diebold_mariano),
             interval_coverage: self.coverage(),
             left_out: self
                 .left_out

@@ -1,14 +1,15 @@
-use quantkiln_data::Panel;
+use quantkiln_data::{Panel, format_time};
 
-use crate::{DAY, Result, error::require};
+use crate::{DAY, Error, Result, error::require};
 
-/// A value is not carried forward for longer than this.
+/// A value is not carried forward for longer than this, or than three of its usual steps.
 const STALE: i64 = 10 * DAY;
 
 /// Adds a market-wide series, such as VIX, to every asset of `measures` as the column `name`.
 ///
 /// `source` has one asset. Each row gets the latest value of `column` that was known when the row
-/// ended, if that is at most ten days old. So a daily value reaches intraday rows on the next day.
+/// ended, so a daily value reaches intraday rows on the next day. Rows before the first value get none.
+/// It is an error if a value would be over ten days old, and over three of the series' usual steps.
 pub fn join_series(measures: Panel, name: &str, source: &Panel, column: &str) -> Result<Panel> {
     require(source.assets() == 1, "a series to join must have exactly one symbol")?;
     require(
@@ -38,14 +39,24 @@ pub fn join_series(measures: Panel, name: &str, source: &Panel, column: &str) ->
     let points =
         source.times().iter().zip(source.require(column)?).filter(|(_, value)| value.is_finite());
     let known: Vec<(i64, f64)> = points.map(|(&time, &value)| (source_end(time), value)).collect();
+    let mut steps: Vec<i64> = known.array_windows().map(|[(from, _), (to, _)]| to - from).collect();
+    steps.sort_unstable();
+    let stale = steps.get(steps.len() / 2).map_or(0, |step| step.saturating_mul(3)).max(STALE);
     let latest = |&time: &i64| {
         let end = row_end(time);
-        let last = known[..known.partition_point(|&(time, _)| time <= end)].last();
-        last.filter(|(time, _)| end.saturating_sub(*time) <= STALE)
-            .map_or(f64::NAN, |&(_, value)| value)
+        match known[..known.partition_point(|&(time, _)| time <= end)].last() {
+            Some(&(at, _)) if end.saturating_sub(at) > stale => Err(Error::Invalid(format!(
+                "the joined series `{name}` is stale: on {} its latest value is {} days old; give a file that covers the data",
+                format_time(time),
+                (end - at) / DAY
+            ))),
+            last => Ok(last.map_or(f64::NAN, |&(_, value)| value)),
+        }
     };
-    let values = measures.times().iter().map(latest);
-    let values: Vec<f64> =
-        values.flat_map(|value| std::iter::repeat_n(value, measures.assets())).collect();
+    let values = measures.times().iter().map(latest).collect::<Result<Vec<_>>>()?;
+    let values: Vec<f64> = values
+        .into_iter()
+        .flat_map(|value| std::iter::repeat_n(value, measures.assets()))
+        .collect();
     Ok(measures.with_column(name, values)?)
 }

@@ -160,6 +160,16 @@ impl Measuring {
         Self { estimator, overnight, resampling: length, each_bar: true, ..whole_days }
     }
 
+    /// Whether its variances include the move from one close to the next open. That is not known of
+    /// data that came with its own.
+    pub fn includes_night(&self) -> Option<bool> {
+        match self.source {
+            Some(Source::Closes(_)) => Some(true),
+            None if !self.each_bar && !self.overnight => None,
+            _ => Some(self.overnight),
+        }
+    }
+
     /// Its estimator, and whether that includes the night. It is an error if a model's data was
     /// measured on anything but the bars' ranges.
     pub fn ranges(&self) -> Result<(RangeEstimator, bool)> {

@@ -1,11 +1,15 @@
-use super::features;
+use serde::{Deserialize, Serialize};
+
+use super::{Forecaster, features};
 use crate::{
     Precision, Result, Schedule, Target,
     error::require,
-    evaluation::CHANCE,
-    nn::CausalTcnConfig,
+    nn::{CausalTcnConfig, MOST_SEEDS},
     training::{Settings, training_setters},
 };
+
+/// What is forecast besides the target. Short horizons have many more independent outcomes to learn from.
+const HORIZONS: [usize; 3] = [1, 5, 21];
 
 /// Settings of the series model and its training.
 ///
@@ -17,7 +21,10 @@ pub struct SeriesConfig {
     pub(super) inputs: Vec<String>,
     channels: usize,
     blocks: usize,
+    pub(super) seeds: usize,
     pub(super) least_evidence: f64,
+    /// Off only to resume a checkpoint of version 1.
+    has_context: bool,
     pub(crate) training: Settings,
 }
 
@@ -28,7 +35,9 @@ impl Default for SeriesConfig {
             inputs: Vec::new(),
             channels: 16,
             blocks: 3,
-            least_evidence: CHANCE,
+            seeds: 3,
+            least_evidence: 0.0,
+            has_context: true,
             training: Settings {
                 epochs: 12,
                 patience: 4,
@@ -79,20 +88,98 @@ impl SeriesConfig {
         self
     }
 
-    /// Keeps the network only if its gain over the linear base in validation reaches this
-    /// Diebold-Mariano statistic (1.96, which chance seldom gives). With 0, any gain will do.
+    /// Sets how many networks are averaged, each from its own first weights (3).
+    pub fn with_seeds(self, seeds: usize) -> Self {
+        Self { seeds, ..self }
+    }
+
+    /// Gives the networks no weight unless their gain over the linear base in validation reaches this
+    /// Diebold-Mariano statistic. By default their weight follows from their loss alone.
     pub fn with_least_evidence(self, least_evidence: f64) -> Self {
         Self { least_evidence, ..self }
     }
 
     training_setters!();
 
+    pub(super) fn in_first_design(self) -> Self {
+        Self { has_context: false, seeds: 1, ..self }
+    }
+
+    pub(super) fn other_horizons(&self, target: &Target) -> Option<Vec<usize>> {
+        let others = HORIZONS.into_iter().filter(|&rows| rows != target.horizon());
+        self.has_context.then(|| others.collect())
+    }
+
     pub(super) fn network(&self) -> Result<CausalTcnConfig> {
-        CausalTcnConfig::new(features::OWN + self.inputs.len(), self.channels, self.blocks)
+        self.network_for(&self.target)
+    }
+
+    pub(super) fn network_for(&self, target: &Target) -> Result<CausalTcnConfig> {
+        let horizons = self.other_horizons(target).map(|others| 1 + others.len());
+        let inputs = features::width(self.inputs.len(), horizons);
+        CausalTcnConfig::new(inputs, self.channels, self.blocks)?
+            .with_outputs(horizons.unwrap_or(1))
+    }
+
+    pub(super) fn recipe(&self, batch: usize) -> Recipe {
+        let Settings { epochs, patience, learning_rate, warm_up, weight_decay, seed, .. } =
+            self.training;
+        let (batch, least_evidence) = (batch * self.training.accumulation, self.least_evidence);
+        Recipe {
+            epochs,
+            patience,
+            learning_rate,
+            warm_up,
+            weight_decay,
+            seed,
+            batch,
+            least_evidence,
+        }
     }
 
     pub(super) fn validate(&self) -> Result<()> {
+        self.network()?;
+        require((1..=MOST_SEEDS).contains(&self.seeds), "the seeds must be from 1 to 64")?;
         require(self.least_evidence >= 0.0, "least_evidence must not be negative")?;
         self.training.validate()
+    }
+}
+
+/// The settings that a refit needs, and that a fit does not show.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Recipe {
+    epochs: usize,
+    patience: usize,
+    learning_rate: Schedule,
+    warm_up: f64,
+    weight_decay: f64,
+    seed: u64,
+    batch: usize,
+    least_evidence: f64,
+}
+
+impl Recipe {
+    pub fn config(self, model: &Forecaster) -> SeriesConfig {
+        let Self { epochs, patience, learning_rate, warm_up, weight_decay, seed, .. } = self;
+        let (newest, usual) = (&model.newest().description, SeriesConfig::default());
+        let config = SeriesConfig {
+            target: model.target().clone(),
+            inputs: model.inputs().map(str::to_owned).collect(),
+            channels: newest.network.size().channels,
+            blocks: newest.network.size().blocks,
+            seeds: newest.seeds,
+            least_evidence: self.least_evidence,
+            has_context: true,
+            training: Settings {
+                epochs,
+                patience,
+                learning_rate,
+                warm_up,
+                weight_decay,
+                seed,
+                ..usual.training
+            },
+        };
+        config.with_batch_size(self.batch)
     }
 }

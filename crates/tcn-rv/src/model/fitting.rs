@@ -24,7 +24,8 @@ impl SeriesConfig {
     /// [`Device::Auto`] takes a GPU only if that would win back its start.
     pub fn open(&self, samples: usize, device: Device) -> Result<Opened> {
         let runs = self.training.sizing.batch.unwrap_or(USUAL_BATCH).div_ceil(RUN).max(1) as f64;
-        let batches = self.training.epochs as f64 * samples as f64 / (RUN as f64 * runs);
+        let passes = self.training.epochs as f64 * self.seeds as f64;
+        let batches = passes * samples as f64 / (RUN as f64 * runs);
         Ok(open_for(device, Effort::of(batches, 3.0 * runs * self.network()?.flops(RUN), 0))?)
     }
 
@@ -46,11 +47,12 @@ impl SeriesConfig {
             // Rows come in 64s.
             Counted::without_checkpointing(64 * RUN, |samples| {
                 self.start(&network, &settings, samples.div_ceil(RUN)).plan(days).bytes()
+                    * self.seeds as u64
             })
         };
         let workload = if daily { Workload::daily() } else { Workload::hourly() };
         Ok(workload
-            .with_model(network.parameters() as u64, network.activations(RUN) as u64)
+            .with_model((network.parameters() * self.seeds) as u64, network.activations(RUN) as u64)
             .with_counted_memory(counted)
             .with_samples(samples))
     }
@@ -62,7 +64,8 @@ impl SeriesConfig {
         settings: &'a Settings,
         windows: usize,
     ) -> SeriesStart<'a> {
-        SeriesStart { config, settings, quantity: self.target.quantity(), windows, run: RUN }
+        let (quantity, seeds) = (self.target.quantity(), self.seeds);
+        SeriesStart { config, settings, quantity, seeds, windows, run: RUN }
     }
 
     /// The sizes that training would take from this profile.
@@ -105,14 +108,16 @@ impl SeriesConfig {
         let days = Days {
             features: &init::uniform((known + RUN) * network.inputs, 1, rng),
             standardize: &|features, window| window[..features.len()].copy_from_slice(features),
-            residuals: vec![Some(0.1); known + RUN],
+            residuals: vec![0.1; (known + RUN) * network.outputs],
+            outputs: network.outputs,
         };
         tuner.tune(&opened, &name, &planner, &workload, RUN, progress, |batch| {
             let windows = vec![Window { first: known, known, days: RUN }; batch.div_ceil(RUN)];
-            let start = self.start(&network, settings, windows.len());
+            let (start, labelled) =
+                (self.start(&network, settings, windows.len()), days.labelled(&windows));
             let mut learner = nn::series_learner(&opened, start, &days, &Progress::default())?;
             Ok::<_, Error>(move || {
-                learner.learn(&windows, windows.len() * RUN)?;
+                learner.learn(&windows, labelled)?;
                 learner.update(settings.learning_rate.at(0.0))?;
                 learner.collect_loss(&mut Loss::default())?;
                 learner.wait()

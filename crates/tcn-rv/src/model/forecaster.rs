@@ -1,4 +1,4 @@
-use std::path::Path;
+use std::{ops::Range, path::Path};
 
 use quantkiln_core::{Device, RunFolder, files::Format, run_folder::names};
 use quantkiln_data::{Interval, Panel};
@@ -9,199 +9,183 @@ use quantkiln_runtime::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    features::{self, Input, Scaler},
-    history::{History, Run},
-    linear::LinearBase,
+    Blend,
+    features::Reading,
+    fit::{Description, Fit, PASS},
+    history::History,
+    refit::Refitting,
 };
 use crate::{
     Error, Forecasts, Result, Target,
     error::require,
-    forecasts::Errors,
-    nn::{self, CausalTcnConfig, SeriesNetwork},
+    forecasts::{Refit, SeriesParts},
 };
 
-const FORMAT: Format = Format::new("tcn-series-model", 2);
-/// Days forecast in one pass. The shape is fixed, so more data cannot change how a day is rounded.
-const PASS: usize = 1024;
+const FORMAT: Format = Format::new("tcn-series-model", 3);
 
-/// A trained series model with its scalers. It belongs to no backend, and to no particular assets.
+/// A trained series model with its scalers. It belongs to no backend, and forecasts any asset.
+///
+/// One from a [walk forward](crate::walk_forward) holds a fit for each fold, and forecasts each row
+/// with the latest fit that had not seen it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Forecaster {
-    pub(super) description: Description,
-    pub(super) weights: Weights,
+    /// At least one, oldest first.
+    pub(super) fits: Vec<Fit>,
+    pub(super) refitting: Option<Refitting>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Description {
-    pub target: Target,
-    pub inputs: Vec<Input>,
-    pub network: CausalTcnConfig,
-    pub scaler: Scaler,
-    pub base: LinearBase,
-    pub errors: Option<Errors>,
-    /// Whether it learned from dates, and not from intraday bars.
-    pub daily: bool,
-    /// The length of those rows. Version 1 did not say.
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    #[serde(flatten)]
+    first: Description,
     #[serde(default)]
-    pub interval: Option<Interval>,
-    /// Whether its measures had a column `return`.
-    pub has_returns: bool,
-    pub synthetic: bool,
-    /// The time of the last row that training or validation could see.
-    pub last_seen: i64,
-}
-
-impl Description {
-    /// Refuses rows of another length than it learned from, whose variances it would misread.
-    fn require_like(&self, measures: &Panel) -> Result<()> {
-        let kind = |daily: bool| if daily { "daily" } else { "intraday" };
-        let (own, given) = (kind(self.daily), kind(measures.is_daily()));
-        require(
-            own == given,
-            &format!("the model learned from {own} rows, and these are {given}"),
-        )?;
-        measures.require_one_length()?;
-        // Two or three rows may lie on either side of a night, which says nothing of their length.
-        let Some(given) = measures.interval().filter(|_| measures.rows() > 3) else {
-            return Ok(());
-        };
-        let own = match (self.interval, self.target.year()) {
-            (Some(own), _) if own != given => format!("bars of {own}"),
-            // Intraday rows in a year of days are those of a target that was left at its default.
-            (None, year)
-                if (self.daily || year > 366.0)
-                    && (Target::year_of(measures) / year).ln().abs() > 0.6 =>
-            {
-                format!("bars of which {year:.0} make a year")
-            }
-            _ => return Ok(()),
-        };
-        Err(Error::Invalid(format!(
-            "the model learned from {own}, and these are of {given}; give bars of its length, or resample shorter ones"
-        )))
-    }
-
-    /// What [`forecast`](Self::forecast) takes.
-    pub fn network(&self, opened: &Opened, weights: &Weights) -> Result<Box<dyn SeriesNetwork>> {
-        nn::series_network(opened, &self.network, weights, PASS)
-    }
-
-    /// The linked forecasts of some days of one asset.
-    pub fn forecast(
-        &self,
-        network: &mut dyn SeriesNetwork,
-        history: &History,
-        asset: usize,
-        days: std::ops::Range<usize>,
-    ) -> Result<Vec<f64>> {
-        let mut forecasts = Vec::with_capacity(days.len());
-        for run in Run::cut(asset, days, PASS) {
-            let inputs = history.inputs(&run, &self.scaler, self.network.size().context(), PASS);
-            let corrections = network.corrections(inputs)?;
-            forecasts.extend(run.days.zip(corrections).map(|(day, correction)| {
-                let day = history.day(asset, day);
-                self.base.forecast(day.anchors, day.features)
-                    + self.base.unit * f64::from(correction)
-            }));
-        }
-        Ok(forecasts)
-    }
+    refits: Vec<Description>,
+    #[serde(default)]
+    refitting: Option<Refitting>,
 }
 
 impl Forecaster {
+    fn reading(&self) -> &Reading {
+        &self.fits[0].description.reading
+    }
+
+    pub(super) fn newest(&self) -> &Fit {
+        &self.fits[self.fits.len() - 1]
+    }
+
     /// What it forecasts.
     pub fn target(&self) -> &Target {
-        &self.description.target
+        &self.newest().description.reading.target
     }
 
     /// The columns that it takes as extra inputs, in order.
     pub fn inputs(&self) -> impl Iterator<Item = &str> {
-        self.description.inputs.iter().map(|input| input.column.as_str())
+        self.reading().inputs.iter().map(|input| input.column.as_str())
+    }
+
+    /// The assets that it learned from, whose earlier rows inform each forecast where they are loaded.
+    pub fn peers(&self) -> &[String] {
+        self.newest().description.reading.context.as_ref().map_or(&[], |context| &context.peers)
     }
 
     /// Whether it learned from synthetic data.
     pub fn is_synthetic(&self) -> bool {
-        self.description.synthetic
+        self.fits.iter().any(|fit| fit.description.synthetic)
     }
 
     /// Whether it learned from daily rows, and not from intraday bars.
     pub fn is_daily(&self) -> bool {
-        self.description.daily
+        self.reading().daily
     }
 
     /// The length of the rows that it learned from, if it knows that.
     pub fn interval(&self) -> Option<Interval> {
-        self.description.interval.or(self.is_daily().then_some(Interval::DAY))
+        self.reading().interval.or(self.is_daily().then_some(Interval::DAY))
     }
 
-    /// The time of the last row that its training or validation could see.
+    /// The time of the last row that its first fit could see. Later forecasts are out of sample.
     pub fn last_seen(&self) -> i64 {
-        self.description.last_seen
+        self.reading().last_seen
     }
 
-    /// The parameters of its [`CausalTcn`](nn::CausalTcn).
+    /// How its newest fit weighs its parts.
+    pub fn blend(&self) -> Blend {
+        self.newest().description.head.blend
+    }
+
+    /// The parameters of its newest fit's [`CausalTcn`](crate::nn::CausalTcn). Those of further seeds
+    /// are under `seed2` and so on.
     pub fn weights(&self) -> &Weights {
-        &self.weights
+        &self.newest().weights
+    }
+
+    /// With a target that says whether it includes the night, if it did not.
+    #[doc(hidden)]
+    pub fn with_night(mut self, night: Option<bool>) -> Self {
+        for Fit { description: Description { reading, .. }, .. } in &mut self.fits {
+            reading.target.night = reading.target.night.or(night);
+        }
+        self
+    }
+
+    /// The index of the fit that forecasts a row.
+    pub(super) fn fit_at(&self, time: i64) -> usize {
+        self.fits[1..].partition_point(|fit| fit.description.reading.last_seen < time)
     }
 
     /// Opens the device that [`predict`](Self::predict) would use.
     pub fn open(&self, measures: &Panel, device: Device) -> Result<Opened> {
-        let passes = measures.rows().div_ceil(PASS) * measures.assets();
-        Ok(open_for(device, Effort::of(passes as f64, self.description.network.flops(PASS), 0))?)
+        let Description { network, seeds, .. } = &self.newest().description;
+        let passes = measures.rows().div_ceil(PASS) * measures.assets() * seeds;
+        Ok(open_for(device, Effort::of(passes as f64, network.flops(PASS), 0))?)
     }
 
     /// A forecast for each day and asset, from that day and the days before it.
     ///
     /// The features include means over an asset's whole history, so pass all that there is. Rows of
-    /// another length than it learned from are refused.
+    /// another length than it learned from are refused, and so is an input that has gone stale.
     pub fn predict(&self, measures: &Panel, device: Device) -> Result<Forecasts> {
-        let Description { target, inputs, base, errors, last_seen, .. } = &self.description;
-        self.description.require_like(measures)?;
-        if self.description.has_returns {
+        let Description { reading, head, has_returns, .. } = &self.newest().description;
+        self.newest().description.require_like(measures)?;
+        if *has_returns {
             measures.require("return")?;
         }
-        let history = History::new(measures, target, inputs)?;
-        let mut network = self.description.network(&self.open(measures, device)?, &self.weights)?;
-
-        let quantity = target.quantity();
-        let mut values = vec![f64::NAN; measures.rows() * measures.assets()];
-        let mut linear_values = values.clone();
-        for (asset, series) in history.series.iter().enumerate() {
-            let origins = series.origins();
-            let linked =
-                self.description.forecast(&mut *network, &history, asset, origins.clone())?;
-            if !linked.iter().all(|&forecast| target.counts(quantity.unlink(forecast))) {
-                return Err(Error::NotFinite(format!(
-                    "the forecast for {}",
-                    measures.symbols()[asset]
-                )));
+        let (opened, times) = (self.open(measures, device)?, measures.times());
+        let empty = vec![f64::NAN; measures.rows() * measures.assets()];
+        let mut columns = vec![empty; 1 + reading.horizons().count()];
+        for (index, fit) in self.fits.iter().enumerate() {
+            let [start, end] =
+                [index, index + 1].map(|fit| times.partition_point(|&at| self.fit_at(at) < fit));
+            if start < end || index + 1 == self.fits.len() {
+                fit.predict(measures, start..end, &opened, &mut columns)?;
             }
-            series.scatter(&mut values, origins.clone(), |day| {
-                quantity.unlink(linked[day - origins.start])
-            });
-            series.scatter(&mut linear_values, origins, |day| {
-                let day = history.day(asset, day);
-                quantity.unlink(base.forecast(day.anchors, day.features))
-            });
         }
+        let refit = |Fit { description, .. }: &Fit| Refit {
+            last_seen: description.reading.last_seen,
+            errors: description.head.errors.clone(),
+            blend: description.head.blend,
+        };
+        let (without_network, values) = (columns.remove(0), columns.remove(0));
+        let others = reading.horizons().skip(1).zip(columns);
+        let errors = self.newest().description.other_heads.iter().map(|own| own.errors.clone());
         Ok(Forecasts {
             grid: measures.without_columns(),
             values,
-            linear_values: Some(linear_values),
-            errors: errors.clone(),
-            target: target.clone(),
-            last_seen: *last_seen,
+            errors: head.errors.clone(),
+            target: reading.target.clone(),
+            last_seen: self.last_seen(),
+            series: Some(SeriesParts {
+                without_network,
+                horizons: others.zip(errors).map(|((rows, own), more)| (rows, own, more)).collect(),
+                fits: self.fits.iter().map(refit).collect(),
+                inputs: reading.inputs.clone(),
+            }),
         })
+    }
+
+    fn saved(&self) -> (Weights, Saved) {
+        let (first, refits) = (self.fits[0].clone(), self.fits[1..].iter());
+        let add = |all: Weights, (fit, number): (&Fit, usize)| {
+            all.with_part(&format!("refit{number}"), fit.weights.clone())
+        };
+        let saved = Saved {
+            first: first.description,
+            refits: refits.clone().map(|fit| fit.description.clone()).collect(),
+            refitting: self.refitting.clone(),
+        };
+        (refits.zip(1..).fold(first.weights, add), saved)
     }
 
     /// Writes one safetensors file, atomically.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        Ok(self.weights.save(path.as_ref(), FORMAT, &self.description)?)
+        let (weights, saved) = self.saved();
+        Ok(weights.save(path.as_ref(), FORMAT, &saved)?)
     }
 
     /// What [`save`](Self::save) would write.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        Ok(self.weights.to_bytes(FORMAT, &self.description)?)
+        let (weights, saved) = self.saved();
+        Ok(weights.to_bytes(FORMAT, &saved)?)
     }
 
     /// Reads what [`save`](Self::save) wrote, or the series model in a run's folder.
@@ -219,14 +203,65 @@ impl Forecaster {
         Self::checked(Weights::from_bytes(bytes, FORMAT)?)
     }
 
-    fn checked((weights, description): (Weights, Description)) -> Result<Self> {
-        description.network.validate()?;
-        description.target.clone().validated()?;
-        let widths =
-            [description.base.width(), description.scaler.width(), description.network.inputs];
-        let whole = widths == [features::OWN + description.inputs.len(); 3]
-            && description.errors.iter().all(Errors::is_whole);
-        require(whole, "the saved model takes other features than this format has")?;
-        Ok(Self { description, weights })
+    fn checked(
+        (mut weights, Saved { first, refits, refitting }): (Weights, Saved),
+    ) -> Result<Self> {
+        let refit = |(description, number): (Description, usize)| Fit {
+            description,
+            weights: weights.take_part(&format!("refit{number}")),
+        };
+        let mut fits: Vec<Fit> = refits.into_iter().zip(1..).map(refit).collect();
+        fits.insert(0, Fit { description: first, weights });
+        fits.iter().try_for_each(|fit| fit.description.validate())?;
+        let follows = |[earlier, later]: &[Fit; 2]| {
+            let (earlier, later) = (&earlier.description, &later.description);
+            earlier.reading.last_seen < later.reading.last_seen
+                && earlier.reading.inputs.len() == later.reading.inputs.len()
+                && earlier.network.outputs <= later.network.outputs
+        };
+        require(
+            fits.array_windows().all(follows),
+            "the saved model's fits do not belong together",
+        )?;
+        Ok(Self { fits, refitting })
+    }
+}
+
+impl Fit {
+    /// Writes its forecasts for `rows`: the target's without the network, and then each horizon's.
+    fn predict(
+        &self,
+        measures: &Panel,
+        rows: Range<usize>,
+        opened: &Opened,
+        columns: &mut [Vec<f64>],
+    ) -> Result<()> {
+        let (description, mut network) = (&self.description, self.network(opened, PASS)?);
+        let (target, outputs) = (&description.reading.target, description.network.outputs);
+        let history = History::new(measures, &description.reading)?;
+        for (asset, series) in history.series.iter().enumerate() {
+            let end = series.days_before(rows.end);
+            let days = series.days_before(rows.start).max(series.origins().start).min(end)..end;
+            let corrections =
+                description.corrections(&mut *network, &history, asset, days.clone())?;
+            let plain = (0, &description.head, description.head.blend.without_network());
+            let heads = description.heads().enumerate().map(|(index, own)| (index, own, own.blend));
+            for ((index, head, blend), column) in
+                [plain].into_iter().chain(heads).zip(&mut *columns)
+            {
+                let forecast = |day: usize| {
+                    let correction = corrections[(day - days.start) * outputs + index];
+                    let parts = head.parts(index, history.day(asset, day), correction);
+                    blend.mix(parts, target.quantity())
+                };
+                let forecasts: Vec<f64> = days.clone().map(forecast).collect();
+                if !forecasts.iter().all(|&forecast| target.counts(forecast)) {
+                    let symbol = &measures.symbols()[asset];
+                    return Err(Error::NotFinite(format!("the forecast for {symbol}")));
+                }
+                series.scatter(column, days.clone(), |day| forecasts[day - days.start]);
+            }
+        }
+        Ok(())
     }
 }

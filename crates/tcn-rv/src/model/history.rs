@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use quantkiln_data::Panel;
+use quantkiln_data::{Panel, Zone, format_time};
 
-use super::features::{Anchors, Input, OWN, Scaler, Tracker};
-use crate::{Quantity, Result, Target, nn::Window, series::Series};
+use super::features::{Anchors, Reading, Row, Scaler, Tracker};
+use crate::{Error, Result, Target, error::require, nn::Window, series::Series};
 
 /// Days forecast by one training window. Longer runs share more work but mix fewer assets in a batch.
 pub(super) const RUN: usize = 32;
@@ -29,8 +29,13 @@ impl Run {
 pub(super) struct Day<'a> {
     pub anchors: Anchors,
     pub features: &'a [f32],
-    /// The linked outcome, or NaN.
-    pub label: f64,
+}
+
+/// The origins of some rows, and the row before which their outcomes must be known.
+#[derive(Clone, Debug)]
+pub(super) struct Period {
+    pub rows: Range<usize>,
+    pub next: usize,
 }
 
 pub(super) struct History {
@@ -40,68 +45,134 @@ pub(super) struct History {
     anchors: Vec<Anchors>,
     pub features: Vec<f32>,
     width: usize,
-    quantity: Quantity,
+    target: Target,
+    pub horizons: Vec<usize>,
+}
+
+/// A time, and that on the local clock.
+pub(super) fn on_both_clocks(time: i64, zone: Option<&Zone>, daily: bool) -> [i64; 2] {
+    [time, zone.filter(|_| !daily).map_or(time, |zone| zone.to_local(time))]
 }
 
 impl History {
-    pub fn new(measures: &Panel, target: &Target, inputs: &[Input]) -> Result<Self> {
-        let columns = inputs
-            .iter()
-            .map(|input| measures.require(&input.column))
-            .collect::<Result<Vec<_>, _>>()?;
-        let (series, width) = (Series::of_each_asset(measures, target)?, OWN + inputs.len());
-        let days = series.iter().map(Series::len).sum();
-        let (mut starts, mut anchors) = (Vec::new(), Vec::with_capacity(days));
-        let mut features = Vec::with_capacity(days * width);
-        for series in &series {
-            let extras: Vec<_> = columns.iter().map(|column| series.gather(column)).collect();
-            let mut tracker = Tracker::new(inputs);
-            starts.push(anchors.len());
-            for (day, (&value, change)) in
-                series.values.iter().zip(series.returns(measures)).enumerate()
-            {
-                let extras = extras.iter().map(|extra| extra[day]);
-                anchors.push(tracker.push(target, value, change, extras, &mut features));
+    pub fn new(measures: &Panel, reading: &Reading) -> Result<Self> {
+        let (Reading { target, inputs, daily, .. }, assets) = (reading, measures.assets());
+        let columns = inputs.iter().map(|input| measures.require(&input.column));
+        let (columns, returns) =
+            (columns.collect::<Result<Vec<_>, _>>()?, measures.column("return"));
+        let (series, width) = (Series::of_each_asset(measures, target)?, reading.width());
+        let mut days = 0;
+        let start = |series: &Series| (days, days += series.len()).0;
+        let starts: Vec<usize> = series.iter().map(start).collect();
+        let (mut anchors, mut features) = (vec![Anchors::default(); days], vec![0.0; days * width]);
+
+        let (are_peers, mut trackers) =
+            (reading.are_peers(measures.symbols()), vec![Tracker::new(inputs); assets]);
+        let (mut next_days, mut own) = (vec![0; assets], Vec::new());
+        for (row, &time) in measures.times().iter().enumerate() {
+            let peers = trackers.iter().zip(&are_peers).filter_map(|(own, &is)| is.then_some(own));
+            let market = &reading.market(peers, time);
+            let time = Some(on_both_clocks(time, measures.zone(), *daily));
+            for (asset, day) in next_days.iter_mut().enumerate() {
+                if series[asset].rows.get(*day) != Some(&row) {
+                    continue;
+                }
+                let (cell, at) = (row * assets + asset, starts[asset] + *day);
+                let log_return = returns.map(|all| all[cell]).filter(|own| own.is_finite());
+                let (value, log_return) = (series[asset].values[*day], log_return.unwrap_or(0.0));
+                let row = Row { value, log_return, time, market, is_peer: are_peers[asset] };
+                own.clear();
+                let extras = columns.iter().map(|column| column[cell]);
+                anchors[at] = trackers[asset].push(reading, row, extras, &mut own);
+                features[at * width..][..width].copy_from_slice(&own);
+                *day += 1;
             }
         }
-        Ok(Self { series, starts, anchors, features, width, quantity: target.quantity() })
+        let horizons = reading.horizons().collect();
+        let history =
+            Self { series, starts, anchors, features, width, target: target.clone(), horizons };
+        history.require_fresh(measures, reading, &trackers).map(|()| history)
+    }
+
+    /// A forecast from an input's last known value would pass for one from today's.
+    fn require_fresh(&self, measures: &Panel, reading: &Reading, ends: &[Tracker]) -> Result<()> {
+        for input in &reading.inputs {
+            let has_value = measures.require(&input.column)?.iter().any(|value| value.is_finite());
+            let cause = format!("the input `{}` has no value", input.column);
+            require(has_value || measures.rows() == 0, &cause)?;
+        }
+        for ((tracker, series), symbol) in ends.iter().zip(&self.series).zip(measures.symbols()) {
+            if let Some((input, missing)) = tracker.stale_input() {
+                let last = measures.times()[series.rows[series.len() - 1 - missing as usize]];
+                return Err(Error::Invalid(format!(
+                    "the input `{}` is stale: for {symbol} it ends on {}, and {missing} rows follow; give its later values",
+                    reading.inputs[input].column,
+                    format_time(last)
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// Those of all assets.
-    pub fn days(&self) -> impl Iterator<Item = Day<'_>> {
-        let assets = self.series.iter().enumerate();
-        assets
-            .flat_map(move |(asset, series)| (0..series.len()).map(move |day| self.day(asset, day)))
+    pub fn len(&self) -> usize {
+        self.anchors.len()
     }
 
     /// The memory that it takes, roughly.
     pub fn bytes(&self) -> usize {
-        let a_day = size_of::<Anchors>() + size_of::<f32>() * self.width + 5 * size_of::<f64>();
-        a_day * self.anchors.len()
+        let floats = self.width + self.horizons.len();
+        (size_of::<Anchors>() + size_of::<f32>() * floats + 5 * size_of::<f64>()) * self.len()
+    }
+
+    /// A day's place among those of all assets.
+    pub fn cell(&self, asset: usize, day: usize) -> usize {
+        self.starts[asset] + day
     }
 
     pub fn day(&self, asset: usize, day: usize) -> Day<'_> {
-        let cell = self.starts[asset] + day;
-        Day {
-            anchors: self.anchors[cell],
-            features: &self.features[cell * self.width..][..self.width],
-            label: self.quantity.link(self.series[asset].outcomes[day]),
+        let cell = self.cell(asset, day);
+        let features = &self.features[cell * self.width..][..self.width];
+        Day { anchors: self.anchors[cell], features }
+    }
+
+    /// The asset, day and linked outcome of each origin in a period that has one at the `head`th horizon.
+    pub fn labels(
+        &self,
+        period: &Period,
+        head: usize,
+    ) -> impl Iterator<Item = (usize, usize, f64)> + Clone {
+        let (Period { rows, next }, horizon) = (period.clone(), self.horizons[head]);
+        self.series.iter().enumerate().flat_map(move |(asset, series)| {
+            series.labelled(series.purged(rows.clone(), next)).filter_map(move |day| {
+                let outcome = match head {
+                    0 => series.outcomes[day],
+                    _ if *series.rows.get(day + horizon)? >= next => return None,
+                    _ => self.target.scale() * series.mean(day + horizon, horizon),
+                };
+                Some((asset, day, self.target.quantity().link(outcome)))
+            })
+        })
+    }
+
+    /// How many independent outcomes those are worth. They overlap, and assets move together.
+    pub fn outcomes(&self, period: &Period, head: usize) -> f64 {
+        let (mut has_any, mut count) = (vec![false; period.rows.len()], 0.0f64);
+        for (asset, day, _) in self.labels(period, head) {
+            has_any[self.series[asset].rows[day] - period.rows.start] = true;
+            count += 1.0;
         }
+        let rows = has_any.into_iter().filter(|&has| has).count() as f64;
+        (count * rows).sqrt() / self.horizons[head] as f64
     }
 
-    /// The origins in `rows` whose outcome is known before row `next_period`.
-    pub fn runs(&self, rows: Range<usize>, next_period: usize) -> Vec<Run> {
+    /// A period's origins, in runs that have an outcome of the target.
+    pub fn runs(&self, period: &Period) -> Vec<Run> {
         let runs = self.series.iter().enumerate().flat_map(|(asset, series)| {
-            Run::cut(asset, series.purged(rows.clone(), next_period), RUN)
+            Run::cut(asset, series.purged(period.rows.clone(), period.next), RUN)
         });
-        runs.filter(|run| self.labelled(std::slice::from_ref(run)).next().is_some()).collect()
-    }
-
-    pub fn labelled<'a>(&'a self, runs: &'a [Run]) -> impl Iterator<Item = Day<'a>> + Clone {
-        let days = runs
-            .iter()
-            .flat_map(move |run| run.days.clone().map(move |day| self.day(run.asset, day)));
-        days.filter(|day| !day.label.is_nan())
+        runs.filter(|run| self.series[run.asset].labelled(run.days.clone()).next().is_some())
+            .collect()
     }
 
     /// Where a run lies, for a network that sees `context` earlier days.

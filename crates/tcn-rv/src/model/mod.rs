@@ -1,18 +1,29 @@
-//! The series model: a linear forecast pooled over assets, which a causal TCN corrects.
+//! The series model: a linear forecast pooled over assets, causal TCNs that correct it, and the
+//! baselines that it falls back on.
 
+mod blend;
+mod calendar;
 mod config;
-mod evidence;
 mod features;
+mod fit;
 mod fitting;
 mod forecaster;
 mod history;
 mod linear;
 mod own_har;
+mod peers;
+mod refit;
 mod stepper;
+mod task;
 mod train;
+mod validation;
 
+pub use blend::Blend;
+pub(crate) use calendar::slot_of;
 pub use config::SeriesConfig;
+pub(crate) use features::Input;
 pub use forecaster::Forecaster;
-pub use stepper::{Stepper, StepperState};
-pub(crate) use train::in_folds;
-pub use train::{train, walk_forward};
+pub use refit::walk_forward;
+pub(crate) use refit::{in_folds, yearly_folds};
+pub use stepper::{Stepper, StepperState, Steppers};
+pub use train::train;

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Quantity, Target,
+    baselines::NAIVE_DAYS,
     least_squares::{LinearFit, Sums, mean},
     series::WARM_UP,
 };
@@ -26,7 +27,7 @@ pub(super) struct OwnHar {
 
 impl OwnHar {
     /// Takes a day's value, and gives the linked forecast; NaN until there are enough outcomes.
-    pub fn push(&mut self, value: f64, target: &Target) -> f64 {
+    pub fn push(&mut self, value: f64, target: &Target, learns: bool) -> f64 {
         let (horizon, quantity) = (target.horizon(), target.quantity());
         self.values.push_front(value);
         self.values.truncate(horizon.max(WARM_UP));
@@ -39,16 +40,22 @@ impl OwnHar {
         self.waiting.push_back(inputs);
         if self.waiting.len() > horizon
             && let Some(known) = self.waiting.pop_front()
+            && learns
         {
             self.sums.add(&known, last(horizon));
             let count = self.sums.count();
             if count >= FEWEST_OUTCOMES && count.is_multiple_of(BETWEEN_FITS) {
-                let (mut line, variance) = self.sums.solve();
+                let (mut line, variance) = self.sums.solve(0.0);
                 line.intercept += if quantity == Quantity::Signed { 0.0 } else { variance / 2.0 };
                 self.fit = Some(line);
             }
         }
         self.fit.as_ref().map_or(f64::NAN, |line| line.predict(&inputs))
+    }
+
+    /// The linked mean of the last month.
+    pub fn naive(&self, target: &Target) -> f64 {
+        target.quantity().link(target.scale() * mean(self.values.iter().take(NAIVE_DAYS).copied()))
     }
 }
 
@@ -65,7 +72,8 @@ mod tests {
         let (mut rng, target) = (crate::Generator::seed_from_u64(1), Target::default());
         let variances: Vec<f64> = (0..400).map(|_| rng.random_range(1e-5..1e-3)).collect();
         let mut own = OwnHar::default();
-        let found: Vec<f64> = variances.iter().map(|&value| own.push(value, &target)).collect();
+        let found: Vec<f64> =
+            variances.iter().map(|&value| own.push(value, &target, true)).collect();
         // The first origin is day 21, and the 250th outcome is complete 21 days after day 270.
         assert_eq!(found.iter().position(|forecast| !forecast.is_nan()), Some(291));
 

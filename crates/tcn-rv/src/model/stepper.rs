@@ -1,155 +1,249 @@
 use quantkiln_core::Device;
+use quantkiln_data::{Panel, Zone};
 use quantkiln_runtime::internal::{Effort, open_for};
 use serde::{Deserialize, Serialize};
 
 use super::{
     Forecaster,
-    features::{Anchors, Tracker},
-    forecaster::Description,
+    features::{Row, Tracker},
+    fit::{Description, Fit},
+    history::{Day, on_both_clocks},
 };
 use crate::{
-    Error, Result,
-    error::require,
-    forecasts::Errors,
-    nn::{self, SeriesNetwork},
-    own_year::OwnYear,
+    Error, Result, error::require, forecasts::Errors, nn::SeriesNetwork, own_year::OwnYear,
     series::WARM_UP,
 };
 
-const STATE_VERSION: u32 = 2;
+const STATE_VERSION: u32 = 3;
 
-/// One asset's forecasts a day at a time, in bounded memory. They are those of
-/// [`Forecaster::predict`] on the same days, to the rounding of f32.
+/// Several assets' forecasts a row at a time, in bounded memory. They are those of
+/// [`Forecaster::predict`] on the same rows, to the rounding of f32.
+pub struct Steppers {
+    model: Forecaster,
+    /// For each fit, its networks and which of the assets it learned from.
+    networks: Vec<(Box<dyn SeriesNetwork>, Vec<bool>)>,
+    zone: Option<Zone>,
+    states: Vec<StepperState>,
+}
+
+/// The same for an asset that is loaded alone.
+#[derive(Debug)]
 pub struct Stepper {
-    description: Description,
-    network: Box<dyn SeriesNetwork>,
-    state: StepperState,
+    alone: Steppers,
     /// That of the next day.
     time: Option<i64>,
 }
 
-/// Everything that a [`Stepper`] has taken in, to store beside other state.
+/// Everything that has been taken in of one asset, to store beside other state.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StepperState {
     version: u32,
-    tracker: Tracker,
     days: usize,
+    #[serde(flatten)]
+    first: Seen,
+    #[serde(default)]
+    refits: Vec<Seen>,
+}
+
+/// What one fit has made of it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Seen {
+    tracker: Tracker,
     /// The standardised features of the days that the network sees.
     window: Vec<f32>,
     #[serde(default)]
     year: OwnYear,
 }
 
+impl StepperState {
+    fn seen(&self, fit: usize) -> &Seen {
+        if fit == 0 { &self.first } else { &self.refits[fit - 1] }
+    }
+
+    fn seen_mut(&mut self, fit: usize) -> &mut Seen {
+        if fit == 0 { &mut self.first } else { &mut self.refits[fit - 1] }
+    }
+}
+
 impl Forecaster {
     /// Starts an asset with no history. Push all the days that there are, oldest first.
     /// [`Device::Auto`] is the CPU, as one day never repays a GPU.
     pub fn stepper(&self, device: Device) -> Result<Stepper> {
-        let description = self.description.clone();
-        let state = StepperState {
-            version: STATE_VERSION,
-            tracker: Tracker::new(&description.inputs),
-            days: 0,
+        Ok(Stepper { alone: self.start(&[String::new()], None, device)?, time: None })
+    }
+
+    /// The same for the assets of a panel, which inform each other's forecasts. Only its symbols and
+    /// its zone are read.
+    pub fn steppers(&self, like: &Panel, device: Device) -> Result<Steppers> {
+        self.start(like.symbols(), like.zone().cloned(), device)
+    }
+
+    fn start(&self, symbols: &[String], zone: Option<Zone>, device: Device) -> Result<Steppers> {
+        let fresh = |Fit { description: Description { reading, network, .. }, .. }: &Fit| Seen {
+            tracker: Tracker::new(&reading.inputs),
+            window: vec![0.0; network.receptive_field() * network.inputs],
             year: OwnYear::default(),
-            window: vec![0.0; description.network.receptive_field() * description.scaler.width()],
         };
+        let (first, refits) = (fresh(&self.fits[0]), self.fits[1..].iter().map(fresh).collect());
+        let state = StepperState { version: STATE_VERSION, days: 0, first, refits };
         let opened = open_for(device, Effort::default())?;
-        let network = nn::series_network(&opened, &description.network, &self.weights, 1)?;
-        Ok(Stepper { network, state, description, time: None })
+        let network =
+            |fit: &Fit| Ok((fit.network(&opened, 1)?, fit.description.reading.are_peers(symbols)));
+        let networks = self.fits.iter().map(network).collect::<Result<_>>()?;
+        Ok(Steppers { model: self.clone(), networks, zone, states: vec![state; symbols.len()] })
+    }
+}
+
+impl Steppers {
+    /// Takes a row: for each asset its value of the target column, its log return and its
+    /// [extra inputs](Forecaster::inputs), with NaN for any that is missing. A refused row changes nothing.
+    ///
+    /// The forecasts are in the target's terms, so a volatility is the root of one of `rv`. There is
+    /// none in an asset's first 21 days, nor for a day with no value, which is passed over.
+    pub fn push(&mut self, time: i64, row: &[(f64, f64, &[f64])]) -> Result<Vec<Option<f64>>> {
+        self.take(Some(time), row, true)
+    }
+
+    /// As [`push`](Self::push), for a row of history that needs no forecast. It is far quicker.
+    pub fn observe(&mut self, time: i64, row: &[(f64, f64, &[f64])]) -> Result<()> {
+        self.take(Some(time), row, false).map(drop)
+    }
+
+    fn check(&self, fit: usize, row: &[(f64, f64, &[f64])], forecasts: bool) -> Result<()> {
+        let (target, wanted) = (self.model.target(), self.model.inputs().count());
+        require(row.len() == self.states.len(), "a row needs an entry for each asset")?;
+        for (&(value, _, inputs), state) in row.iter().zip(&self.states) {
+            if inputs.len() != wanted {
+                let cause =
+                    format!("the model takes {wanted} extra inputs, and got {}", inputs.len());
+                return Err(Error::Invalid(cause));
+            }
+            if value.is_finite() && value < 0.0 && !target.counts(value) {
+                return Err(Error::Invalid(format!("`{}` cannot be negative", target.column())));
+            }
+            if let Some((input, missing)) = state.seen(fit).tracker.stale_input()
+                && forecasts
+                && target.counts(value)
+                && !inputs[input].is_finite()
+            {
+                let name = self.model.inputs().nth(input).unwrap_or_default();
+                return Err(Error::Invalid(format!(
+                    "the input `{name}` is stale: it has had no value for {missing} rows; give its latest"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    fn take(
+        &mut self,
+        time: Option<i64>,
+        row: &[(f64, f64, &[f64])],
+        forecasts: bool,
+    ) -> Result<Vec<Option<f64>>> {
+        let current = self.model.fit_at(time.unwrap_or(i64::MAX));
+        self.check(current, row, forecasts)?;
+        let clocks = time.map(|at| on_both_clocks(at, self.zone.as_ref(), self.model.is_daily()));
+        let (mut found, mut features) = (vec![None; row.len()], Vec::new());
+        // The later fits need the history too.
+        for (fit, (network, are_peers)) in self.networks.iter_mut().enumerate().skip(current) {
+            let Description { reading, scaler, head, .. } = &self.model.fits[fit].description;
+            let (target, width) = (&reading.target, scaler.width());
+            let peers = self.states.iter().zip(&*are_peers).filter(|&(_, &is)| is);
+            let peers = peers.map(|(state, _)| &state.seen(fit).tracker);
+            let market = &reading.market(peers, time.unwrap_or(i64::MAX));
+            for (asset, &(value, log_return, inputs)) in row.iter().enumerate() {
+                if !target.counts(value) {
+                    continue;
+                }
+                let state = &mut self.states[asset];
+                state.days += usize::from(fit == current);
+                let is_wanted = forecasts && fit == current && state.days >= WARM_UP;
+                let Seen { tracker, window, year } = state.seen_mut(fit);
+                let log_return = if log_return.is_finite() { log_return } else { 0.0 };
+                let row =
+                    Row { value, log_return, time: clocks, market, is_peer: are_peers[asset] };
+                features.clear();
+                let anchors = tracker.push(reading, row, inputs.iter().copied(), &mut features);
+                window.rotate_left(width);
+                let newest = window.len() - width;
+                scaler.apply(&features, &mut window[newest..]);
+                let year =
+                    time.filter(|_| target.has_own_years()).map_or(1.0, |at| year.push(at, target));
+                if is_wanted {
+                    let correction = network.corrections(window.clone())?[0];
+                    let parts = head.parts(0, Day { anchors, features: &features }, correction);
+                    let forecast = head.blend.mix(parts, target.quantity()) * year;
+                    if !target.counts(forecast) {
+                        return Err(Error::NotFinite("the forecast".into()));
+                    }
+                    found[asset] = Some(forecast);
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    /// Each asset's state.
+    pub fn states(&self) -> &[StepperState] {
+        &self.states
+    }
+
+    /// Goes on from the states of other steppers of the same model and assets.
+    pub fn restore(&mut self, states: Vec<StepperState>) -> Result<()> {
+        require(
+            states.iter().all(|state| state.version <= STATE_VERSION),
+            "the stepper's state is from a later release",
+        )?;
+        let shape = |state: &StepperState| -> Vec<_> {
+            let seen = [&state.first].into_iter().chain(&state.refits);
+            seen.map(|seen| (seen.window.len(), seen.tracker.extras())).collect()
+        };
+        let fits = states.iter().map(shape).eq(self.states.iter().map(shape));
+        require(fits, "the stepper's state is of another model")?;
+        let current = |state| StepperState { version: STATE_VERSION, ..state };
+        self.states = states.into_iter().map(current).collect();
+        Ok(())
     }
 }
 
 impl Stepper {
-    /// Gives the time of the next day, from which the asset's [own year](crate::Target::with_own_years)
-    /// follows. With no times, the year is the usual one of the model's training.
+    /// Gives the time of the next day, on the market's own clock. With no times the forecasts know
+    /// nothing of the calendar, and are the newest fit's in the usual year of its training.
     pub fn at(&mut self, time: i64) -> &mut Self {
         self.time = Some(time);
         self
     }
 
-    /// Takes a day's value of the target column, its log return and its
-    /// [extra inputs](Forecaster::inputs), with NaN for any that is missing.
-    ///
-    /// The forecast is in the target's terms, so the volatility is the root of one of `rv`.
-    /// There is no forecast in the first 21 days, nor for a day with no value, which is passed over.
+    /// As [`Steppers::push`].
     pub fn push(&mut self, value: f64, log_return: f64, inputs: &[f64]) -> Result<Option<f64>> {
-        let Some((anchors, features, year)) = self.take(value, log_return, inputs)? else {
-            return Ok(None);
-        };
-        let Description { target, base, .. } = &self.description;
-        let correction = f64::from(self.network.corrections(self.state.window.clone())?[0]);
-        let linked = base.forecast(anchors, &features) + base.unit * correction;
-        let forecast = target.quantity().unlink(linked) * year;
-        if target.counts(forecast) {
-            Ok(Some(forecast))
-        } else {
-            Err(Error::NotFinite("the forecast".into()))
-        }
+        Ok(self.alone.take(self.time.take(), &[(value, log_return, inputs)], true)?[0])
     }
 
-    /// As [`push`](Self::push), for a day of history that needs no forecast. It is far quicker.
+    /// As [`Steppers::observe`].
     pub fn observe(&mut self, value: f64, log_return: f64, inputs: &[f64]) -> Result<()> {
-        self.take(value, log_return, inputs).map(drop)
-    }
-
-    /// What a forecast needs, if this day gets one.
-    fn take(
-        &mut self,
-        value: f64,
-        log_return: f64,
-        inputs: &[f64],
-    ) -> Result<Option<(Anchors, Vec<f32>, f64)>> {
-        let (Description { target, scaler, .. }, state) = (&self.description, &mut self.state);
-        let (wanted, time) = (self.description.inputs.len(), self.time.take());
-        require(
-            inputs.len() == wanted,
-            &format!("the model takes {wanted} extra inputs, and got {}", inputs.len()),
-        )?;
-        if !target.counts(value) {
-            require(
-                !(value.is_finite() && value < 0.0),
-                &format!("`{}` cannot be negative", target.column()),
-            )?;
-            return Ok(None);
-        }
-        let (mut features, width) = (Vec::new(), scaler.width());
-        let log_return = if log_return.is_finite() { log_return } else { 0.0 };
-        let extras = inputs.iter().copied();
-        let anchors = state.tracker.push(target, value, log_return, extras, &mut features);
-        state.window.rotate_left(width);
-        let newest = state.window.len() - width;
-        scaler.apply(&features, &mut state.window[newest..]);
-        state.days += 1;
-        let year =
-            time.filter(|_| target.has_own_years()).map_or(1.0, |at| state.year.push(at, target));
-        Ok((state.days >= WARM_UP).then_some((anchors, features, year)))
+        self.alone.take(self.time.take(), &[(value, log_return, inputs)], false).map(drop)
     }
 
     /// A copy of the state.
     pub fn state(&self) -> StepperState {
-        self.state.clone()
+        self.alone.states[0].clone()
     }
 
     /// Goes on from the state of another stepper of the same model.
     pub fn restore(&mut self, state: StepperState) -> Result<()> {
-        require(state.version <= STATE_VERSION, "the stepper's state is from a later release")?;
-        require(
-            state.window.len() == self.state.window.len()
-                && state.tracker.extras() == self.description.inputs.len(),
-            "the stepper's state is of another model",
-        )?;
-        self.state = StepperState { version: STATE_VERSION, ..state };
-        Ok(())
+        self.alone.restore(vec![state])
     }
 
     /// As [`Forecasts::interval`](crate::Forecasts::interval).
     pub fn interval(&self, forecast: f64, level: f64) -> Result<[f64; 2]> {
-        let Description { errors, target, .. } = &self.description;
-        Errors::interval_of(errors.as_ref(), forecast, level, target)
+        let Description { head, reading, .. } = &self.alone.model.newest().description;
+        Errors::interval_of(head.errors.as_ref(), forecast, level, &reading.target)
     }
 }
 
-impl std::fmt::Debug for Stepper {
+impl std::fmt::Debug for Steppers {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Stepper").field("days", &self.state.days).finish_non_exhaustive()
+        f.debug_struct("Steppers").field("assets", &self.states.len()).finish_non_exhaustive()
     }
 }

@@ -1,36 +1,39 @@
 use quantkiln_core::{
     Device, Progress,
     files::Format,
-    run_folder::{Kind, names::SERIES_MODEL},
+    run_folder::{self, Kind, names::SERIES_MODEL},
 };
 use quantkiln_data::{Panel, TimeSplit};
-use quantkiln_runtime::{Identity, internal::TrainingLoop};
-use rand::{SeedableRng, seq::SliceRandom};
+use quantkiln_runtime::{Identity, Opened, Weights, internal::TrainingLoop};
 
 use super::{
-    Forecaster, SeriesConfig, evidence,
-    features::{Input, Scaler},
-    forecaster::Description,
-    history::{Day, History, RUN, Run},
+    Blend, Forecaster, SeriesConfig,
+    features::{Context, Input, Reading, Scaler},
+    fit::{Description, Fit, Head},
+    history::{History, Period, RUN, Run},
+    in_folds,
     linear::LinearBase,
+    task::SeriesTask,
+    validation::Record,
 };
 use crate::{
-    Epoch, Error, Evaluation, Generator, Result, Trained, derive_seed,
+    Error, Result, Trained,
     error::require,
     forecasts::Errors,
-    nn::{self, Days, Learner, SeriesLearner, Window},
-    training::{self, Position, Task, TaskSpec},
+    least_squares::mean,
+    nn::{self, Days},
+    training::{self, TaskSpec},
 };
 
-const CHECKPOINT: Format = Format::new("tcn-series-checkpoint", 1);
+const CHECKPOINT: Format = Format::new("tcn-series-checkpoint", 2);
 
 /// Trains one series model for all assets. Nothing from the test period is read.
 ///
-/// The linear base is fitted on the training period, and the network learns to correct it,
-/// starting from no correction. The epoch with the lowest validation loss is kept if its gain is
-/// [more than chance](SeriesConfig::with_least_evidence), and the base is then refitted on both
-/// periods. On the CPU the same seed gives the same model. If `progress` is asked to stop, a
-/// checkpoint is written and the result is the best model so far.
+/// The linear base is fitted on the training period, and the networks learn to correct it, starting
+/// from no correction. The epoch with the lowest validation loss is kept, the parts are
+/// [weighed](Blend) by their losses in validation, and the base is refitted on both periods. On the CPU
+/// the same seed gives the same model. If `progress` is asked to stop, a checkpoint is written and the
+/// result is the best model so far.
 pub fn train(
     measures: &Panel,
     split: &TimeSplit,
@@ -39,47 +42,46 @@ pub fn train(
     progress: &Progress,
 ) -> Result<Trained<Forecaster>> {
     config.validate()?;
-    let network = config.network()?;
     require(split.test().end <= measures.rows(), "the split was made for a longer panel")?;
     let run = config.training.open(Kind::SeriesModel, in_folds(1))?;
+    let earlier = run.as_ref().and_then(first_design);
+    let config = &if earlier.is_some() { config.clone().in_first_design() } else { config.clone() };
     let opened = config.open(split.train().len() * measures.assets(), device)?;
     let selection = config.training.sizing.selection(&opened)?;
 
     let (test_start, validated) = (split.test().start, !split.validation().is_empty());
     let past = measures.slice_rows(0..test_start)?;
     past.require_one_length()?;
-    let target = &config.target.fitted_to(&past);
-    let inputs = config
-        .inputs
-        .iter()
-        .map(|name| input(&past, name, split.train().end))
-        .collect::<Result<Vec<_>>>()?;
-    let history = History::new(&past, target, &inputs)?;
-    let training =
-        history.runs(split.train(), if validated { split.validation().start } else { test_start });
-    let validation = history.runs(split.validation(), test_start);
+    let reading = reading(&past, split.train().end, config)?;
+    let history = History::new(&past, &reading)?;
+    let next = if validated { split.validation().start } else { test_start };
+    let periods = [
+        Period { rows: split.train(), next },
+        Period { rows: split.validation(), next: test_start },
+    ];
+    let [training, validation] = periods.each_ref().map(|period| history.runs(period));
     if training.is_empty() || (validated && validation.is_empty()) {
-        return Err(Error::empty_period(
-            if training.is_empty() { "training" } else { "validation" },
-            target,
-        ));
+        let period = if training.is_empty() { "training" } else { "validation" };
+        return Err(Error::empty_period(period, &reading.target));
     }
+    let features = history.labels(&periods[0], 0).map(|(asset, day, _)| history.day(asset, day));
+    let mut heads = heads(&history, &periods[0], &reading);
     let mut description = Description {
-        target: target.clone(),
-        scaler: Scaler::fit(network.inputs, history.labelled(&training).map(|day| day.features)),
-        base: LinearBase::fit(history.labelled(&training), target.quantity()),
-        inputs,
-        network,
-        errors: None,
-        daily: measures.is_daily(),
-        interval: past.interval(),
+        network: config.network_for(&reading.target)?,
+        seeds: config.seeds,
+        scaler: Scaler::fit(reading.width(), features.map(|day| day.features)),
+        head: heads.remove(0),
+        other_heads: heads,
+        reading,
         has_returns: measures.column("return").is_some(),
         synthetic: measures.is_synthetic(),
-        last_seen: measures.times()[test_start - 1],
     };
+    if let Some(earlier) = earlier.filter(|own| own.network == description.network) {
+        description.head.base = earlier.head.base;
+    }
 
-    let days = history.series.iter().map(|series| series.len()).sum();
-    let workload = config.workload_holding(description.daily, training.len() * RUN, days)?;
+    let daily = description.reading.daily;
+    let workload = config.workload_holding(daily, training.len() * RUN, history.len())?;
     let resident = if selection.is_cpu() { history.bytes() as u64 } else { 0 };
     let plan = config.plan_on(&selection, workload.with_resident_bytes(resident))?;
     let settings = &config.training.at(plan.precision());
@@ -94,128 +96,156 @@ pub fn train(
         plan: plan.clone(),
         speed: "samples/s",
     };
-    let Description { base, scaler, network, .. } = &description;
-    let residual = |day: Day<'_>| {
-        let error = day.label - base.forecast(day.anchors, day.features);
-        (!day.label.is_nan()).then_some((error / base.unit) as f32)
-    };
+    let Description { scaler, network, .. } = &description;
     let days = Days {
         features: &history.features,
         standardize: &|features, window| scaler.apply(features, window),
-        residuals: history.days().map(residual).collect(),
+        residuals: residuals(&description, &history, &periods),
+        outputs: network.outputs,
     };
     let start = config.start(network, settings, at_once);
     let mut task = SeriesTask {
         learner: training_loop.guard(|| nn::series_learner(&opened, start, &days, progress))?,
         identity: &|| identity(config, &description, &past, [&training, &validation]),
         history: &history,
+        days: &days,
         context: network.size().context(),
         training: &training,
         validation: &validation,
         seed: settings.seed,
         shuffled: None,
     };
-    let untrained = task.learner.weights()?;
-    let mut trained =
+    let trained =
         training::fit(&mut task, spec, &description, settings, &opened, training_loop, progress)?;
     drop(task);
-    if validated && trained.best_epoch > 0 && config.least_evidence > 0.0 {
-        let network = &mut *description.network(&opened, trained.model())?;
-        let gain =
-            evidence::of_gain(&description, network, &history, split.validation(), test_start)?;
-        if gain.is_none_or(|statistic| statistic < config.least_evidence) {
-            progress.note("The network's gain in validation could be chance, so it stays off.");
-            (trained.model, trained.best_epoch) = (untrained, 0);
-        }
-    }
+    drop(days);
 
+    let mut trained = trained.map(|weights| Fit { description, weights });
     if validated {
-        let both_periods = split.train().start..split.validation().end;
-        let (runs, unit) = (history.runs(both_periods.clone(), test_start), description.base.unit);
-        description.base = LinearBase::fit(history.labelled(&runs), target.quantity());
-        description.base.unit = unit;
-        // After the refit, which has taken out whatever bias the base had in validation.
-        let network = &mut *description.network(&opened, trained.model())?;
-        let mut errors = Vec::new();
-        for (asset, series) in history.series.iter().enumerate() {
-            let days = series.purged(both_periods.clone(), test_start);
-            let forecasts = description.forecast(network, &history, asset, days.clone())?;
-            let own =
-                days.zip(forecasts).map(|(day, forecast)| history.day(asset, day).label - forecast);
-            errors.extend(own.filter(|error| !error.is_nan()));
-        }
-        description.errors = Some(Errors::new(errors));
+        settle(&mut trained, &opened, &history, periods, config.least_evidence)?;
     }
-    let trained = trained.map(|weights| Forecaster { description, weights });
+    if trained.best_epoch == 0 {
+        trained
+            .model
+            .description
+            .heads_mut()
+            .for_each(|own| own.blend = own.blend.without_network());
+    }
+    let trained = trained.map(|fit| Forecaster { fits: vec![fit], refitting: None });
     if let Some(run) = run.filter(|_| !trained.was_stopped()) {
         run.commit(|draft| trained.model().save(draft.join(SERIES_MODEL)))?;
     }
     Ok(trained)
 }
 
-/// What a folder's checkpoints cannot tell, as each fold has its own.
-pub(crate) fn in_folds(folds: usize) -> Identity {
-    Identity::default().with("the number of folds", folds)
+/// The model in the checkpoint that a run resumes from, if that is of version 1.
+fn first_design(run: &run_folder::Run) -> Option<Description> {
+    let path = run.folder().newest_checkpoint().filter(|_| run.resumes())?;
+    let (_, mut saved) = Weights::load::<serde_json::Value>(&path, CHECKPOINT).ok()?;
+    let model: Description =
+        serde_json::from_value(saved.pointer_mut("/state/model")?.take()).ok()?;
+    model.reading.context.is_none().then_some(model)
 }
 
-/// Trains afresh for each of `folds` consecutive parts of the test period, on all that comes before
-/// the part, and scores the parts together. It also gives the last fold's model.
-///
-/// A [folder](SeriesConfig::with_folder) gets a `fold-N` inside it for each.
-pub fn walk_forward(
-    measures: &Panel,
-    split: &TimeSplit,
-    folds: usize,
-    config: &SeriesConfig,
-    device: Device,
-    progress: &Progress,
-) -> Result<(Trained<Forecaster>, Evaluation)> {
-    let mut result: Option<(Trained<Forecaster>, Evaluation)> = None;
-    let (splits, outcomes, assets) =
-        (split.walk_forward(folds, 0)?, config.target.outcomes(measures)?, measures.assets());
-    // Now, so that a short test period does not cost a whole run.
-    let has_outcome = |fold: &TimeSplit| {
-        outcomes
-            .get(fold.test().start * assets..fold.test().end * assets)
-            .is_none_or(|cells| cells.iter().any(|outcome| !outcome.is_nan()))
+fn reading(past: &Panel, training_rows: usize, config: &SeriesConfig) -> Result<Reading> {
+    let (target, cells) = (config.target.fitted_to(past), ..training_rows * past.assets());
+    let input = |column: &String| {
+        let mut known = past.require(column)?[cells].iter().filter(|value| value.is_finite());
+        require(
+            known.clone().next().is_some(),
+            &format!("the input `{column}` has no value in the training period"),
+        )?;
+        Ok(Input { column: column.clone(), in_logs: known.all(|&value| value > 0.0) })
     };
-    if !splits.iter().all(has_outcome) {
-        return Err(Error::empty_period("test", &config.target));
-    }
-    let run = config.training.open(Kind::SeriesModel, in_folds(folds))?;
-    for (index, fold) in splits.iter().enumerate() {
-        let (mut config, mut folder) = (config.clone(), run.as_ref().map(|run| run.work_folder()));
-        if folds > 1 {
-            progress.note(&format!("Fold {} of {folds}.", index + 1));
-            folder = folder.map(|folder| folder.inside(&format!("fold-{}", index + 1)));
-        }
-        config.training.folder = folder;
-        let trained = train(measures, fold, &config, device, progress)?;
-        if trained.was_stopped() {
-            return Err(Error::Stopped);
-        }
-        let evaluation =
-            Evaluation::new(measures, &trained.model().predict(measures, device)?, fold.test())?;
-        result = Some(match result {
-            Some((_, earlier)) => (trained, earlier.followed_by(evaluation)?),
-            None => (trained, evaluation),
-        });
-    }
-    let (trained, evaluation) = result.ok_or(Error::empty_period("test", &config.target))?;
-    run.iter()
-        .try_for_each(|run| run.commit(|draft| trained.model().save(draft.join(SERIES_MODEL))))?;
-    Ok((trained, evaluation))
+    let values = past.require(target.column())?;
+    let has_learned =
+        |asset| values.iter().skip(asset).step_by(past.assets()).any(|&own| target.counts(own));
+    let peers = past.symbols().iter().enumerate().filter(|&(asset, _)| has_learned(asset));
+    let mut peers: Vec<String> = peers.map(|(_, symbol)| symbol.clone()).collect();
+    peers.sort();
+    let known = values[cells].iter().filter(|&&value| target.counts(value));
+    let usual_level = mean(known.map(|&value| target.quantity().link(value)));
+    Ok(Reading {
+        inputs: config.inputs.iter().map(input).collect::<Result<_>>()?,
+        context: config.other_horizons(&target).map(|horizons| Context {
+            usual_level,
+            peers,
+            horizons,
+        }),
+        daily: past.is_daily(),
+        interval: past.interval(),
+        last_seen: past.times()[past.rows() - 1],
+        target,
+    })
 }
 
-fn input(measures: &Panel, column: &str, training_rows: usize) -> Result<Input> {
-    let mut known = measures.require(column)?[..training_rows * measures.assets()]
-        .iter()
-        .filter(|value| value.is_finite());
-    require(
-        known.clone().next().is_some(),
-        &format!("the input `{column}` has no value in the training period"),
-    )?;
-    Ok(Input { column: column.to_owned(), in_logs: known.all(|&value| value > 0.0) })
+/// Each horizon's linear base and first weights.
+fn heads(history: &History, period: &Period, reading: &Reading) -> Vec<Head> {
+    let head = |index| {
+        let days =
+            history.labels(period, index).map(|(asset, day, y)| (history.day(asset, day), y));
+        let outcomes = history.outcomes(period, index);
+        let base = LinearBase::fit(days, outcomes, reading, index);
+        Head { base, blend: Blend::prior(outcomes), errors: None }
+    };
+    (0..history.horizons.len()).map(head).collect()
+}
+
+/// What the networks should say of each day, with NaN where its outcome is not known in its own period.
+fn residuals(description: &Description, history: &History, periods: &[Period]) -> Vec<f32> {
+    let outputs = description.network.outputs;
+    let mut residuals = vec![f32::NAN; history.len() * outputs];
+    for (index, Head { base, .. }) in description.heads().enumerate() {
+        for (asset, day, label) in periods.iter().flat_map(|period| history.labels(period, index)) {
+            let own = history.day(asset, day);
+            let error = (label - base.forecast(own.anchors, own.features)) / base.unit;
+            residuals[history.cell(asset, day) * outputs + index] = error as f32;
+        }
+    }
+    residuals
+}
+
+/// Weighs the parts on the validation period, and then lets the linear bases learn from it too.
+fn settle(
+    trained: &mut Trained<Fit>,
+    opened: &Opened,
+    history: &History,
+    [training, validation]: [Period; 2],
+    least_evidence: f64,
+) -> Result<()> {
+    let both = Period { rows: training.rows.start..validation.rows.end, next: validation.next };
+    let (fit, record) =
+        (&trained.model, Record::new(&trained.model, opened, history, &validation)?);
+    if least_evidence > 0.0
+        && record.evidence_of_gain(fit, history).is_none_or(|found| found < least_evidence)
+    {
+        trained.best_epoch = 0;
+    }
+    let mut heads = heads(history, &both, &fit.description.reading);
+    for (index, (new, old)) in heads.iter_mut().zip(fit.description.heads()).enumerate() {
+        let outcomes = history.outcomes(&validation, index);
+        new.blend = new.blend.after(record.losses(fit, history, index), outcomes);
+        if trained.best_epoch == 0 {
+            new.blend = new.blend.without_network();
+        }
+        new.base.unit = old.base.unit;
+    }
+    let fit = &mut trained.model;
+    fit.description.heads_mut().zip(heads).for_each(|(old, new)| *old = new);
+
+    // After the refit, which has taken out whatever bias the base had in validation.
+    let (record, quantity) =
+        (Record::new(fit, opened, history, &both)?, fit.description.reading.target.quantity());
+    let errors = |(index, head): (usize, &Head)| {
+        let errors = record.heads[index].iter().map(|origin| {
+            origin.label
+                - quantity.link(head.blend.mix(origin.parts(fit, history, index), quantity))
+        });
+        (errors.len() > 0).then(|| Errors::new(errors.collect()))
+    };
+    let errors: Vec<_> = fit.description.heads().enumerate().map(errors).collect();
+    fit.description.heads_mut().zip(errors).for_each(|(head, errors)| head.errors = errors);
+    Ok(())
 }
 
 fn identity(
@@ -234,7 +264,8 @@ fn identity(
             .collect()
     };
     (config.training.identity())
-        .with("the target", format_args!("{} in a year of {}", config.target, config.target.year()))
+        .with("the target", config.target.identity())
+        .with("the seeds", description.seeds)
         .with("the inputs", format_args!("{:?}", config.inputs))
         .with(
             "the network",
@@ -250,62 +281,4 @@ fn identity(
         )
         .with_data("the split", periods.into_iter().flat_map(days))
         .with_data("the data", names.filter_map(|name| past.column(name)).flatten().copied())
-}
-
-struct SeriesTask<'a> {
-    learner: Box<dyn SeriesLearner + 'a>,
-    identity: &'a dyn Fn() -> Identity,
-    history: &'a History,
-    context: usize,
-    training: &'a [Run],
-    validation: &'a [Run],
-    seed: u64,
-    /// The training runs in one epoch's order, with that epoch.
-    shuffled: Option<(usize, Vec<Run>)>,
-}
-
-impl SeriesTask<'_> {
-    fn mean_loss(&mut self, runs: &[Run]) -> Result<f64> {
-        let sum = self.learner.loss_sum(&windows(self.history, runs, self.context))?;
-        Ok(sum / self.history.labelled(runs).count() as f64)
-    }
-}
-
-impl Task for SeriesTask<'_> {
-    fn learner(&mut self) -> &mut dyn Learner {
-        &mut *self.learner
-    }
-
-    fn identity(&self) -> Identity {
-        (self.identity)()
-    }
-
-    fn epoch_zero(&mut self) -> Result<Option<Epoch>> {
-        Ok(Some(Epoch {
-            epoch: 0,
-            training_loss: self.mean_loss(self.training)?,
-            validation_loss: self.validate()?,
-        }))
-    }
-
-    fn learn(&mut self, from: Position, samples: usize) -> Result<u64> {
-        self.shuffled.take_if(|(epoch, _)| *epoch != from.epochs);
-        let (_, shuffled) = self.shuffled.get_or_insert_with(|| {
-            let mut runs = self.training.to_vec();
-            runs.shuffle(&mut Generator::seed_from_u64(derive_seed(self.seed, from.epochs as u64)));
-            (from.epochs, runs)
-        });
-        let runs = &shuffled[from.in_epoch..][..samples];
-        let labelled = self.history.labelled(runs).count();
-        self.learner.learn(&windows(self.history, runs, self.context), labelled)?;
-        Ok(labelled as u64)
-    }
-
-    fn validate(&mut self) -> Result<Option<f64>> {
-        (!self.validation.is_empty()).then(|| self.mean_loss(self.validation)).transpose()
-    }
-}
-
-fn windows(history: &History, runs: &[Run], context: usize) -> Vec<Window> {
-    runs.iter().map(|run| history.window(run, context)).collect()
 }

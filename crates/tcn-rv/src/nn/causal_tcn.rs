@@ -13,19 +13,28 @@ pub struct CausalTcnConfig {
     pub(crate) inputs: usize,
     channels: usize,
     blocks: usize,
+    #[serde(default = "super::one")]
+    pub(crate) outputs: usize,
 }
 
 impl CausalTcnConfig {
     /// `blocks` residual blocks of two convolutions with kernel 3, at dilations 1, 2, 4 and so on.
     pub fn new(inputs: usize, channels: usize, blocks: usize) -> Result<Self> {
-        let config = Self { inputs, channels, blocks };
+        let config = Self { inputs, channels, blocks, outputs: 1 };
         config.validate()?;
         Ok(config)
+    }
+
+    /// Sets the outputs at each step (1).
+    pub fn with_outputs(self, outputs: usize) -> Result<Self> {
+        let config = Self { outputs, ..self };
+        config.validate().map(|()| config)
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
         require((1..=65_536).contains(&self.inputs), "inputs must be from 1 to 65,536")?;
         require((1..=4096).contains(&self.channels), "channels must be from 1 to 4,096")?;
+        require((1..=4096).contains(&self.outputs), "outputs must be from 1 to 4,096")?;
         require((1..=16).contains(&self.blocks), "blocks must be from 1 to 16")
     }
 
@@ -39,12 +48,12 @@ impl CausalTcnConfig {
         let channels = self.channels;
         (self.inputs + 1) * channels
             + 2 * self.blocks * (KERNEL * channels + 1) * channels
-            + channels
-            + 1
+            + (channels + 1) * self.outputs
     }
 
     pub(crate) fn size(&self) -> Size {
-        Size { inputs: self.inputs, channels: self.channels, blocks: self.blocks }
+        let Self { inputs, channels, blocks, outputs } = *self;
+        Size { inputs, channels, blocks, outputs }
     }
 
     /// The operations of a forward pass over a window with so many outputs.
@@ -67,7 +76,7 @@ impl CausalTcnConfig {
         let blocks = (0..self.blocks)
             .map(|block| Block { first: conv(block), second: conv(block) })
             .collect();
-        CausalTcn { stem, blocks, head: Dense::zeros(self.channels, 1, device) }
+        CausalTcn { stem, blocks, head: Dense::zeros(self.channels, self.outputs, device) }
     }
 }
 
@@ -85,7 +94,7 @@ pub struct CausalTcn<B: Backend> {
 }
 
 impl<B: Backend> CausalTcn<B> {
-    /// Maps `[batch, time, inputs]` to `[batch, time]`, taking the inputs before the first as zero.
+    /// Maps `[batch, time, inputs]` to its first output, `[batch, time]`, taking the inputs before the first as zero.
     pub fn forward(&self, input: Tensor<B, 3>) -> Tensor<B, 2> {
         let [batch, _, inputs] = input.dims();
         let before =
@@ -96,8 +105,13 @@ impl<B: Backend> CausalTcn<B> {
     /// Maps `[batch, time, inputs]` to `[batch, time - receptive_field + 1]`: the last steps, which
     /// are those with a whole history. It computes in the number format of the input.
     pub fn forward_unpadded(&self, input: Tensor<B, 3>) -> Tensor<B, 2> {
+        self.outputs_unpadded(input).narrow(2, 0, 1).squeeze_dim(2)
+    }
+
+    /// The same with all of its outputs, as the last dimension.
+    pub fn outputs_unpadded(&self, input: Tensor<B, 3>) -> Tensor<B, 3> {
         let hidden = self.blocks.iter().fold(self.stem.forward(input), |x, block| block.forward(x));
-        self.head.forward(hidden).squeeze_dim(2)
+        self.head.forward(hidden)
     }
 }
 

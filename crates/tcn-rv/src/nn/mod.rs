@@ -16,9 +16,15 @@ pub use frames::{Frames, Pass};
 pub(crate) use learner::{Learner, Loss};
 pub use quantkiln_kernels::ops::CHUNK_TICKS;
 pub(crate) use series_learner::{
-    Days, SeriesLearner, SeriesNetwork, SeriesStart, Window, series_learner, series_network,
+    Days, MOST_SEEDS, SeriesLearner, SeriesNetwork, SeriesStart, Window, series_learner,
+    series_network,
 };
 pub(crate) use tick_learner::{
     FEWEST_SLICES, Sample, Slicing, TickLearner, TickStart, tick_learner, tick_network,
 };
 pub use tick_net::{TickNet, TickNetConfig};
+
+/// The outputs and the seeds of a model that was saved before it could have more.
+pub(crate) fn one() -> usize {
+    1
+}

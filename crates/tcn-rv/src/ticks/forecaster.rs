@@ -98,7 +98,7 @@ impl TickForecaster {
         Ok(Forecasts {
             grid,
             values,
-            linear_values: None,
+            series: None,
             errors: None,
             target: target.clone(),
             last_seen: encoder.last_seen,

@@ -62,6 +62,7 @@ pub fn train(
         .all()
         .map(|labelled| labelled.known_on)
         .chain(pretrained.map(|encoder| encoder.last_seen));
+    let night = config.target.night.or(config.labels.is_none().then_some(false));
     let description = Description {
         encoder: EncoderDescription {
             network: config.network,
@@ -69,7 +70,7 @@ pub fn train(
             scaler: pretrained.map_or_else(own_scaler, |encoder| encoder.scaler.clone()),
             last_seen: last_seen.max().unwrap_or(i64::MIN),
         },
-        target: config.target.clone(),
+        target: config.target.clone().with_night(night),
         label_scale: centre_and_spread(periods.training.iter().map(|labelled| labelled.label)),
     };
     let source = Source {
@@ -153,7 +154,7 @@ fn identity(config: &TickConfig, description: &Description, periods: &Periods) -
             .flat_map(|(_, values)| values)
     });
     (config.training.identity())
-        .with("the target", format_args!("{} in a year of {}", config.target, config.target.year()))
+        .with("the target", config.target.identity())
         .with(
             "the network",
             format_args!(

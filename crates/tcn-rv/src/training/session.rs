@@ -76,6 +76,7 @@ pub(crate) fn fit(
         model: ended.best.unwrap_or(ended.last),
         best_epoch: record.best.map_or(record.position.epochs, |(epoch, _)| epoch),
         epochs: record.epochs,
+        fits: 1,
         plan: spec.plan,
         usage: ended.usage,
         device: opened.device(),

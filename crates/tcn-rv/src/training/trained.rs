@@ -21,6 +21,8 @@ pub struct Trained<M> {
     pub(crate) model: M,
     pub(crate) epochs: Vec<Epoch>,
     pub(crate) best_epoch: usize,
+    /// The folds, of which this is the record of the last.
+    pub(crate) fits: usize,
     pub(crate) device: Device,
     pub(crate) stopped: bool,
     pub(crate) plan: Plan,
@@ -44,9 +46,33 @@ impl<M> Trained<M> {
     }
 
     /// The epoch that did best on validation, or the last one if validation is off. For the series
-    /// model, 0 means that the network showed no clear gain and is off.
+    /// model, 0 means that the network is off.
     pub fn best_epoch(&self) -> usize {
         self.best_epoch
+    }
+
+    /// Which epoch was kept and why, as a sentence.
+    pub fn kept(&self) -> String {
+        let losses = self.epochs.iter().filter_map(|own| Some((own.epoch, own.validation_loss?)));
+        let best = losses.reduce(|best, own| if own.1 < best.1 { own } else { best });
+        let trained = self.epochs.last().map_or(0, |last| last.epoch);
+        let what = match (self.best_epoch, best) {
+            (0, _) if trained == 0 => "the TCN was not trained, so it is off".into(),
+            (0, Some((best @ 1.., _))) => {
+                format!("epoch {best} did best in validation, but by too little, so the TCN is off")
+            }
+            (0, _) => {
+                "no epoch improved on the linear forecast in validation, so the TCN is off".into()
+            }
+            (kept, Some(_)) => {
+                format!("epoch {kept} of {trained} was kept, as the best in validation")
+            }
+            (kept, None) => format!("epoch {kept} was kept, as the last; there was no validation"),
+        };
+        match self.fits {
+            1 => format!("In training, {what}."),
+            fits => format!("In the last of {fits} fits, {what}."),
+        }
     }
 
     /// Where the network ran.
@@ -86,7 +112,7 @@ impl<M> Trained<M> {
     }
 
     pub(crate) fn map<N>(self, make: impl FnOnce(M) -> N) -> Trained<N> {
-        let Self { model, epochs, best_epoch, device, stopped, plan, usage } = self;
-        Trained { model: make(model), epochs, best_epoch, device, stopped, plan, usage }
+        let Self { model, epochs, best_epoch, fits, device, stopped, plan, usage } = self;
+        Trained { model: make(model), epochs, best_epoch, fits, device, stopped, plan, usage }
     }
 }

@@ -2,9 +2,12 @@
 
 mod baselines;
 mod calendars;
+mod context;
 mod fitting;
 mod measures;
+mod refits;
 mod resuming;
 mod series_model;
 mod support;
 mod tick_model;
+mod verdicts;

@@ -8,12 +8,6 @@ use tcn_rv::{
 
 use crate::support::*;
 
-fn evaluate(measures: &Panel, config: &SeriesConfig) -> Evaluation {
-    walk_forward(measures, &split(measures), 1, config, Device::Cpu, &Progress::default())
-        .unwrap()
-        .1
-}
-
 fn curve(trained: &Trained<Forecaster>) -> Vec<f64> {
     trained.epochs().iter().map(|epoch| epoch.validation_loss.unwrap()).collect()
 }
@@ -125,7 +119,7 @@ fn stepping_gives_the_batch_forecasts() {
     for (day, &expected) in forecasts.variances().unwrap().iter().enumerate() {
         let [variance, change, vix] =
             ["rv", "return", "vix"].map(|name| measures.column(name).unwrap()[day]);
-        match stepper.push(variance, change, &[vix]).unwrap() {
+        match stepper.at(measures.times()[day]).push(variance, change, &[vix]).unwrap() {
             Some(found) => assert_relative_eq!(found, expected, max_relative = 1e-5),
             None => assert!(expected.is_nan(), "day {day}"),
         }
@@ -171,7 +165,7 @@ fn a_signed_column_of_hourly_bars_is_forecast_by_squared_error() {
     let target = |quantity| Target::new(1, 8760.0).unwrap().with_column("flow", quantity);
     let evaluation = evaluate(&measures, &next_day().with_target(target(Quantity::Signed)));
     assert_relative_eq!(evaluation.scores(Model::Tcn).unwrap().loss(), 2500.0, max_relative = 0.15);
-    assert_eq!(evaluation.rival(), Some(Model::Baseline(Baseline::Har)));
+    assert_eq!(evaluation.yardstick(), Some(Model::Baseline(Baseline::Har)));
     let refusal = fit(&measures, &next_day().with_target(target(Quantity::Positive)), Device::Cpu)
         .unwrap_err();
     assert!(refusal.to_string().contains("cannot be negative"), "{refusal}");

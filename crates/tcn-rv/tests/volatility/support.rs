@@ -7,7 +7,7 @@ use quantkiln_core::{Device, Event, Progress};
 use quantkiln_data::{Panel, TickStore, TimeSplit, format_time};
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 use tcn_rv::{
-    Forecaster, Result, SeriesConfig, Target, Trained,
+    Evaluation, Forecaster, Model, Result, SeriesConfig, Target, Trained,
     nn::TickNetConfig,
     ticks::{Encoding, Stream, TickConfig},
 };
@@ -136,4 +136,18 @@ pub fn small_tick_config() -> TickConfig {
         .with_learning_rate(3e-3)
         .with_warm_up(0.0)
         .with_epochs(2)
+}
+
+pub fn evaluate(measures: &Panel, config: &SeriesConfig) -> Evaluation {
+    let (split, progress) = (split(measures), Progress::default());
+    tcn_rv::walk_forward(measures, &split, 1, config, Device::Cpu, &progress).unwrap().1
+}
+
+/// The model of the next day with no network, which is quick.
+pub fn linear() -> SeriesConfig {
+    next_day().with_epochs(0).with_seeds(1)
+}
+
+pub fn loss(evaluation: &Evaluation, model: Model) -> f64 {
+    evaluation.scores(model).unwrap().loss()
 }

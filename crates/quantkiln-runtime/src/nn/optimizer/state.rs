@@ -18,6 +18,9 @@ pub(crate) const MOMENTS: [&str; 2] = ["mean", "square"];
 pub struct OptimizerState {
     pub(crate) steps: BTreeMap<String, u64>,
     pub(crate) loss_scale: Option<LossScale>,
+    /// Those of the other models that train beside it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) others: Vec<OptimizerState>,
 }
 
 impl<B: AutodiffBackend> AdamW<B> {
@@ -32,7 +35,7 @@ impl<B: AutodiffBackend> AdamW<B> {
                 steps.insert(path.clone(), slot.steps);
             }
         }
-        Ok((weights, OptimizerState { steps, loss_scale: self.loss_scale }))
+        Ok((weights, OptimizerState { steps, loss_scale: self.loss_scale, others: Vec::new() }))
     }
 
     /// Goes on from what [`save`](Self::save) gave for the same model, on any backend. The loss

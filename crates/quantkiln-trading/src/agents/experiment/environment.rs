@@ -88,11 +88,14 @@ pub(super) struct SavedTask {
 }
 
 /// What the folder's strategy bundle does not hold.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub(super) struct MarketTask {
     pub resampling: Option<Interval>,
     /// The seed of the simulator, if the market was synthetic.
     pub synthetic_seed: Option<u64>,
     /// The time of the first bar that training did not see.
     pub unseen_from: i64,
+    /// Why its training was too little to judge it by, if it was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub doubt: Option<String>,
 }

@@ -22,8 +22,8 @@ use quantkiln_core::{
 use quantkiln_data::{Interval, LoadOptions, Panel, Simulator, When, format_time};
 pub use score::Score;
 
-use super::{Actions, Agent, ppo_config};
-use crate::{Bundle, Costs, Error, Market, Result, error::require};
+use super::{Actions, Agent, ppo_config, ppo_config_for, too_little_training};
+use crate::{Bundle, Comparison, Costs, Error, Market, Playbook, Result, backtest, error::require};
 
 const MARKET_ENVIRONMENTS: usize = 32;
 const SCORING_ENVIRONMENTS: usize = 20;
@@ -114,7 +114,16 @@ impl Experiment {
         let (mut periodic, mut fresh) =
             (envs(&training, SCORING_ENVIRONMENTS)?, envs(&test, SCORING_ENVIRONMENTS)?);
 
-        let mut config = preset.map_or_else(ppo_config, Preset::config).with_seed(self.seed);
+        // A run goes on with the network that it began with, whatever the size of its data.
+        let is_begun = run.as_ref().is_some_and(|run| ppo_config().has_network_of(run));
+        let mut config = match (preset, &world) {
+            (Some(preset), _) => preset.config(),
+            (None, Some(world)) if env == Environment::Trading && !is_begun => {
+                ppo_config_for(&world.market, training.clone())
+            }
+            _ => ppo_config(),
+        }
+        .with_seed(self.seed);
         if is_market {
             config = config.with_normalized_observations(true).with_normalized_rewards(true);
         }
@@ -141,18 +150,34 @@ impl Experiment {
         }
 
         run.iter().try_for_each(|run| {
-            run.commit(|draft| self.save(draft, env, &trained, world.as_ref(), test.start))
+            run.commit(|draft| self.save(draft, env, &trained, world.as_ref(), training.clone()))
         })?;
-        let bars = world.map(|world| world.market.bars().slice_rows(test)).transpose()?;
+        let compare = |World { agent, market, .. }: World| {
+            let playbook = agent.playbook(trained.policy(), &market.before(test.start)?)?;
+            let doubt = too_little_training(trained.steps(), &market, training);
+            self.compare(&playbook, &market, test, doubt)
+        };
+        let comparison = world.map(compare).transpose()?;
         let score = Score::new(
             trained.policy(),
             trained.device(),
             &mut *fresh,
             self.episodes,
             self.seed,
-            bars,
+            comparison,
         )?;
         Ok((trained, score))
+    }
+
+    fn compare(
+        &self,
+        playbook: &Playbook,
+        market: &Market,
+        rows: Range<usize>,
+        doubt: Option<String>,
+    ) -> Result<Comparison> {
+        let run = backtest(market, rows.clone(), &mut playbook.strategy())?;
+        Ok(Comparison::new(market, rows, vec![run], self.seed)?.of_agent(doubt))
     }
 
     fn save(
@@ -161,14 +186,16 @@ impl Experiment {
         env: Environment,
         trained: &Trained,
         world: Option<&World>,
-        test_start: usize,
+        training: Range<usize>,
     ) -> Result<()> {
+        let test_start = training.end;
         let mut task = SavedTask { env, market: None };
         if let Some(World { agent, market, .. }) = world {
             let (synthetic_seed, unseen_from) =
                 (self.data.is_none().then_some(self.seed), market.bars().times()[test_start]);
-            task.market =
-                Some(MarketTask { resampling: self.resampling, synthetic_seed, unseen_from });
+            let (resampling, doubt) =
+                (self.resampling, too_little_training(trained.steps(), market, training));
+            task.market = Some(MarketTask { resampling, synthetic_seed, unseen_from, doubt });
             Bundle::new(&agent.playbook(trained.policy(), &market.before(test_start)?)?, market)?
                 .save(folder)?;
         }
@@ -188,8 +215,15 @@ impl Experiment {
         let (name, what) =
             if best { (names::BEST_POLICY, "best policy") } else { (names::POLICY, "policy") };
         let policy = Policy::load(RunFolder::find(&folder, &[name], what)?)?;
-        let score = |mut envs: Box<dyn BatchEnv>, bars| {
-            Score::new(&policy, self.hardware.device(), &mut *envs, self.episodes, self.seed, bars)
+        let score = |mut envs: Box<dyn BatchEnv>, comparison| {
+            Score::new(
+                &policy,
+                self.hardware.device(),
+                &mut *envs,
+                self.episodes,
+                self.seed,
+                comparison,
+            )
         };
         let task = RunFolder::new(folder.as_ref())
             .file(names::TASK)
@@ -204,13 +238,14 @@ impl Experiment {
             task => task.and_then(|task| task.market),
         };
 
-        let (bundle, seed) = (Bundle::load(&folder)?, task.and_then(|task| task.synthetic_seed));
+        let (bundle, seed) =
+            (Bundle::load(&folder)?, task.as_ref().and_then(|task| task.synthetic_seed));
         require(
             self.data.is_some() || seed.is_some(),
             "the policy trades a market, so give it bars (`--data`)",
         )?;
         let bars = self.bars(
-            self.resampling.or(task.and_then(|task| task.resampling)),
+            self.resampling.or(task.as_ref().and_then(|task| task.resampling)),
             seed.unwrap_or(0),
             progress,
         )?;
@@ -227,7 +262,10 @@ impl Experiment {
                 format_time(seen)
             ));
         }
-        score(world.envs(&rows, SCORING_ENVIRONMENTS)?, Some(bars.slice_rows(rows)?))
+        let envs = world.envs(&rows, SCORING_ENVIRONMENTS)?;
+        let (playbook, doubt) =
+            (bundle.playbook().with_policy(&policy), task.and_then(|own| own.doubt));
+        score(envs, Some(self.compare(&playbook, &world.market, rows, doubt)?))
     }
 
     /// Now, so that a bad setting does not cost a whole run.

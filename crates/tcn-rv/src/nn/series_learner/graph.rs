@@ -28,7 +28,7 @@ pub(super) struct Frozen {
 impl SeriesNetwork for Frozen {
     fn corrections(&mut self, window: Vec<f32>) -> Result<Vec<f32>> {
         let shape = [1, window.len() / self.inputs, self.inputs];
-        Ok(download(self.model.forward_unpadded(upload(window, shape, &Default::default())))?)
+        Ok(download(self.model.outputs_unpadded(upload(window, shape, &Default::default())))?)
     }
 }
 
@@ -41,11 +41,11 @@ pub(super) struct Batcher<'a> {
     run: usize,
 }
 
-pub(super) fn learner<'a>(start: SeriesStart<'_>, days: &'a Days<'a>) -> Learner<'a> {
-    let (SeriesStart { config, settings, quantity, windows, run }, device) =
+pub(super) fn learner<'a>(start: SeriesStart<'_>, seed: u64, days: &'a Days<'a>) -> Learner<'a> {
+    let (SeriesStart { config, settings, quantity, windows, run, .. }, device) =
         (start, &Default::default());
     let batcher = Batcher { days, size: config.size(), quantity, windows, run };
-    Training::new(config.init(settings.seed, device), settings, batcher, device)
+    Training::new(config.init(seed, device), settings, batcher, device)
 }
 
 impl SeriesLearner for Learner<'_> {
@@ -78,21 +78,22 @@ impl Batcher<'_> {
         let (context, width, device) = (self.size.context(), self.size.inputs, &Default::default());
         let shape = [self.windows, context + self.run, width];
         let mut values = vec![0.0; shape.iter().product()];
-        let (mut residuals, mut count) = (vec![0.0; self.windows * self.run], 0);
+        let (mut residuals, mut count) =
+            (vec![0.0; self.windows * self.run * self.size.outputs], 0);
         let mut mask = residuals.clone();
-        for (index, &Window { first, known, days }) in batch.iter().enumerate() {
+        for (index, window @ &Window { first, known, days }) in batch.iter().enumerate() {
             let features = &self.days.features[(first - known) * width..(first + days) * width];
             let start = (index * shape[1] + context - known) * width;
             (self.days.standardize)(features, &mut values[start..]);
-            for (cell, residual) in (index * self.run..).zip(&self.days.residuals[first..][..days])
-            {
-                if let &Some(residual) = residual {
+            let cells = index * self.run * self.size.outputs..;
+            for (cell, &residual) in cells.zip(self.days.residuals_of(window)) {
+                if !residual.is_nan() {
                     (residuals[cell], mask[cell], count) = (residual, 1.0, count + 1);
                 }
             }
         }
         let input = cast(upload(values, shape, device), precision);
-        let corrections = cast(model.forward_unpadded(input), Precision::F32);
+        let corrections = cast(model.outputs_unpadded(input), Precision::F32);
         let [residuals, mask] =
             [residuals, mask].map(|values| upload(values, corrections.dims(), device));
         // An error of zero has no loss and no gradient, so masking it removes the padding.

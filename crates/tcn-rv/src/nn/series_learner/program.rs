@@ -39,7 +39,7 @@ impl SeriesNetwork for Frozen {
         Ok(self.gpu.run(|network| {
             network.load(|day, features| {
                 features.copy_from_slice(&window[day * features.len()..][..features.len()]);
-                None
+                &[]
             })?;
             network.predict(self.window)
         })?)
@@ -49,16 +49,17 @@ impl SeriesNetwork for Frozen {
 pub(super) fn learner(
     opened: &Opened,
     start: SeriesStart<'_>,
+    seed: u64,
     days: &Days<'_>,
     progress: &Progress,
 ) -> Result<Program<Network, ()>> {
-    let weights =
-        read_weights(&start.config.init::<Flex>(start.settings.seed, &Default::default()))?;
-    let mut gpu = build(opened, start.plan(days.residuals.len()), &weights, progress)?;
+    let weights = read_weights(&start.config.init::<Flex>(seed, &Default::default()))?;
+    let mut gpu =
+        build(opened, start.plan(days.residuals.len() / days.outputs), &weights, progress)?;
     gpu.run(|network| {
         network.load(|day, features| {
             (days.standardize)(&days.features[day * features.len()..][..features.len()], features);
-            days.residuals[day]
+            &days.residuals[day * days.outputs..][..days.outputs]
         })
     })?;
     Ok(Program::new(gpu, ()))

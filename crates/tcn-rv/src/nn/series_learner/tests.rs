@@ -26,15 +26,16 @@ fn weights(config: &CausalTcnConfig) -> Weights {
 
 /// The loss before a step, the step's own, and the gradient of each parameter.
 fn step(device: Device, precision: Precision, quantity: Quantity, windows: usize) -> Vec<Vec<f32>> {
-    let config = &CausalTcnConfig::new(3, 13, 2).unwrap();
-    let residual = |(day, noise): (usize, f32)| (day % 7 != 3).then_some(1.5 + noise);
+    let config = &CausalTcnConfig::new(3, 13, 2).unwrap().with_outputs(3).unwrap();
+    let residual = |(day, noise): (usize, f32)| if day % 7 == 3 { f32::NAN } else { 1.5 + noise };
     let days = Days {
         features: &noise(1, 3 * DAYS, 1.0),
         standardize: &|from, to| to.iter_mut().zip(from).for_each(|(to, from)| *to = from + 1.0),
-        residuals: noise(2, DAYS, 0.5).into_iter().enumerate().map(residual).collect(),
+        residuals: noise(2, 3 * DAYS, 0.5).into_iter().enumerate().map(residual).collect(),
+        outputs: 3,
     };
     let settings = &SeriesConfig::default().training.at(precision);
-    let start = SeriesStart { config, settings, quantity, windows, run: 32 };
+    let start = SeriesStart { config, settings, quantity, seeds: 1, windows, run: 32 };
     let mut learner =
         series_learner(&open(device).unwrap(), start, &days, &Progress::default()).unwrap();
     let mut snapshot = learner.snapshot().unwrap();
@@ -42,8 +43,7 @@ fn step(device: Device, precision: Precision, quantity: Quantity, windows: usize
     learner.restore(snapshot).unwrap();
 
     let batch = WINDOWS.map(|[first, known, days]| Window { first, known, days });
-    let labels = batch.iter().flat_map(|window| &days.residuals[window.first..][..window.days]);
-    let (labelled, mut own) = (labels.flatten().count(), Loss::default());
+    let (labelled, mut own) = (days.labelled(&batch), Loss::default());
     let before = learner.loss_sum(&batch).unwrap() / labelled as f64;
     // In f16 the first steps overflow, until the loss scale has fallen.
     while learner.snapshot().unwrap().tensors.take_part("adam.mean").count() == 0 {
@@ -80,11 +80,11 @@ fn losses_and_gradients_on_a_gpu_are_the_cpus_in_each_precision() {
 #[test]
 fn corrections_on_a_gpu_are_the_cpus_for_one_day_or_many() {
     let Some(gpu) = test_gpu() else { return };
-    let config = &CausalTcnConfig::new(3, 13, 2).unwrap();
+    let config = &CausalTcnConfig::new(3, 13, 2).unwrap().with_outputs(3).unwrap();
     for run in [1, 300] {
         let [found, expected] = [gpu, Device::Cpu].map(|device| {
             let mut network =
-                series_network(&open(device).unwrap(), config, &weights(config), run).unwrap();
+                series_network(&open(device).unwrap(), config, 1, &weights(config), run).unwrap();
             [1, 2]
                 .map(|seed| network.corrections(noise(seed, 3 * (12 + run), 2.0)).unwrap())
                 .concat()

@@ -91,16 +91,19 @@ struct SeriesFlags {
     input: Vec<String>,
     #[command(flatten)]
     join: JoinFlags,
-    /// Train afresh for each of this many parts of the test period [default: 1]
+    /// Train afresh for each of this many parts of the test period [default: one a year]
     #[arg(long, value_name = "N")]
     folds: Option<usize>,
+    /// Networks to average [default: 3]
+    #[arg(long, value_name = "N")]
+    seeds: Option<usize>,
 }
 
 pub fn run(flags: Flags, progress: &Progress) -> Result {
-    let SeriesFlags { series, target, input, join, folds } = &flags.series;
+    let SeriesFlags { series, target, input, join, folds, seeds } = &flags.series;
     let for_series = *series
         || target.is_some()
-        || folds.is_some()
+        || folds.or(*seeds).is_some()
         || !input.is_empty()
         || !join.join.is_empty();
     let as_bars = for_series || flags.data.read.resample.is_some() || flags.measuring.per_bar;
@@ -126,6 +129,7 @@ pub fn run(flags: Flags, progress: &Progress) -> Result {
                 .with_target(flags.target()?.maybe(column.transpose()?, |own, (name, quantity)| own.with_column(name, quantity)))
                 .maybe(input.iter().map(String::as_str).chain(joins.iter().map(|join| join.0)), SeriesConfig::with_input)
                 .maybe(flags.channels, SeriesConfig::with_channels)
+                .maybe(*seeds, SeriesConfig::with_seeds)
                 .maybe(flags.blocks, SeriesConfig::with_blocks)
                 .maybe(flags.batch, SeriesConfig::with_batch_size);
             let config = shared!(config, flags, joins.iter().map(|join| join.1.into()).collect());

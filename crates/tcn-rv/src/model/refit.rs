@@ -1,0 +1,143 @@
+//! Fitting the whole model again as time passes, in a test and in use.
+
+use quantkiln_core::{
+    Device, Identity, Progress,
+    run_folder::{Kind, names::SERIES_MODEL},
+};
+use quantkiln_data::{Panel, TimeSplit, format_time};
+use serde::{Deserialize, Serialize};
+
+use super::{Forecaster, SeriesConfig, config::Recipe, train};
+use crate::{DAY, Error, Evaluation, Result, Trained};
+
+const YEAR: i64 = 365 * DAY;
+
+/// When and how a model is fitted again.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Refitting {
+    /// A fit serves the rows up to this long after its last.
+    every: i64,
+    /// The time of the first row that it learned from.
+    first_seen: i64,
+    validation_rows: usize,
+    recipe: Recipe,
+}
+
+/// What a folder's checkpoints cannot tell, as each fold has its own.
+pub(crate) fn in_folds(folds: usize) -> Identity {
+    Identity::default().with("the number of folds", folds)
+}
+
+/// A fold for each year of a test period with these times, but none under four horizons.
+pub(crate) fn yearly_folds(times: &[i64], horizon: usize) -> usize {
+    let years = (times[times.len() - 1] - times[0]) as f64 / YEAR as f64;
+    (years.round() as usize).min(times.len() / (4 * horizon)).max(1)
+}
+
+/// Trains afresh for each of `folds` consecutive parts of the test period, on all that comes before
+/// the part, and scores the parts together. The model holds every fold's fit, and the record of its
+/// training is the last fold's.
+///
+/// A [folder](SeriesConfig::with_folder) gets a `fold-N` inside it for each.
+pub fn walk_forward(
+    measures: &Panel,
+    split: &TimeSplit,
+    folds: usize,
+    config: &SeriesConfig,
+    device: Device,
+    progress: &Progress,
+) -> Result<(Trained<Forecaster>, Evaluation)> {
+    let (splits, outcomes, assets) =
+        (split.walk_forward(folds, 0)?, config.target.outcomes(measures)?, measures.assets());
+    // Now, so that a short test period does not cost a whole run.
+    let has_outcome = |fold: &TimeSplit| {
+        outcomes
+            .get(fold.test().start * assets..fold.test().end * assets)
+            .is_none_or(|cells| cells.iter().any(|outcome| !outcome.is_nan()))
+    };
+    if !splits.iter().all(has_outcome) {
+        return Err(Error::empty_period("test", &config.target));
+    }
+    drop(outcomes);
+    let run = config.training.open(Kind::SeriesModel, in_folds(folds))?;
+    let (mut fits, mut last) = (Vec::new(), None);
+    for (index, fold) in splits.iter().enumerate() {
+        let (mut config, mut folder) = (config.clone(), run.as_ref().map(|run| run.work_folder()));
+        if folds > 1 {
+            progress.note(&format!("Fold {} of {folds}.", index + 1));
+            folder = folder.map(|folder| folder.inside(&format!("fold-{}", index + 1)));
+        }
+        config.training.folder = folder;
+        let trained = last.insert(train(measures, fold, &config, device, progress)?);
+        if trained.was_stopped() {
+            return Err(Error::Stopped);
+        }
+        fits.append(&mut trained.model.fits);
+    }
+    let mut trained = last.ok_or(Error::empty_period("test", &config.target))?;
+    let times = measures.times();
+    let spans = splits.iter().map(|fold| times[fold.test().end - 1] - times[fold.test().start - 1]);
+    let refitting = Some(Refitting {
+        every: spans.fold(if folds == 1 { YEAR } else { 1 }, i64::max),
+        first_seen: times[0],
+        validation_rows: split.validation().len(),
+        recipe: config.recipe(trained.plan().batch()),
+    });
+    (trained.model, trained.fits) = (Forecaster { fits, refitting }, folds);
+
+    let forecasts = trained.model().predict(measures, device)?;
+    let evaluation = Evaluation::new(measures, &forecasts, split.test())?;
+    run.iter()
+        .try_for_each(|run| run.commit(|draft| trained.model().save(draft.join(SERIES_MODEL))))?;
+    Ok((trained, evaluation))
+}
+
+impl Forecaster {
+    /// The model with a new fit, if one is due by the end of `measures`: a model from a
+    /// [walk forward](walk_forward) is refitted in use as often as it was tested, with the same settings.
+    ///
+    /// That needs the assets and the history that it learned from. Without them there is a warning,
+    /// and no new fit.
+    pub fn refitted(
+        &self,
+        measures: &Panel,
+        device: Device,
+        progress: &Progress,
+    ) -> Result<Option<Self>> {
+        let (Some(refitting), [first, .., last]) = (&self.refitting, measures.times()) else {
+            return Ok(None);
+        };
+        let (newest, every) = (&self.newest().description, refitting.every.max(1));
+        let seen = newest.reading.last_seen;
+        let due = last.saturating_sub(seen).saturating_sub(1) / every;
+        let rows = measures.row_at(seen.saturating_add(due * every).saturating_add(1));
+        if due < 1 || rows == 0 || measures.times()[rows - 1] <= seen {
+            return Ok(None);
+        }
+        newest.require_like(measures)?;
+        let since = format_time(seen);
+        let has_peers = self.peers().iter().all(|peer| measures.symbols().contains(peer));
+        if *first > refitting.first_seen || !has_peers {
+            progress.warn(&format!(
+                "The model was last fitted on {since}, and is due for a refit. That needs the assets that it learned from, from {} on.",
+                format_time(refitting.first_seen)
+            ));
+            return Ok(None);
+        }
+        progress.note(&format!(
+            "The model was last fitted on {since}, so it is refitted up to {}. Train it again to keep that fit.",
+            format_time(measures.times()[rows - 1])
+        ));
+        let (config, purge) = (refitting.recipe.config(self), self.target().horizon());
+        let split = match refitting.validation_rows {
+            0 => TimeSplit::without_validation(measures.rows(), rows, purge)?,
+            some => TimeSplit::at(measures.rows(), rows.saturating_sub(some + purge), rows, purge)?,
+        };
+        let trained = train(measures, &split, &config, device, progress)?;
+        if trained.was_stopped() {
+            return Err(Error::Stopped);
+        }
+        let fits = [self.fits.clone(), trained.into_model().fits].concat();
+        Ok(Some(Self { fits, refitting: self.refitting.clone() }))
+    }
+}

@@ -1,0 +1,84 @@
+use approx::assert_relative_eq;
+use quantkiln_data::{Simulator, TimeSplit};
+use tcn_rv::{Baseline, Device, Experiment, Measuring, Model, Progress, report::Standing};
+
+use crate::support::*;
+
+#[test]
+fn the_rival_is_the_best_baseline_and_an_implied_volatility_is_one() {
+    let mut draw = normal_draws(1);
+    let vix: Vec<f64> = (0..2000).map(|_| 20.0 * (0.3 * draw()).exp()).collect();
+    let variance = |day: usize| 2e-7 * vix[day.saturating_sub(1)].powi(2) * (0.2 * draw()).exp();
+    let measures = panel(1, &[("rv", (0..2000).map(variance).collect()), ("vix", vix.clone())]);
+    let evaluation = evaluate(&measures, &linear().with_input("vix"));
+    for model in [Model::Implied, Model::HarWithInputs] {
+        assert_relative_eq!(loss(&evaluation, model), 0.2 * 0.2 / 2.0, max_relative = 0.15);
+    }
+    assert!(
+        loss(&evaluation, Model::Tcn) < loss(&evaluation, Model::Baseline(Baseline::LogHar)) / 4.0
+    );
+    let verdict = evaluation.judgement();
+    assert!(matches!(verdict.rival, Some("implied" | "har_with_inputs")));
+    assert_eq!(verdict.standing, Standing::Lost);
+}
+
+#[test]
+fn a_verdict_names_what_ran() {
+    let measures = planted(700, 8);
+    let [off, on] =
+        [linear(), next_day().with_epochs(12).with_seeds(1)].map(|own| evaluate(&measures, &own));
+    assert!(off.verdict().starts_with("The series model (TCN off) "), "{}", off.verdict());
+    assert!(
+        on.verdict().starts_with("The series model beat the best baseline"),
+        "{}",
+        on.verdict()
+    );
+    assert_eq!(serde_json::json!(on)["standing"], "won");
+}
+
+#[test]
+fn the_sentence_on_the_kept_epoch_is_true() {
+    let measures = planted(400, 4);
+    let kept = |config: tcn_rv::SeriesConfig| fit(&measures, &config, Device::Cpu).unwrap();
+    assert!(kept(linear()).kept().contains("was not trained"));
+    let trained = kept(next_day().with_epochs(6));
+    let losses = trained.epochs().iter().map(|own| (own.validation_loss.unwrap(), own.epoch));
+    let (_, best) = losses.min_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
+    assert!(
+        trained.kept().contains(&format!("epoch {best} of 6 was kept, as the best in validation"))
+    );
+    let doubted = kept(next_day().with_epochs(6).with_least_evidence(9.0));
+    assert!(
+        doubted.kept().contains(&format!("epoch {best} did best in validation, but by too little"))
+    );
+    assert_eq!(doubted.model().blend().tcn, 0.0);
+    let split = TimeSplit::without_validation(400, 300, 1).unwrap();
+    let last = tcn_rv::train(&measures, &split, &next_day(), Device::Cpu, &Progress::default());
+    assert!(last.unwrap().kept().contains("epoch 2 was kept, as the last"));
+}
+
+#[test]
+fn a_forecast_says_whether_it_includes_the_night() {
+    let bars = Simulator::new(300, 1).generate().unwrap();
+    for (data, overnight, words) in [
+        (bars.clone(), true, "bars, with the night"),
+        (bars.clone(), false, "without the night"),
+        (bars.only_columns(|name| name == "close"), false, "bars, with the night"),
+        (planted(300, 1), false, "only if the data has it"),
+    ] {
+        let measured = Measuring::default().with_overnight(overnight).of_bars(&data).unwrap();
+        let outcome =
+            Experiment::default().series(&measured, linear(), &Progress::default()).unwrap();
+        let latest = outcome.trained.model().latest(
+            measured.panel(),
+            &Default::default(),
+            &Progress::default(),
+        );
+        for text in [outcome.to_string(), latest.unwrap().to_string()] {
+            assert!(
+                text.contains(words) && text.contains("only if") == words.contains("only if"),
+                "{text}"
+            );
+        }
+    }
+}
