@@ -26,6 +26,8 @@ fn small(bars: Panel) -> Pipeline {
         .with_profile("cpu")
         .with_epochs(3)
         .with_steps(8192)
+        // An agent that paid them would learn not to trade.
+        .with_costs(Costs::NONE)
 }
 
 fn with_prices(bars: Panel, change: impl Fn(usize, usize, f64) -> f64) -> Panel {
@@ -122,23 +124,24 @@ fn ragged_data_without_volume_gives_finite_figures() {
 }
 
 #[test]
-fn the_output_is_labelled_synthetic_and_says_who_lost() {
+fn the_output_is_labelled_synthetic_and_judges_only_what_it_can() {
     // Prices that rise steadily, and costs that punish any trading beyond buying once.
     let rising = with_prices(bars(), |row, _, price| price * (0.01 * row as f64).exp());
     let folder = tempfile::tempdir().unwrap();
     let pipeline = small(rising).with_steps(1).with_costs(Costs::default().with_fee_bps(200.0));
     let outcome = pipeline.with_output(folder.path()).run().unwrap();
-    assert_eq!(outcome.trading_verdict().standing, Standing::Lost);
+    assert_eq!(outcome.trading_verdict().standing, Standing::Unjudged);
 
     let html = std::fs::read_to_string(folder.path().join("report.html")).unwrap();
     let qlike = |model| outcome.evaluation().scores(model).unwrap().qlike;
-    let tcn = if qlike(Model::Tcn) < qlike(Model::Baseline(Baseline::LogHar)) {
-        "The TCN beat log-HAR"
-    } else {
-        "The TCN lost to log-HAR"
-    };
+    let baselines = outcome.evaluation().models().filter(|model| model.is_baseline());
+    let best = baselines.min_by(|&a, &b| qlike(a).total_cmp(&qlike(b))).unwrap();
+    assert!(qlike(best) <= qlike(Model::Baseline(Baseline::LogHar)));
+    let has_lost = outcome.volatility_verdict().standing == Standing::Lost;
+    assert_eq!(has_lost, qlike(best) < qlike(Model::Tcn));
+    let tcn = &*format!("the best baseline, {best}");
     for text in [&html, &outcome.to_string()] {
-        for expected in ["SYNTHETIC", "The agent lost to buy-and-hold", tcn] {
+        for expected in ["SYNTHETIC", "The agent cannot be judged", tcn] {
             assert!(text.contains(expected), "{expected}");
         }
     }

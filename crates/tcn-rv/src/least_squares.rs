@@ -15,7 +15,7 @@ impl LinearFit {
     pub fn new<T: Copy + Into<f64>>(samples: impl Iterator<Item = (impl AsRef<[T]>, f64)>) -> Self {
         let mut sums = Sums::default();
         samples.for_each(|(x, y)| sums.add(x.as_ref(), y));
-        sums.solve(0.0).0
+        sums.solve(0.0, &[]).0
     }
 
     pub fn predict<T: Copy + Into<f64>>(&self, inputs: &[T]) -> f64 {
@@ -58,7 +58,8 @@ impl Sums {
 
     /// The fit, and the mean of its squared errors. A constant or collinear input gets a zero slope.
     /// `ridge` is the penalty on the squared slopes of standardised inputs, for each sample.
-    pub fn solve(&self, ridge: f64) -> (LinearFit, f64) {
+    /// An input that has varied less than its `least_variances` is held back as if it had varied so much.
+    pub fn solve(&self, ridge: f64, least_variances: &[f64]) -> (LinearFit, f64) {
         let (count, means, width) = (self.count as f64, &self.means, self.means.len() - 1);
         let (mut xx, mut xy) = (self.products[..width].to_vec(), self.products[width].clone());
 
@@ -67,7 +68,8 @@ impl Sums {
         let floors: Vec<f64> = (0..width)
             .map(|i| COLLINEAR * (xx[i][i] + COLLINEAR * count * means[i].powi(2)))
             .collect();
-        (0..width).for_each(|i| xx[i][i] *= 1.0 + ridge);
+        let least = |i: usize| count * least_variances.get(i).unwrap_or(&0.0);
+        (0..width).for_each(|i| xx[i][i] += ridge * xx[i][i].max(least(i)));
         let mut kept = vec![false; width];
         for pivot in 0..width {
             kept[pivot] = xx[pivot][pivot] > floors[pivot];

@@ -71,9 +71,12 @@ fn folds_that_were_stopped_while_overwriting_resume() {
 
     shell.run(&format!("{train} --seed 1 --out v --resume")).unwrap();
     shell.run(&format!("{train} --seed 1 --out unbroken")).unwrap();
-    let [resumed, unbroken] =
-        ["v", "unbroken"].map(|out| shell.files(out)["model.safetensors"].clone());
-    assert!(resumed == unbroken && resumed != old);
+    // The first fold began on another schedule, so it is the latest fit that must be the same.
+    let [resumed, unbroken] = ["v", "unbroken"]
+        .map(|out| tcn_rv::Forecaster::load(shell.path(out)).unwrap().weights().clone());
+    assert!(
+        resumed == unbroken && &resumed != tcn_rv::Forecaster::from_bytes(&old).unwrap().weights()
+    );
 }
 
 #[test]

@@ -51,7 +51,7 @@ fn crsp_signs_and_codes_are_no_values() {
     }
     let text = "date,PERMNO,TICKER,BIDLO,ASKHI,PRC,VOL,RET\n19900102,1,C,-98,-100,-99,-99,-99\n19900103,1,C,0.5,2,1,7,-1\n";
     let panel = read(text, &[]).into_panel();
-    assert_eq!(panel.symbols(), ["C"]);
+    assert_eq!(panel.symbols(), ["1"]);
     for (name, values) in [
         ("low", [98., 0.5]),
         ("high", [100., 2.]),

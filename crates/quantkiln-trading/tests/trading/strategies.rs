@@ -171,10 +171,14 @@ fn the_random_baseline_has_the_habits_of_its_model() {
     ] {
         let model = run(&market, &model.unwrap());
         let random = |seed| backtest(&market, 0..1000, &mut Random::like(&model, seed)).unwrap();
-        let trades = random(0).metrics().trades as f64 / model.metrics().trades as f64;
+        // Starting in the middle can cut one trade of each asset in two.
+        assert!(
+            random(0).metrics().trades.abs_diff(model.metrics().trades)
+                <= 20 + model.metrics().trades / 20
+        );
         let exposure = random(0).metrics().exposure / model.metrics().exposure;
         let turnover = random(0).metrics().turnover / model.metrics().turnover;
-        assert_within(&[trades, exposure, turnover], &[1.0; 3], 0.1);
+        assert_within(&[exposure, turnover], &[1.0; 2], 0.1);
         assert_eq!(random(0).equity(), random(0).equity());
         assert!(model.metrics().trades == 20 || random(0).equity() != random(1).equity());
     }

@@ -87,6 +87,21 @@ impl Reading {
         self.context.as_ref().map_or(0, |_| self.horizons().count())
     }
 
+    /// The least that each feature varies in the long run. The level and the holidays can stand nearly
+    /// still through a short training period, and a slope fitted to that would be wild once they move.
+    pub fn least_variances(&self) -> Vec<f64> {
+        let level = if self.target.quantity() == Quantity::Signed { 0.0 } else { 0.05 };
+        let parts = [
+            (0.0, OWN + self.inputs.len()),
+            (level, 1),
+            (0.0, FALL_SPANS.len()),
+            (0.005, HOLIDAY_SPANS.len()),
+            (0.0, SHOWN),
+            (0.005, self.seasonal()),
+        ];
+        parts.into_iter().flat_map(|(least, count)| std::iter::repeat_n(least, count)).collect()
+    }
+
     pub fn are_peers(&self, symbols: &[String]) -> Vec<bool> {
         let peers = self.context.as_ref().map_or(&[][..], |context| &context.peers);
         symbols.iter().map(|symbol| peers.binary_search(symbol).is_ok()).collect()

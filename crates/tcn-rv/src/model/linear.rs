@@ -49,7 +49,7 @@ impl LinearBase {
         if sums.count() == 0 {
             return base;
         }
-        let (change, _) = sums.solve(PRIOR_OUTCOMES / outcomes);
+        let (change, _) = sums.solve(PRIOR_OUTCOMES / outcomes, &reading.least_variances());
         base.line.intercept = change.intercept;
         base.line.slopes.iter_mut().zip(change.slopes).for_each(|(slope, more)| *slope += more);
 

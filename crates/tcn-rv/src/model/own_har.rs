@@ -45,7 +45,7 @@ impl OwnHar {
             self.sums.add(&known, last(horizon));
             let count = self.sums.count();
             if count >= FEWEST_OUTCOMES && count.is_multiple_of(BETWEEN_FITS) {
-                let (mut line, variance) = self.sums.solve(0.0);
+                let (mut line, variance) = self.sums.solve(0.0, &[]);
                 line.intercept += if quantity == Quantity::Signed { 0.0 } else { variance / 2.0 };
                 self.fit = Some(line);
             }

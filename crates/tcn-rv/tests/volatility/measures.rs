@@ -155,9 +155,12 @@ fn a_joined_series_is_never_seen_before_it_is_known() {
         )
     };
     assert_eq!(
-        joined([0, 1, 2, 3, 4, 20].map(|day| day * DAY).into()),
-        "[10.0, 10.0, 30.0, 30.0, 30.0, NaN]"
+        joined([0, 1, 2, 3, 4].map(|day| day * DAY).into()),
+        "[10.0, 10.0, 30.0, 30.0, 30.0]"
     );
+    let later = panel_at(vec![0, DAY, 20 * DAY], 1, &[("rv", vec![1.0; 3])]);
+    let refusal = join_series(later, "vix", &daily, "close").unwrap_err().to_string();
+    assert!(refusal.contains("`vix` is stale: on 1970-01-21"), "{refusal}");
     let hours = [14, 15, 38, 39, 62, 63, 86].map(|hour| hour * 60 * MINUTE);
     assert_eq!(joined(hours.into()), "[NaN, NaN, 10.0, 10.0, 10.0, 10.0, 30.0]");
 }
