@@ -24,17 +24,22 @@ from qlib.data import D
 FIELDS = ["open", "high", "low", "close", "volume", "vwap"]
 
 
-def read_bars(folder: Path) -> pd.DataFrame:
+def read_bars(folder: Path, adjusted: bool = False) -> pd.DataFrame:
     frames = {
         file.stem: pd.read_csv(file, index_col=0, na_values="null")
         for file in sorted(folder.glob("*.csv"))
     }
     bars = pd.concat(frames, names=["symbol", "time"]).rename(columns=str.lower)
+    if adjusted:
+        ratio = bars["adj close"] / bars["close"]
+        bars[FIELDS[:4]] = bars[FIELDS[:4]].mul(ratio, axis=0)
+        bars["volume"] /= ratio
     bars["vwap"] = (bars["high"] + bars["low"] + bars["close"]) / 3
     return bars[FIELDS].dropna().astype("float32").astype("float64")
 
 
-def of_qlib(bars: pd.DataFrame, store: Path) -> pd.DataFrame:
+def open_store(bars: pd.DataFrame, store: Path) -> None:
+    """Writes the bars in Qlib's format, and has it read them."""
     days = sorted(set(bars.index.get_level_values("time")))
     spans = []
     for symbol, own in bars.groupby("symbol"):
@@ -49,8 +54,11 @@ def of_qlib(bars: pd.DataFrame, store: Path) -> pd.DataFrame:
     for name, lines in [("calendars/day.txt", days), ("instruments/all.txt", spans)]:
         (store / name).parent.mkdir()
         (store / name).write_text("\n".join(lines))
-
     qlib.init(provider_uri=str(store), kernels=2)
+
+
+def of_qlib(bars: pd.DataFrame, store: Path) -> pd.DataFrame:
+    open_store(bars, store)
     formulas, names = Alpha158DL.get_feature_config()
     features = D.features(D.instruments("all"), formulas)
     features.columns = [name.lower() for name in names]

@@ -31,6 +31,7 @@ pub use quantkiln_report as report;
 pub use quantkiln_report::{Standing, Verdict};
 pub use quantkiln_runtime as runtime;
 pub use quantkiln_runtime::burn;
+pub use quantkiln_scores as scores;
 pub use quantkiln_trading as trading;
 pub use tcn_rv as volatility;
 
@@ -47,5 +48,6 @@ struct Readme;
 #[doc = include_str!("../docs/workers.md")]
 #[doc = include_str!("../docs/volatility.md")]
 #[doc = include_str!("../docs/ppo.md")]
+#[doc = include_str!("../docs/scores.md")]
 #[doc = include_str!("../docs/trading.md")]
 struct Manual;

@@ -15,8 +15,10 @@ use quantkiln::{
 const ROWS: usize = 400;
 const ASSETS: usize = 4;
 
+/// With a zigzag, or the agent would learn not to trade.
 fn bars() -> Panel {
-    Simulator::new(ROWS, ASSETS).with_seed(11).generate().unwrap()
+    let plain = Simulator::new(ROWS, ASSETS).with_seed(11).generate().unwrap();
+    with_prices(plain, |row, _, price| price * [0.98, 1.02][row % 2])
 }
 
 fn small(bars: Panel) -> Pipeline {
@@ -26,8 +28,6 @@ fn small(bars: Panel) -> Pipeline {
         .with_profile("cpu")
         .with_epochs(3)
         .with_steps(8192)
-        // An agent that paid them would learn not to trade.
-        .with_costs(Costs::NONE)
 }
 
 fn with_prices(bars: Panel, change: impl Fn(usize, usize, f64) -> f64) -> Panel {

@@ -5,8 +5,9 @@ use quantkiln::{
     data::{Panel, TimeSplit},
     factors::FactorSet,
     ppo::PpoConfig,
+    scores::{Mlp, Ridge, Scoring, Trees},
     trading::{
-        Bundle, Costs, Live, Market, Parameter, Playbook, Search, Style,
+        Bundle, Costs, Live, Market, Parameter, Playbook, Portfolio, Search, Style,
         agents::{Agent, Forecast},
     },
     volatility::{self, RangeEstimator, SeriesConfig, Target},
@@ -52,11 +53,44 @@ fn bundle(past: &Panel) -> Result<Bundle> {
 
 #[test]
 fn a_strategy_and_its_live_session_trade_on_as_they_would_have() -> Result {
-    ["strategy-1", "strategy-2", "strategy-3"].into_iter().try_for_each(strategy)
+    let samples = ["strategy-1", "strategy-2", "strategy-3"];
+    samples.into_iter().try_for_each(|sample| strategy(sample, bars(ROWS)?, bundle))
 }
 
-fn strategy(sample: &str) -> Result {
-    let all = bars(ROWS)?;
+#[test]
+fn a_portfolio_of_scorers_trades_on_as_it_would_have() -> Result {
+    let scored = |past: &Panel| {
+        let set =
+            FactorSet::new().with_text("day = pct_change(close) \n week = pct_change(close, 5)")?;
+        let scorings = [
+            ("ridge", Scoring::new(set.clone(), Ridge::default())),
+            ("trees", Scoring::new(set.clone(), Trees::default().with_rounds(3))),
+            ("mlp", Scoring::new(set, Mlp::default().with_hidden(&[3]).with_epochs(1))),
+        ];
+        let portfolio = Portfolio::top(1).with_volatility_target(0.1);
+        let mut playbook = Playbook::signal("cs_rank(ridge) + cs_rank(trees) + cs_rank(mlp)")?
+            .with_portfolio(portfolio)?;
+        for (name, scoring) in scorings {
+            playbook = playbook
+                .with_scorer(name, scoring.run(past, 190, &Progress::default())?.scorer())?;
+        }
+        Ok(Bundle::new(&playbook, &Market::new(past, Costs::default().with_impact(0.5))?)?)
+    };
+    strategy("scores-1", wide_bars()?, scored)
+}
+
+/// Three assets, which is the fewest that can be ranked.
+fn wide_bars() -> Result<Panel> {
+    let wide = Panel::new(bars(ROWS)?.times().to_vec(), ["A", "B", "C"].map(String::from).into())?;
+    let price = |cell: usize| 100.0 + (cell * cell % 17) as f64 / 8.0;
+    let prices: Vec<f64> = (0..3 * ROWS).map(price).collect();
+    Ok(wide
+        .with_synthetic(true)
+        .with_column("open", prices.clone())?
+        .with_column("close", prices)?)
+}
+
+fn strategy(sample: &str, all: Panel, bundle: impl Fn(&Panel) -> Result<Bundle>) -> Result {
     let sample = Sample::open(sample, |folder| {
         let past = all.slice_rows(0..TRAINED_ON)?;
         let bundle = bundle(&past)?;
@@ -68,7 +102,7 @@ fn strategy(sample: &str) -> Result {
     })?;
     let bundle = Bundle::load(sample.path("strategy.json"))?;
     let figures = trade(&mut Live::load(&bundle, sample.path("live.json"))?, &all, SAVED_AT..ROWS)?;
-    assert!(figures.chunks(3).any(|bar| bar[1] != 0.0), "it never held anything");
+    assert!(figures.chunks(1 + all.assets()).any(|bar| bar[1] != 0.0), "it never held anything");
     sample.assert_gives(&figures)
 }
 

@@ -40,7 +40,7 @@ mod sets;
 mod stream;
 mod timeline;
 
-pub use analysis::{Analysis, Analyzer, FactorScores, ForwardReturns, HorizonScores};
+pub use analysis::{Analysis, Analyzer, FactorScores, ForwardReturns, HorizonScores, RankIc};
 pub use engine::Engine;
 pub use error::{Error, Result};
 pub use factors::{Dtype, Factors};

@@ -21,6 +21,11 @@ impl When {
         Self { time, is_local: false, length: 1 }
     }
 
+    /// Its last instant, as the bars have their times.
+    pub fn end_in(self, bars: &Panel) -> i64 {
+        self.on(bars.zone().filter(|_| !bars.is_daily())).end - 1
+    }
+
     fn on(self, zone: Option<&Zone>) -> Range<i64> {
         let place =
             |time: i64| zone.filter(|_| self.is_local).map_or(time, |zone| zone.to_utc(time));

@@ -165,7 +165,7 @@ fn outside(session: &Session) -> Error {
 
 pub(crate) fn combiner(name: &str) -> fn(f64, f64) -> f64 {
     const SUMS: &str = "volume size trades amount turnover money volumeto volumefrom volumeusd \
-        volumeusdt 成交额 売買代金";
+        volumeusdt fundingrate 成交额 売買代金";
     let key = name.replace('_', "");
     let is_summed = SUMS.split(' ').chain(DIVIDENDS).any(|known| known == key);
     let side = |side: &&str| key.strip_prefix(side).or_else(|| key.strip_suffix(side));

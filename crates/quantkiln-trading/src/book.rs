@@ -14,6 +14,7 @@ pub(crate) struct Book {
 impl Book {
     /// Separate accounts share the cash among the assets that are `funded`.
     pub fn new(funded: &[bool], accounts: Accounts, costs: Costs, rules: &Rules) -> Result<Self> {
+        let costs = costs.settled(rules.terms.cash);
         if accounts == Accounts::Shared {
             return Ok(Self { ledgers: vec![Ledger::new(funded.len(), costs, rules)?], turns: 0 });
         }

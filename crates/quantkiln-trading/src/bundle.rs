@@ -10,20 +10,21 @@ use quantkiln_core::{
     run_folder::names::{BUNDLE, SYNTHETIC},
 };
 use quantkiln_data::{Interval, Panel, Zone};
+use quantkiln_scores::Scorer;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Accounts, Costs, Error, FORECAST, Market, OHLC, Playbook, Result, Rules, Style,
-    playbook::{ForecastModel, Logic},
+    Costs, Error, FUNDING, Market, OHLC, OwnCode, Playbook, Portfolio, Result, Rules, Style,
+    playbook::{ForecastModel, Logic, SavedEncoder},
 };
 
-const FORMAT: Format = Format::new("quantkiln-strategy", 2);
+const FORMAT: Format = Format::new("quantkiln-strategy", 3);
 
 /// A [`Playbook`] with the kind of bars that it was made for, its costs and its rules.
 ///
 /// It saves as one versioned file that holds the formulas in order, the bar interval, any forecast
-/// model and policy with their scalers, and what the policy's actions mean.
+/// model, scorers, tick encoder and policy with their scalers, and what the policy's actions mean.
 #[derive(Clone, Debug)]
 pub struct Bundle {
     playbook: Playbook,
@@ -55,9 +56,22 @@ struct Contents {
     last_seen: Option<i64>,
     logic: Part,
     forecast: Option<Part>,
+    /// Versions 1 and 2 had none, and knew no impact or funding.
+    scorers: Option<Vec<Part>>,
+    encoder: Option<Part>,
 }
 
-/// Settings, and for a model its safetensors file in Base64.
+/// The settings of a logic that has no weights, and is no [`Style`].
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Unweighted {
+    Portfolio(Portfolio),
+    Own(String),
+    #[serde(untagged)]
+    Style(Style),
+}
+
+/// Settings, and for a model its own file in Base64.
 #[derive(Serialize, Deserialize)]
 struct Part {
     settings: Value,
@@ -75,6 +89,35 @@ impl Logic {
         match self {
             Self::Formulas(style) => Ok((serde_json::json!(style), Vec::new())),
             Self::Policy(policy) => policy.encode(),
+            Self::Own(own) => Ok((serde_json::json!({ "own": own.name }), Vec::new())),
+        }
+    }
+}
+
+/// Where the code that a bundle names comes from.
+#[derive(Clone, Copy)]
+pub(crate) enum Code<'a> {
+    Given(&'a OwnCode),
+    /// The playbook that has just been encoded.
+    Of(&'a Playbook),
+}
+
+impl Code<'_> {
+    fn logic(self, name: &str) -> Result<Logic> {
+        match self {
+            Self::Given(own) => own.strategy(name).map(Logic::Own),
+            Self::Of(playbook) => Ok(playbook.logic.clone()),
+        }
+    }
+}
+
+impl Setting {
+    fn keep_the_costs_of_version_2(&mut self) {
+        if self.costs.settled(self.rules.terms.cash).minds_size() {
+            self.costs = self.costs.with_impact(0.0).with_volume_share(0.0);
+        }
+        if self.columns.iter().any(|name| name == FUNDING) {
+            self.costs = self.costs.with_funding(false);
         }
     }
 }
@@ -87,14 +130,16 @@ impl Bundle {
             OHLC.into_iter().filter(|name| has_forecast || bars.column(name).is_some()).collect();
         let adjusted = bars.column("raw_close").is_some();
         let is_derived = |name: &str| {
-            has_forecast && name == FORECAST
+            playbook.columns_added().any(|own| own == name)
                 || adjusted && ["raw_close", "adj_close"].contains(&name)
         };
-        for name in playbook.formulas.columns().filter(|name| !is_derived(name)) {
-            columns.extend(
-                Some(name).filter(|name| !OHLC.contains(name) || bars.column(name).is_none()),
-            );
+        let is_own = matches!(playbook.logic, Logic::Own(_));
+        let shown = (is_own && bars.column("volume").is_some()).then_some("volume");
+        let others = market.cost_columns().chain(shown).map(|name| name as &str);
+        for name in playbook.columns_read().filter(|name| !is_derived(name)).chain(others) {
+            columns.extend(Some(name).filter(|name| !columns.contains(name)));
         }
+        playbook.portfolio().iter().try_for_each(|own| own.require_on(bars))?;
         columns.iter().try_for_each(|name| bars.require(name).map(drop))?;
         let labels = |name: &str| Some((name.to_owned(), bars.group(name)?.to_vec()));
         let setting = Setting {
@@ -119,10 +164,15 @@ impl Bundle {
                 .map(|model| model.encode())
                 .transpose()?
                 .map(Part::new),
+            scorers: Some(playbook.scorers.encode()?.into_iter().map(Part::new).collect()),
+            encoder: playbook
+                .encoder
+                .as_ref()
+                .map(|own| Part::new((own.settings.clone(), own.weights.clone()))),
         };
         // Read back now, so that what could not be loaded, such as a custom function, is never saved.
         let path = Path::new("the bundle");
-        Self::decode(FORMAT.encode(path, &contents)?.into_bytes(), path)
+        Self::decode(FORMAT.encode(path, &contents)?.into_bytes(), path, Code::Of(playbook))
     }
 
     /// Writes `strategy.json` in a folder, whole or not at all.
@@ -142,13 +192,21 @@ impl Bundle {
 
     /// Reads what [`save`](Self::save) wrote, from its folder or from the file itself.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let path = RunFolder::find(path, &[BUNDLE], "strategy")?;
-        Self::decode(files::read_text(&path)?.into_bytes(), &path)
+        Self::load_with(path, &OwnCode::default())
     }
 
-    pub(crate) fn decode(file: Vec<u8>, path: &Path) -> Result<Self> {
-        let Contents { mut setting, formulas, last_seen, logic, forecast } =
+    /// The same for one that names a strategy or a model of your own.
+    pub fn load_with(path: impl AsRef<Path>, own: &OwnCode) -> Result<Self> {
+        let path = RunFolder::find(path, &[BUNDLE], "strategy")?;
+        Self::decode(files::read_text(&path)?.into_bytes(), &path, Code::Given(own))
+    }
+
+    pub(crate) fn decode(file: Vec<u8>, path: &Path, code: Code<'_>) -> Result<Self> {
+        let Contents { mut setting, formulas, last_seen, logic, forecast, scorers, encoder } =
             FORMAT.decode(path, &file)?;
+        if scorers.is_none() {
+            setting.keep_the_costs_of_version_2();
+        }
         // Version 1 took hours with no zone as UTC's.
         if let Some(hours) =
             setting.rules.session().filter(|own| own.lacks_zone(setting.zone.as_ref()))
@@ -160,9 +218,18 @@ impl Bundle {
         };
         let mut playbook = match weights(&logic)? {
             none if none.is_empty() => {
-                let style = Style::deserialize(logic.settings)
-                    .map_err(|cause| FORMAT.malformed(path, cause))?;
-                Playbook::new(style, formulas).map_err(|cause| FORMAT.malformed(path, cause))?
+                let malformed = |cause: &dyn ToString| FORMAT.malformed(path, cause.to_string());
+                match Unweighted::deserialize(logic.settings).map_err(|cause| malformed(&cause))? {
+                    Unweighted::Style(style) => {
+                        Playbook::new(style, formulas).map_err(|cause| malformed(&cause))?
+                    }
+                    Unweighted::Portfolio(own) => {
+                        Playbook::of(Logic::Policy(Arc::new(own.clone())), formulas)
+                            .with_portfolio(own)
+                            .map_err(|cause| malformed(&cause))?
+                    }
+                    Unweighted::Own(name) => Playbook::of(code.logic(&name)?, formulas),
+                }
             }
             weights => Playbook::of(decode_policy(logic.settings, &weights)?, formulas),
         };
@@ -170,6 +237,19 @@ impl Bundle {
         if let Some(part) = forecast {
             let weights = weights(&part)?;
             playbook.forecast = Some(decode_forecast(part.settings, &weights)?);
+        }
+        match code {
+            Code::Of(known) => playbook.scorers = known.scorers.clone(),
+            Code::Given(own) => {
+                for part in scorers.unwrap_or_default() {
+                    let scorer = Scorer::from_bytes(&weights(&part)?, &own.models)?;
+                    playbook.scorers.insert(part.settings.as_str().unwrap_or_default(), &scorer)?;
+                }
+            }
+        }
+        if let Some(part) = encoder {
+            playbook.encoder =
+                Some(Arc::new(SavedEncoder { weights: weights(&part)?, settings: part.settings }));
         }
         setting.rules.validate(setting.costs).map_err(|cause| FORMAT.malformed(path, cause))?;
         let whole =
@@ -230,12 +310,11 @@ impl Bundle {
         self.setting.adjusted.unwrap_or(true)
     }
 
-    /// The columns that a live session makes for itself.
-    pub(crate) fn derived_columns(&self) -> impl Iterator<Item = &str> {
-        let is_read = |name: &&str| self.playbook.formulas.columns().any(|own| own == *name);
+    /// The prices that a live session works out for itself.
+    pub(crate) fn derived_prices(&self) -> impl Iterator<Item = &str> {
+        let is_read = |name: &&str| self.playbook.columns_read().any(|own| own == *name);
         let prices = ["raw_close", "adj_close"].into_iter().filter(is_read);
-        let prices = prices.filter(|name| !self.columns().iter().any(|own| own == name));
-        prices.chain(self.playbook.forecast.as_ref().map(|_| FORECAST))
+        prices.filter(|name| !self.columns().iter().any(|own| own == name))
     }
 
     /// Its file.
@@ -251,16 +330,18 @@ impl Bundle {
     /// Whether its factors and models compute the same from the same bars.
     pub(crate) fn thinks_like(&self, other: &Self) -> Result<bool> {
         let mind = |bundle: &Self| -> Result<_> {
-            let Playbook { logic, formulas, forecast, .. } = &bundle.playbook;
-            let forecast = forecast.as_ref().map(|model| model.encode()).transpose()?;
             let bars = (bundle.columns(), bundle.interval(), bundle.is_adjusted());
-            Ok((logic.encode()?, serde_json::json!((formulas, bars)), forecast))
+            Ok((
+                bundle.playbook.model_files()?,
+                serde_json::json!((&bundle.playbook.formulas, bars)),
+            ))
         };
         Ok(mind(self)? == mind(other)?)
     }
 
     /// The bars, in the bundle's order of symbols if that matters.
     pub(crate) fn accept(&self, bars: &Panel) -> Result<Panel> {
+        let bars = &self.grouped(bars.clone())?;
         self.columns().iter().try_for_each(|name| bars.require(name).map(drop))?;
         bars.require_one_length()?;
         // Two or three rows may lie on either side of a night, which says nothing of their length.
@@ -275,9 +356,7 @@ impl Bundle {
                 "the strategy was made for bars of {own}, and these are of {given}{remedy}"
             )));
         }
-        let is_portfolio = matches!(self.playbook.logic, Logic::Policy(_))
-            && self.playbook.accounts() == Accounts::Shared;
-        if !is_portfolio {
+        if !matches!(&self.playbook.logic, Logic::Policy(policy) if policy.needs_its_symbols()) {
             return Ok(bars.clone());
         }
         let places = places(bars.symbols());
@@ -291,14 +370,22 @@ impl Bundle {
 
     /// No rows, but the columns, the zone, and the groups of those symbols that it knows.
     pub(crate) fn layout(&self, symbols: &[String]) -> Result<Panel> {
-        let mut layout =
-            Panel::new(Vec::new(), symbols.to_vec())?.with_zone(self.setting.zone.clone());
+        let layout = Panel::new(Vec::new(), symbols.to_vec())?.with_zone(self.setting.zone.clone());
+        let layout = self.grouped(layout)?;
+        Ok(self.columns().iter().try_fold(layout, |layout, name| layout.with_column(name, []))?)
+    }
+
+    /// The bars with each of its groupings that they lack.
+    fn grouped(&self, mut bars: Panel) -> Result<Panel> {
         let places = places(self.symbols());
         for (name, labels) in &self.setting.groups {
-            let label = |symbol| labels.get(*places.get(symbol)?)?.clone();
-            layout = layout.with_group(name, symbols.iter().map(label).collect())?;
+            if bars.group(name).is_none() {
+                let label = |symbol| labels.get(*places.get(symbol)?)?.clone();
+                let labels = bars.symbols().iter().map(label).collect();
+                bars = bars.with_group(name, labels)?;
+            }
         }
-        Ok(self.columns().iter().try_fold(layout, |layout, name| layout.with_column(name, []))?)
+        Ok(bars)
     }
 
     /// Of the file, whatever an editor has done to its blanks.

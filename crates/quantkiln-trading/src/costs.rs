@@ -3,8 +3,16 @@ use std::fmt;
 use crate::{Result, error::require};
 
 const BASIS_POINT: f64 = 1e-4;
+/// Above this much starting cash an account's size counts unless it is told otherwise. A smaller one moves
+/// few markets, and a column of volume is often in lots or ticks.
+const LARGE_ACCOUNT: f64 = 1e6;
+/// The square-root law's coefficient is of this order in most markets (Tóth and others, 2011).
+const USUAL_IMPACT: f64 = 0.5;
+const USUAL_VOLUME_SHARE: f64 = 0.1;
 
-/// What trading costs. The default, 5 basis points a trade in all, suits liquid shares.
+/// What trading costs. The default, 5 basis points a trade in all, suits liquid shares. An account that
+/// starts with over a million also pays for its [impact](Self::with_impact), and keeps to a
+/// [share of the volume](Self::with_volume_share).
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Costs {
     fee_bps: f64,
@@ -12,6 +20,12 @@ pub struct Costs {
     slippage_bps: f64,
     borrow_rate: f64,
     margin_rate: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    impact: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    volume_share: Option<f64>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    free_of_funding: bool,
 }
 
 impl Default for Costs {
@@ -22,6 +36,9 @@ impl Default for Costs {
             slippage_bps: 2.0,
             borrow_rate: 0.01,
             margin_rate: 0.05,
+            impact: None,
+            volume_share: None,
+            free_of_funding: false,
         }
     }
 }
@@ -34,6 +51,9 @@ impl Costs {
         slippage_bps: 0.0,
         borrow_rate: 0.0,
         margin_rate: 0.0,
+        impact: Some(0.0),
+        volume_share: Some(0.0),
+        free_of_funding: true,
     };
 
     /// Sets the fee, in basis points of the value traded (1).
@@ -61,7 +81,64 @@ impl Costs {
         Self { margin_rate, ..self }
     }
 
-    /// The fraction of a trade's value that it costs.
+    /// A trade also costs this times the bar's volatility times the root of its share of the bar's volume
+    /// (0.5 for an account of over a million, and otherwise 0).
+    pub fn with_impact(self, coefficient: f64) -> Self {
+        Self { impact: Some(coefficient), ..self }
+    }
+
+    /// An order fills no more than this share of a bar's volume, and the rest waits for the next bar. With 0
+    /// there is no cap (0.1 for an account of over a million, and otherwise 0).
+    pub fn with_volume_share(self, share: f64) -> Self {
+        Self { volume_share: Some(share), ..self }
+    }
+
+    /// Sets whether positions pay the bars' column `funding_rate`, where there is one (they do).
+    pub fn with_funding(self, pays: bool) -> Self {
+        Self { free_of_funding: !pays, ..self }
+    }
+
+    /// With what was left open decided, for an account that starts with `cash`.
+    pub(crate) fn settled(self, cash: f64) -> Self {
+        let or_usual = |given: Option<f64>, usual| {
+            given.or(Some(if cash > LARGE_ACCOUNT { usual } else { 0.0 }))
+        };
+        let volume_share = or_usual(self.volume_share, USUAL_VOLUME_SHARE);
+        Self { impact: or_usual(self.impact, USUAL_IMPACT), volume_share, ..self }
+    }
+
+    /// Those of a large account, or its own if it minds its size already.
+    pub(crate) fn at_size(self) -> Self {
+        match self.minds_size() {
+            true => self.settled(0.0),
+            false => Self { impact: None, volume_share: None, ..self }.settled(f64::INFINITY),
+        }
+    }
+
+    /// Without the settings that change nothing, so that a checksum of it outlasts new kinds of cost.
+    pub(crate) fn in_effect(self, has_funding: bool) -> Self {
+        let (impact, volume_share) = (self.impact.filter(|&own| own > 0.0), self.volume_share());
+        Self { impact, volume_share, free_of_funding: self.free_of_funding && has_funding, ..self }
+    }
+
+    pub(crate) fn impact(self) -> f64 {
+        self.impact.unwrap_or(0.0)
+    }
+
+    pub(crate) fn volume_share(self) -> Option<f64> {
+        self.volume_share.filter(|&own| own > 0.0)
+    }
+
+    #[inline]
+    pub(crate) fn minds_size(self) -> bool {
+        self.impact() > 0.0 || self.volume_share().is_some()
+    }
+
+    pub(crate) fn pays_funding(self) -> bool {
+        !self.free_of_funding
+    }
+
+    /// The fraction of a trade's value that it costs, before its impact.
     pub(crate) fn per_trade(self) -> f64 {
         (self.fee_bps + self.spread_bps / 2.0 + self.slippage_bps) * BASIS_POINT
     }
@@ -72,11 +149,21 @@ impl Costs {
     }
 
     pub(crate) fn validate(self) -> Result<()> {
-        let parts =
-            [self.fee_bps, self.spread_bps, self.slippage_bps, self.borrow_rate, self.margin_rate];
+        let parts = [
+            self.fee_bps,
+            self.spread_bps,
+            self.slippage_bps,
+            self.borrow_rate,
+            self.margin_rate,
+            self.impact(),
+        ];
         require(
             parts.iter().all(|part| part.is_finite() && *part >= 0.0),
             "costs must be finite and not negative",
+        )?;
+        require(
+            self.volume_share.is_none_or(|own| (0.0..=1.0).contains(&own)),
+            "the share of the volume must be a fraction from 0 to 1, such as 0.1",
         )?;
         require(
             self.per_trade() < 1.0,
@@ -87,7 +174,7 @@ impl Costs {
 
 impl fmt::Display for Costs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if *self == Self::NONE {
+        if self.per_trade() + self.of_a_year(1.0, 1.0) == 0.0 && !self.minds_size() {
             return f.write_str("no costs");
         }
         let Self { fee_bps, spread_bps, slippage_bps, .. } = self;
@@ -95,6 +182,11 @@ impl fmt::Display for Costs {
         write!(
             f,
             "a fee of {fee_bps} bp, half of a {spread_bps} bp spread and {slippage_bps} bp of slippage on each trade, {borrow:.2}% a year on shorts and {margin:.2}% on borrowed cash"
-        )
+        )?;
+        if self.impact() > 0.0 {
+            write!(f, ", and square-root impact of {}", self.impact())?;
+        }
+        let mut share = self.volume_share().into_iter();
+        share.try_for_each(|own| write!(f, ", filling up to {:.1}% of a bar's volume", 100.0 * own))
     }
 }

@@ -37,6 +37,9 @@ pub enum Error {
     /// A file cannot be read or written.
     #[error(transparent)]
     File(#[from] quantkiln_core::Error),
+    /// A scorer failed.
+    #[error(transparent)]
+    Scores(#[from] quantkiln_scores::Error),
     /// The policy failed.
     #[cfg(feature = "agents")]
     #[error(transparent)]
@@ -69,6 +72,11 @@ impl From<ppo_core::runtime::Error> for Error {
 
 pub(crate) fn require(condition: bool, otherwise: &str) -> Result<()> {
     if condition { Ok(()) } else { Err(Error::Invalid(otherwise.to_owned())) }
+}
+
+pub(crate) fn from_json<T: serde::de::DeserializeOwned>(value: serde_json::Value) -> Result<T> {
+    let damaged = |cause| Error::Invalid(format!("a saved model or its state is damaged: {cause}"));
+    serde_json::from_value(value).map_err(damaged)
 }
 
 /// One of `choices` by its name, or an error that lists them.

@@ -33,14 +33,16 @@ mod live;
 mod market;
 mod metrics;
 mod playbook;
+mod portfolio;
 mod rules;
 mod search;
 mod strategy;
+mod tear_sheet;
 mod walk_forward;
 
 pub use backtest::{Backtest, DataEffects, Delisting, Trade, backtest};
 pub use bundle::Bundle;
-pub use comparison::Comparison;
+pub use comparison::{AtCapital, Comparison};
 pub use costs::Costs;
 pub use error::{Error, Result};
 pub use experiment::{Experiment, Outcome};
@@ -51,19 +53,24 @@ pub use live::{
 };
 pub use market::Market;
 pub use metrics::Metrics;
-pub use playbook::{Playbook, Rebalance, Style};
+pub use playbook::{OwnCode, Playbook, Rebalance, Style};
+pub use portfolio::Portfolio;
 pub use quantkiln_core::{Device, Event, Progress, RunFolder};
 pub use quantkiln_data as data;
 pub use quantkiln_report as report;
+pub use quantkiln_scores as scores;
 pub use rules::Rules;
 pub use search::{Candidate, Found, Method, Objective, Parameter, Search};
-pub use strategy::{Accounts, Strategy, Turn, VolatilityTarget};
+pub use strategy::{Accounts, Divided, Strategy, Turn, VolatilityTarget};
+pub use tear_sheet::{Benchmark, Drawdown, TearSheet};
 pub use walk_forward::{Fold, WalkForward};
 
 type Generator = rand::rngs::Xoshiro256PlusPlus;
 
 /// The column that holds a forecast of each asset's yearly volatility.
 const FORECAST: &str = "forecast";
+/// The column that holds what a perpetual's longs pay its shorts in each bar, as a fraction of their value.
+const FUNDING: &str = "funding_rate";
 const OHLC: [&str; 4] = ["open", "high", "low", "close"];
 const DAY: i64 = 86_400_000_000_000;
 

@@ -29,12 +29,14 @@ impl Accounts {
     /// assert!(backtest(&market, 0..50, &mut Accounts::Shared.of(quarters))?.metrics().exposure > 0.99);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub fn of<F: FnMut(&mut Turn<'_>) -> Result<()>>(self, decide: F) -> impl Strategy + use<F> {
+    pub fn of<F: FnMut(&mut Turn<'_>) -> Result<()>>(self, decide: F) -> Divided<F> {
         Divided(self, decide)
     }
 }
 
-struct Divided<F>(Accounts, F);
+/// A closure with its [`Accounts`].
+#[derive(Clone, Debug)]
+pub struct Divided<F>(Accounts, F);
 
 impl<F: FnMut(&mut Turn<'_>) -> Result<()>> Strategy for Divided<F> {
     fn decide(&mut self, turn: &mut Turn<'_>) -> Result<()> {
@@ -83,6 +85,16 @@ pub trait Strategy {
     /// before the row that it returns, and is then not shown the bars in between.
     fn rests_until(&self, _turn: &Turn<'_>) -> usize {
         0
+    }
+
+    /// What it remembers between bars, in any text. A [live session](crate::Playbook::own) saves that.
+    fn state(&self) -> String {
+        String::new()
+    }
+
+    /// Goes on from a [`state`](Self::state) that was not empty.
+    fn restore(&mut self, _state: &str) -> Result<()> {
+        Ok(())
     }
 }
 
@@ -229,5 +241,13 @@ impl<S: Strategy> Strategy for VolatilityTarget<S> {
 
     fn rests_until(&self, turn: &Turn<'_>) -> usize {
         self.strategy.rests_until(turn)
+    }
+
+    fn state(&self) -> String {
+        self.strategy.state()
+    }
+
+    fn restore(&mut self, state: &str) -> Result<()> {
+        self.strategy.restore(state)
     }
 }

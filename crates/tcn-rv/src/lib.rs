@@ -44,7 +44,7 @@ pub use experiment::{Experiment, Outcome};
 pub use forecasts::{Forecast, Forecasts};
 pub use gpu_profiles as profiles;
 pub use measures::{
-    LastClose, Measured, Measuring, RangeEstimator, Removed, join_series, yang_zhang,
+    LastClose, Measured, Measuring, RangeEstimator, Removed, join_series, join_to_bars, yang_zhang,
 };
 pub use model::{
     Blend, Forecaster, SeriesConfig, Stepper, StepperState, Steppers, train, walk_forward,

@@ -1,5 +1,6 @@
 //! How well factors predict later returns: rank IC and its decay, returns by bucket, turnover.
 
+mod breakdown;
 mod buckets;
 mod labels;
 mod ranks;
@@ -7,10 +8,11 @@ mod report;
 
 use std::sync::OnceLock;
 
+pub use breakdown::RankIc;
 use buckets::Buckets;
 pub use labels::ForwardReturns;
 use labels::earlier_cells;
-use quantkiln_data::Panel;
+use quantkiln_data::{Panel, When};
 use ranks::{Ranked, RowSeries};
 use rayon::prelude::*;
 use serde::Serialize;
@@ -19,6 +21,8 @@ use crate::{Error, Factors, MAX_WINDOW, Result};
 
 /// The bars for which the decay of the IC is followed.
 const DECAY_BARS: usize = 10;
+/// The factors that are plotted and correlated. More would make a page that nobody reads.
+const MOST_SHOWN: usize = 12;
 const MOST_QUANTILES: usize = 100;
 
 /// Scores factors against the returns that followed them, as alphalens does.
@@ -42,6 +46,7 @@ pub struct Analyzer {
     quantiles: usize,
     lag: usize,
     price: Option<String>,
+    period: [Option<When>; 2],
 }
 
 /// What [`Analyzer::run`] found. A figure that cannot be computed is NaN.
@@ -50,6 +55,9 @@ pub struct Analysis {
     factors: Vec<FactorScores>,
     price: String,
     lag: usize,
+    /// The strongest factors, and their correlations with each other.
+    strongest: Vec<String>,
+    correlations: Vec<Vec<f64>>,
     #[serde(skip)]
     layout: Panel,
 }
@@ -71,6 +79,10 @@ pub struct FactorScores {
     pub horizons: Vec<HorizonScores>,
     /// The IC against the return of each later bar alone: the first, the second, up to the tenth.
     pub ic_decay: Vec<f64>,
+    /// The IC at the shortest horizon in each year.
+    pub ic_by_year: Vec<(String, f64)>,
+    /// The same among the assets of each group, such as `sector: Energy`.
+    pub ic_by_group: Vec<(String, f64)>,
     /// The mean rank correlation of the factor with itself a bar earlier.
     pub autocorrelation: f64,
     #[serde(skip)]
@@ -116,7 +128,7 @@ struct Label {
 
 impl Default for Analyzer {
     fn default() -> Self {
-        Self { horizons: vec![1, 5, 10], quantiles: 5, lag: 1, price: None }
+        Self { horizons: vec![1, 5, 10], quantiles: 5, lag: 1, price: None, period: [None; 2] }
     }
 }
 
@@ -153,9 +165,27 @@ impl Analyzer {
         self
     }
 
+    /// The first and the last time to score. Earlier rows still warm the factors up, and no return reaches
+    /// past the last.
+    pub fn with_period(mut self, from: Option<When>, to: Option<When>) -> Self {
+        self.period = [from, to];
+        self
+    }
+
     /// Scores every factor against the prices of the panel that it was computed from.
     pub fn run(&self, factors: &Factors) -> Result<Analysis> {
-        let panel = factors.panel();
+        let (all, invalid) =
+            (factors.panel(), |cause: quantkiln_data::Error| Error::Invalid(cause.to_string()));
+        let rows = match self.period {
+            [None, None] => 0..all.rows(),
+            [from, to] => all.rows_between(from, to).map_err(invalid)?,
+        };
+        let cells = rows.start * all.assets()..rows.end * all.assets();
+        let panel = &if rows.len() == all.rows() {
+            all.clone()
+        } else {
+            all.slice_rows(rows).map_err(invalid)?
+        };
         self.check(panel)?;
         let usual = if panel.column("adj_close").is_some() { "adj_close" } else { "close" };
         let price = self.price.as_deref().unwrap_or(usual);
@@ -170,15 +200,32 @@ impl Analyzer {
             (0..DECAY_BARS).map(|later| label(1, later)).collect::<Result<_>>()?;
         let score = |name: &str| {
             let values = factors.values(name).unwrap_or_default();
-            self.score(name, &values, panel, &horizons, &single_bars)
+            self.score(name, &values[cells.clone()], panel, &horizons, &single_bars)
         };
         let names: Vec<&str> = factors.names().collect();
-        Ok(Analysis {
+        let mut analysis = Analysis {
             factors: names.into_par_iter().map(score).collect::<Result<_>>()?,
             price: price.to_owned(),
             lag: self.lag,
+            strongest: Vec::new(),
+            correlations: Vec::new(),
             layout: panel.without_columns(),
-        })
+        };
+        drop((horizons, single_bars));
+        let strongest = analysis.ranked().filter(|own| own.horizons[0].rows > 0).take(MOST_SHOWN);
+        let (names, values): (Vec<_>, Vec<_>) = strongest
+            .map(|own| {
+                (
+                    own.name.clone(),
+                    (factors.values(&own.name).unwrap_or_default(), own.across_assets),
+                )
+            })
+            .unzip();
+        let values: Vec<_> =
+            values.iter().map(|(own, across)| (&own[cells.clone()], *across)).collect();
+        (analysis.strongest, analysis.correlations) =
+            (names, breakdown::correlations(&values, panel.assets()));
+        Ok(analysis)
     }
 
     fn check(&self, panel: &Panel) -> Result<()> {
@@ -234,7 +281,15 @@ impl Analyzer {
         });
         let value_at = |cell: &Option<usize>| cell.map_or(f64::NAN, |cell| values[cell]);
         let earlier: Vec<f64> = single_bars[0].earlier.iter().map(value_at).collect();
+        let ic = ic_of(&horizons[0]);
         Ok(FactorScores {
+            ic_by_year: breakdown::by_year(&ic, panel),
+            ic_by_group: breakdown::by_group(
+                values,
+                horizons[0].returns.values(),
+                panel,
+                across_assets,
+            ),
             name: name.to_owned(),
             coverage: values.iter().filter(|v| !v.is_nan()).count() as f64 / values.len() as f64,
             across_assets,
@@ -242,7 +297,7 @@ impl Analyzer {
             ic_decay: single_bars.iter().map(|label| ic_of(label).mean()).collect(),
             autocorrelation: ranked.correlation(&rank(&earlier)).mean(),
             curves: Curves {
-                ic: ic_of(&horizons[0]),
+                ic,
                 bucket_returns: buckets.returns(single_bars[0].returns.values(), across_assets),
             },
             buckets: buckets.names,
@@ -254,6 +309,21 @@ impl Analysis {
     /// The scores of every factor, in the set's order.
     pub fn factors(&self) -> &[FactorScores] {
         &self.factors
+    }
+
+    /// The same, by the size of their t statistics at the shortest horizon, largest first.
+    pub fn ranked(&self) -> impl Iterator<Item = &FactorScores> {
+        let strength = |scores: &FactorScores| scores.horizons[0].ic_t.abs().max(0.0);
+        let mut ranked: Vec<_> = self.factors.iter().collect();
+        ranked.sort_by(|a, b| strength(b).total_cmp(&strength(a)));
+        ranked.into_iter()
+    }
+
+    /// The mean rank correlation of two factors, if both are among the twelve [strongest](Self::ranked).
+    pub fn correlation(&self, first: &str, second: &str) -> Option<f64> {
+        let [first, second] =
+            [first, second].map(|name| self.strongest.iter().position(|own| own == name));
+        Some(self.correlations[first?][second?])
     }
 
     /// The scores of one factor.

@@ -76,6 +76,10 @@ impl RowSeries {
         Self(totals.into_iter().map(|(sum, count)| sum / count).collect())
     }
 
+    pub(super) fn values(&self) -> &[f64] {
+        &self.0
+    }
+
     pub(super) fn present(&self) -> impl Iterator<Item = f64> + Clone {
         self.0.iter().copied().filter(|value| !value.is_nan())
     }

@@ -1,15 +1,13 @@
 //! An analysis as a page of tables and plots.
 
+use quantkiln_data::format_time;
 use quantkiln_report::{Chart, Report, Table, Tone};
 
-use super::{Analysis, FactorScores, HorizonScores, buckets::HISTORY};
-
-/// More would make a page that nobody reads and browsers are slow to draw.
-const MOST_PLOTTED: usize = 12;
+use super::{Analysis, FactorScores, HorizonScores, MOST_SHOWN, buckets::HISTORY};
 
 impl Analysis {
-    /// A self-contained page: a table of all factors, and plots for up to twelve, which are those
-    /// with the largest t statistics if there are more.
+    /// A self-contained page: the twelve factors with the largest t statistics, a table of all, and those
+    /// twelve's correlations and plots.
     pub fn report(&self) -> Report {
         let mut report = Report::new("Factor analysis");
         if self.layout.is_synthetic() {
@@ -21,8 +19,14 @@ impl Analysis {
             1 => "the bar after the factor's".to_owned(),
             lag => format!("{lag} bars after the factor's"),
         };
+        let strongest = || self.strongest.iter().filter_map(|name| self.factor(name));
+        report = report
+            .heading("The strongest factors")
+            .table(strongest().zip(1..).map(summary).fold(Table::new(SUMMARY), Table::row));
+        let [from, to] =
+            [0, self.layout.rows() - 1].map(|row| format_time(self.layout.times()[row]));
         report = report.paragraph(format!(
-            "Rows: {}. Assets: {}. Returns are of the column {}, before costs, and start at {start}. \
+            "From {from} to {to}. Rows: {}. Assets: {}. Returns are of the column {}, before costs, and start at {start}. \
              IC is the rank correlation of a factor with the later return, and t is its Newey-West \
              t statistic. Spread is the return of the highest bucket less that of the lowest, and \
              turnover is the highest bucket's.",
@@ -30,18 +34,24 @@ impl Analysis {
             self.layout.assets(),
             self.price,
         ));
-        let mut plotted: Vec<_> = self.factors.iter().filter(|f| f.horizons[0].rows > 0).collect();
-        if plotted.len() > MOST_PLOTTED {
-            let strength = |scores: &FactorScores| scores.horizons[0].ic_t.abs().max(0.0);
-            plotted.sort_by(|a, b| strength(b).total_cmp(&strength(a)));
-            plotted.truncate(MOST_PLOTTED);
+        if self.factors.len() > MOST_SHOWN {
             report = report.paragraph(format!(
-                "The {MOST_PLOTTED} factors with the largest t are plotted. By chance alone about one \
+                "The {MOST_SHOWN} factors with the largest t are plotted. By chance alone about one \
                  factor in twenty has a t beyond 2, so check these on other data."
             ));
         }
-        report = report.table(self.overview());
-        plotted.into_iter().fold(report, |report, scores| self.section(report, scores))
+        report = report.table(self.overview().collapsed("Every factor at every horizon"));
+        if self.strongest.len() > 1 {
+            let rows = self.strongest.iter().zip(&self.correlations);
+            let rows = rows.map(|(name, own)| {
+                [name.clone()].into_iter().chain(own.iter().map(|&own| number(own, 2)))
+            });
+            let headers = ["Factor"].into_iter().chain(self.strongest.iter().map(String::as_str));
+            report = report
+                .heading("Rank correlations between them")
+                .table(rows.fold(Table::new(headers), Table::row));
+        }
+        strongest().fold(report, |report, scores| self.section(report, scores))
     }
 
     fn overview(&self) -> Table {
@@ -90,7 +100,7 @@ impl Analysis {
             |chart, (name, returns)| chart.series(name, &returns.cumulative()),
         );
         let later_bars = (1..=scores.ic_decay.len()).map(|bar| bar.to_string());
-        report
+        let report = report
             .heading(&scores.name)
             .paragraph(if scores.across_assets {
                 "Assets are compared on each row, and returns are relative to the row's mean."
@@ -111,8 +121,31 @@ impl Analysis {
             )
             .chart(by_bucket("Mean return by bucket", |horizon| &horizon.bucket_returns))
             .chart(summed)
-            .chart(by_bucket("Turnover by bucket", |horizon| &horizon.bucket_turnover))
+            .chart(by_bucket("Turnover by bucket", |horizon| &horizon.bucket_turnover));
+        let parts =
+            [("IC by year", &scores.ic_by_year), ("IC within each group", &scores.ic_by_group)];
+        parts.into_iter().filter(|(_, own)| !own.is_empty()).fold(report, |report, (title, own)| {
+            let (labels, ics): (Vec<_>, Vec<_>) = own.iter().cloned().unzip();
+            report.chart(Chart::bars(title, labels).series("IC", &ics))
+        })
     }
+}
+
+const SUMMARY: [&str; 7] = ["Factor", "Rank", "Bars", "IC", "t", "Years of that sign", "Coverage"];
+
+fn summary((scores, rank): (&FactorScores, usize)) -> [String; 7] {
+    let HorizonScores { bars, ic, ic_t, .. } = scores.horizons[0];
+    let agreeing = scores.ic_by_year.iter().filter(|(_, own)| own * ic > 0.0).count();
+    let years = format!("{agreeing} of {}", scores.ic_by_year.len());
+    [
+        scores.name.clone(),
+        rank.to_string(),
+        bars.to_string(),
+        number(ic, 4),
+        number(ic_t, 1),
+        years,
+        percent(scores.coverage, 0),
+    ]
 }
 
 fn bars(count: usize) -> String {

@@ -136,3 +136,36 @@ fn bad_settings_are_refused() {
         assert!(message.contains(cause), "{message}");
     }
 }
+
+#[test]
+fn the_ic_is_broken_down_by_period_year_and_group() {
+    // The factor knows the returns in one group, and their reverse in the other and after the first year.
+    let bars = factor_engine::data::Simulator::new(500, 10).generate().unwrap();
+    let seen = ForwardReturns::new(&bars, "close", 1, 1).unwrap();
+    let bars =
+        bars.only_columns(|name| name == "close").with_column("seen", seen.values()).unwrap();
+    let year = |row: usize| factor_engine::data::format_time(bars.times()[row])[..4].to_owned();
+    let sign = |cell: usize| if year(cell / 10) == year(0) { 1.0 } else { -1.0 };
+    let labels = (0..10).map(|asset| Some(["x", "y"][asset % 2].into())).collect();
+    let bars = (bars.clone().with_group("side", labels).unwrap())
+        .with_column("sign", (0..5000).map(sign).collect::<Vec<_>>())
+        .unwrap()
+        .with_column("side_sign", [1.0, -1.0].repeat(2500))
+        .unwrap();
+    let set = FactorSet::new().with_text("weak = close \n turning = seen * sign \n sided = seen * side_sign \n right = seen \n against = -seen");
+    let (factors, analyzer) =
+        (run_in(Dtype::F64, &set.unwrap(), &bars), Analyzer::new().with_horizons([1]));
+    let analysis = analyzer.run(&factors).unwrap();
+    let by_year = &analysis.factor("turning").unwrap().ic_by_year;
+    assert_relative_eq!([by_year[0].1, by_year[1].1][..], [1.0, -1.0][..], epsilon = 1e-12);
+    let by_group = &analysis.factor("sided").unwrap().ic_by_group;
+    let of = |name: &str| by_group.iter().find(|own| own.0 == name).unwrap().1;
+    assert_relative_eq!([of("side: x"), of("side: y")][..], [1.0, -1.0][..], epsilon = 1e-12);
+    assert_relative_eq!(analysis.correlation("right", "against").unwrap(), -1.0, epsilon = 1e-12);
+    assert!(analysis.ranked().take(2).all(|own| ["right", "against"].contains(&&*own.name)));
+
+    let later = Some(factor_engine::data::When::exactly(bars.times()[400]));
+    let analysis = analyzer.with_period(later, None).run(&factors).unwrap();
+    let scores = &analysis.factor("turning").unwrap().horizons[0];
+    assert_eq!((scores.ic.round(), scores.rows), (-1.0, 98));
+}

@@ -8,6 +8,7 @@ mod folders;
 mod live;
 mod live_untidy;
 mod saved_folders;
+mod scores;
 #[cfg(unix)]
 mod signals;
 mod support;

@@ -33,6 +33,8 @@ pub mod names {
     pub const REPORT: &str = "report.html";
     pub const TRADES: &str = "trades.csv";
     pub const EQUITY: &str = "equity.csv";
+    /// A scorer's scores on the bars that were tested.
+    pub const SCORES: &str = "scores.csv";
     /// Before the name of a strategy's model that learned from synthetic data.
     pub const SYNTHETIC: &str = "synthetic-";
 
@@ -81,7 +83,7 @@ impl Kind {
     pub(super) fn may_write(self, name: &str) -> bool {
         match self {
             _ if is_model(name) => true,
-            Self::Backtest | Self::Search => REPORTS.contains(&name),
+            Self::Backtest | Self::Search => REPORTS.contains(&name) || name == SCORES,
             Self::Pipeline | Self::SeriesModel | Self::TickModel => name == REPORT,
             Self::Policy | Self::Job | Self::Live => false,
         }

@@ -11,6 +11,21 @@ pub struct Ticks {
 }
 
 impl Ticks {
+    /// Ticks from numbers, as from a websocket. Times must not fall. `sizes` is empty if there are none.
+    pub fn new(
+        symbol: &str,
+        times: Vec<i64>,
+        prices: Vec<f64>,
+        sizes: Vec<f64>,
+    ) -> crate::Result<Self> {
+        let is_whole = prices.len() == times.len() && [0, times.len()].contains(&sizes.len());
+        if !is_whole || !times.is_sorted() {
+            let cause = "ticks need a price and any size for each time, and times that do not fall";
+            return Err(crate::Error::Invalid(cause.into()));
+        }
+        Ok(Self { symbol: symbol.into(), times, prices, sizes })
+    }
+
     /// The instrument.
     pub fn symbol(&self) -> &str {
         &self.symbol

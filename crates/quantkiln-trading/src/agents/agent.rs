@@ -9,7 +9,7 @@ use super::{Actions, Forecast, Reward, Trader, TradingEnv, task::Task};
 use crate::{
     Market, Playbook, Result,
     error::require,
-    playbook::{Decider, Logic, SIZE, only_what_is_read},
+    playbook::{Decider, Logic, SIZE, Scorers, only_what_is_read},
 };
 
 const ENVIRONMENTS: usize = 64;
@@ -92,8 +92,10 @@ pub fn too_little_training(steps: u64, market: &Market, rows: Range<usize>) -> O
 /// missing, and then its position. A missing factor is shown as 0. A portfolio's has that for each asset.
 #[derive(Clone, Debug)]
 pub struct Agent {
-    factors: FactorSet,
+    pub(super) factors: FactorSet,
     pub(super) forecast: Option<Forecast>,
+    pub(super) scorers: Scorers,
+    pub(super) encoder: Option<tcn_rv::ticks::BarEncoder>,
     /// Its features, if they were computed before training.
     features: Option<Panel>,
     pub(super) task: Task,
@@ -108,6 +110,8 @@ impl Agent {
         Self {
             factors,
             forecast: None,
+            scorers: Scorers::default(),
+            encoder: None,
             features: None,
             task,
             reward: Reward::default(),
@@ -136,7 +140,12 @@ impl Agent {
             .as_ref()
             .and_then(|model| (&**model as &dyn Any).downcast_ref().cloned());
         Some((
-            Self { task: trader.task.clone(), forecast, ..Self::new(playbook.formulas.clone()) },
+            Self {
+                task: trader.task.clone(),
+                forecast,
+                scorers: playbook.scorers.clone(),
+                ..Self::new(playbook.formulas.clone())
+            },
             &trader.policy,
         ))
     }
@@ -172,6 +181,16 @@ impl Agent {
         Ok(Self { forecast: Some(forecast.clone()), ..self })
     }
 
+    /// Gives its formulas the scorer's scores as the column `name`. If none reads it, it is added as a factor.
+    /// Only rows that the scorer has not seen have a score, so train the agent on those.
+    pub fn with_scorer(mut self, name: &str, scorer: &quantkiln_scores::Scorer) -> Result<Self> {
+        self.scorers.insert(name, scorer)?;
+        if !self.factors.columns().any(|column| column.eq_ignore_ascii_case(name)) {
+            self.factors = self.factors.with(&format!("latest_{name}"), name)?;
+        }
+        Ok(self)
+    }
+
     /// Has [`train`](Self::train) take these [features](Self::features), and not compute them again.
     pub fn with_features(self, features: Panel) -> Self {
         Self { features: Some(features), ..self }
@@ -190,7 +209,8 @@ impl Agent {
 
     /// The same from bars that have any forecast [already](Forecast::run).
     pub fn features_from(&self, inputs: Panel, engine: &Engine) -> Result<Factors> {
-        Ok(engine.run(&self.factors, &only_what_is_read(&self.factors, inputs))?)
+        Ok(engine
+            .run(&self.factors, &only_what_is_read(&self.factors, self.scorers.add_to(inputs)?))?)
     }
 
     /// An environment on `rows`, from a panel that has its [features](Self::features) as columns. It
@@ -238,7 +258,9 @@ impl Agent {
         let trader = Trader { task: self.task.clone(), policy: policy.clone() };
         let mut playbook = Playbook::of(Logic::Policy(Arc::new(trader)), self.factors.clone());
         playbook.last_seen = seen.bars().times().last().copied();
-        Decider::new(&playbook, seen.bars().assets())?;
+        playbook.scorers = self.scorers.clone();
+        Decider::new(&playbook, seen.bars())?;
+        let playbook = self.encoder.iter().try_fold(playbook, Playbook::with_encoder)?;
         Ok(self.forecast.iter().fold(playbook, Playbook::with_forecast))
     }
 

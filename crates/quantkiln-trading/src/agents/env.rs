@@ -167,6 +167,10 @@ impl World {
         };
         let read = OHLC.into_iter().chain(["volume"]).chain(agent.factors().columns());
         let forecast = agent.forecast.as_ref().map(|own| own.model.to_bytes().unwrap_or_default());
+        let scorers = agent.scorers.encode().unwrap_or_default().into_iter().map(|(_, file)| file);
+        let models: Vec<u8> = forecast.into_iter().chain(scorers).flatten().collect();
+        let funding = market.cost_columns().filter(|&name| name == crate::FUNDING);
+        let read = read.chain(funding.map(|name| name as &str));
         Identity::default()
             .with_data("the prices", values(vec!["open", "close"]))
             .with_data("the bars", values(read.collect()))
@@ -175,8 +179,11 @@ impl World {
                 json!((bars.times(), first_row, market.delistings())).to_string(),
             )
             .with_checksum("the set of factors", json!(agent.factors()).to_string())
-            .with_checksum("the forecast", forecast.unwrap_or_default())
-            .with_checksum("the account", json!((market.costs(), market.rules())).to_string())
+            .with_checksum("the forecast", models)
+            .with_checksum(
+                "the account",
+                json!((market.costs_in_effect(), market.rules())).to_string(),
+            )
             .with("the task", json!((&self.task, format!("{:?}", self.reward), self.episode_bars)))
     }
 

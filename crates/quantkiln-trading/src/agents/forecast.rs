@@ -41,15 +41,13 @@ pub struct Forecasted {
 }
 
 impl Forecast {
-    /// From a model that was trained on [this estimator's measures](RangeEstimator::measure), with no
-    /// extra inputs.
+    /// From a model that was trained on [this estimator's measures](RangeEstimator::measure). Any
+    /// extra inputs are read from the bars' columns of those names.
     pub fn new(model: &Forecaster, estimator: RangeEstimator, overnight: bool) -> Result<Self> {
         let target = model.target();
         require(
-            target.column() == "rv"
-                && target.quantity() == Quantity::Variance
-                && model.inputs().next().is_none(),
-            "a playbook's forecast must be of the variance `rv`, with no extra inputs",
+            target.column() == "rv" && target.quantity() == Quantity::Variance,
+            "a playbook's forecast must be of the variance `rv`",
         )?;
         Ok(Self { model: model.clone(), estimator, overnight, training: None })
     }
@@ -86,8 +84,8 @@ impl Forecast {
         let split =
             TimeSplit::without_test(rows, Self::validation_start(rows), config.target().horizon())?;
         let config = &config.clone().with_target(config.target().clone().with_night(Some(true)));
-        let trained =
-            tcn_rv::train(&estimator.measure(&days, true)?, &split, config, device, progress)?;
+        let measures = with_inputs(estimator.measure(&days, true)?, &days, config.inputs())?;
+        let trained = tcn_rv::train(&measures, &split, config, device, progress)?;
         let forecast = Self::new(trained.model(), estimator, true)?;
         Ok(Self { training: Some(trained.into()), ..forecast })
     }
@@ -168,9 +166,12 @@ impl Forecast {
 
     /// The bars' measures, and the forecasts from them.
     fn predict(&self, bars: &Panel) -> Result<(Panel, Forecasts)> {
-        let prices = prices_of(bars);
+        let is_read =
+            |name: &str| OHLC.contains(&name) || self.model.inputs().any(|own| own == name);
+        let prices = bars.only_columns(is_read).with_zone(bars.zone().cloned());
         let source = if self.is_by_day(bars) { prices.resample(Interval::DAY)? } else { prices };
-        let measures = self.estimator.measure(&source, self.overnight)?;
+        let measures = self.estimator.measure(&prices_of(&source), self.overnight)?;
+        let measures = with_inputs(measures, &source, self.model.inputs())?;
         // The network is small, and on the CPU a live session rounds it alike.
         let forecasts = self.model.predict(&measures, Device::Cpu)?;
         Ok((measures, forecasts))
@@ -195,6 +196,24 @@ impl Forecast {
     }
 }
 
+/// The measures, with these columns of the bars that they were made from.
+fn with_inputs<'a>(
+    measures: Panel,
+    bars: &Panel,
+    mut inputs: impl Iterator<Item = &'a str>,
+) -> Result<Panel> {
+    inputs.try_fold(measures, |measures, name| {
+        require(
+            measures.column(name).is_none(),
+            &format!("a playbook's forecast takes its extra inputs from the bars, and `{name}` is a measure"),
+        )?;
+        let values = bars.column(name).ok_or_else(|| {
+            Error::Invalid(format!("the volatility model needs `{name}` as a column of the bars; join it, as with --join {name}=FILE"))
+        })?;
+        Ok(measures.with_column(name, values)?)
+    })
+}
+
 /// A live session has one clock, by which all days end.
 fn prices_of(bars: &Panel) -> Panel {
     bars.only_columns(|name| OHLC.contains(&name)).with_zone(bars.zone().cloned())
@@ -211,6 +230,10 @@ impl ForecastModel for Forecast {
 
     fn last_seen(&self) -> i64 {
         self.model.last_seen()
+    }
+
+    fn inputs(&self) -> Vec<&str> {
+        self.model.inputs().collect()
     }
 
     fn live(&self, like: &Panel, intraday: bool) -> Result<Box<dyn LiveForecast>> {

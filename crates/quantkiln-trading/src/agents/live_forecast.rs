@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tcn_rv::{LastClose, StepperState, Steppers};
 
 use super::{Forecast, from_json};
-use crate::{Result, error::require, playbook::LiveForecast, present};
+use crate::{OHLC, Result, error::require, playbook::LiveForecast, present};
 
 /// Each asset's open, high, low and close.
 type Prices = Vec<[Option<f64>; 4]>;
@@ -31,6 +31,9 @@ struct Memory {
     /// The date that is not over yet, and its prices so far.
     today: Option<(Option<i64>, Prices)>,
     latest: Vec<Option<f64>>,
+    /// Each asset's extra inputs in the row that is not finished.
+    #[serde(default)]
+    inputs: Vec<Option<f64>>,
 }
 
 impl Stepping {
@@ -38,20 +41,34 @@ impl Stepping {
         let steppers = forecast.model.steppers(like, Device::Cpu)?;
         let (latest, closes) =
             (vec![None; like.assets()], vec![LastClose::default(); like.assets()]);
-        let memory = Memory { latest, closes, ..Memory::default() };
+        let inputs = vec![None; like.assets() * forecast.model.inputs().count()];
+        let memory = Memory { latest, closes, inputs, ..Memory::default() };
         Ok(Self { forecast: forecast.clone(), like: like.clone(), by_day, steppers, memory })
+    }
+
+    fn note_inputs(&mut self, value: &impl Fn(&str, usize) -> f64) {
+        let cells = (0..self.like.assets())
+            .flat_map(|asset| self.forecast.model.inputs().map(move |name| value(name, asset)));
+        self.memory
+            .inputs
+            .iter_mut()
+            .zip(cells)
+            .for_each(|(last, new)| *last = present(new).or(*last));
     }
 
     /// Gives the model a finished row.
     fn finish(&mut self, time: i64, row: Prices, forecasts: bool) -> Result<()> {
-        let (Memory { closes, latest, .. }, Forecast { estimator, overnight, .. }) =
+        let (Memory { closes, latest, inputs, .. }, Forecast { estimator, overnight, .. }) =
             (&mut self.memory, &self.forecast);
-        let measure = |(last, prices): (&mut LastClose, [Option<f64>; 4])| {
+        let inputs: Vec<f64> =
+            inputs.iter_mut().map(|own| own.take().unwrap_or(f64::NAN)).collect();
+        let width = inputs.len() / row.len();
+        let measure = |(asset, (last, prices)): (usize, (&mut LastClose, [Option<f64>; 4]))| {
             let prices = prices.map(|price| price.unwrap_or(f64::NAN));
             let [variance, change] = estimator.measure_next(last, time, prices, *overnight);
-            (variance, change, &[][..])
+            (variance, change, &inputs[asset * width..][..width])
         };
-        let row: Vec<_> = closes.iter_mut().zip(row).map(measure).collect();
+        let row: Vec<_> = closes.iter_mut().zip(row).enumerate().map(measure).collect();
         if !forecasts {
             return Ok(self.steppers.observe(time, &row)?);
         }
@@ -63,14 +80,24 @@ impl Stepping {
 }
 
 impl LiveForecast for Stepping {
-    fn push(&mut self, time: i64, prices: &[[f64; 4]], known: Option<&[f64]>) -> Result<Vec<f64>> {
-        let bar: Prices = prices.iter().map(|&prices| clean_prices(prices).map(present)).collect();
+    fn push(
+        &mut self,
+        time: i64,
+        columns: &[(&str, &[f64])],
+        known: Option<&[f64]>,
+    ) -> Result<Vec<f64>> {
+        let value = |name: &str, asset: usize| {
+            columns.iter().find(|own| own.0 == name).map_or(f64::NAN, |own| own.1[asset])
+        };
+        let prices = |asset| clean_prices(OHLC.map(|name| value(name, asset))).map(present);
+        let bar: Prices = (0..self.like.assets()).map(prices).collect();
         let has_bars: Vec<bool> = bar.iter().map(|own| own.iter().any(Option::is_some)).collect();
         if self.by_day {
             let date = Session::all_day().date_of(time, self.like.zone());
             if let Some((ended, day)) = self.memory.today.take_if(|(own, _)| *own != date) {
                 self.finish(ended.unwrap_or(time), day, known.is_none())?;
             }
+            self.note_inputs(&value);
             let (_, day) =
                 self.memory.today.get_or_insert_with(|| (date, vec![[None; 4]; bar.len()]));
             let combiners: [fn(f64, f64) -> f64; 4] =
@@ -81,6 +108,7 @@ impl LiveForecast for Stepping {
                 *so_far = so_far.iter().copied().chain(new).reduce(combine);
             }
         } else {
+            self.note_inputs(&value);
             self.finish(time, bar, known.is_none())?;
         }
         for (latest, &known) in self.memory.latest.iter_mut().zip(known.unwrap_or_default()) {
@@ -115,7 +143,10 @@ impl LiveForecast for Stepping {
             .map(|(_, day)| day.len())
             .chain(lengths)
             .all(|len| len == self.like.assets());
-        require(fits, "the saved state does not fit the forecast model")?;
+        require(
+            fits && memory.inputs.len() == self.memory.inputs.len(),
+            "the saved state does not fit the forecast model",
+        )?;
         self.steppers.restore(states)?;
         self.memory = memory;
         Ok(())

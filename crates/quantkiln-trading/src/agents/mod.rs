@@ -20,6 +20,7 @@ mod live_forecast;
 mod prefetch;
 mod reward;
 mod task;
+mod ticks;
 mod trader;
 
 pub use agent::{Agent, ppo_config, ppo_config_for, too_little_training};
@@ -32,8 +33,4 @@ pub use task::Actions;
 pub use tcn_rv as volatility;
 pub(crate) use trader::Trader;
 
-fn from_json<T: serde::de::DeserializeOwned>(value: serde_json::Value) -> crate::Result<T> {
-    let damaged =
-        |cause| crate::Error::Invalid(format!("a saved model or its state is damaged: {cause}"));
-    serde_json::from_value(value).map_err(damaged)
-}
+use crate::error::from_json;

@@ -4,6 +4,7 @@ use std::{path::Path, sync::Arc};
 
 use ppo_core::{Action, Actor, Policy};
 use quantkiln_core::{Device, run_folder::names::POLICY};
+use quantkiln_data::Panel;
 use serde_json::{Value, json};
 
 use super::{
@@ -49,12 +50,21 @@ impl PolicyModel for Trader {
         self.task.accounts()
     }
 
+    fn needs_its_symbols(&self) -> bool {
+        self.accounts() == Accounts::Shared
+    }
+
+    fn describe(&self) -> String {
+        let what = if self.needs_its_symbols() { "a portfolio" } else { "each asset's position" };
+        format!("a PPO policy sets {what} from its factors")
+    }
+
     fn lookback(&self) -> usize {
         self.task.lookback
     }
 
-    fn controller(&self, assets: usize, features: usize) -> Result<Box<dyn Controller>> {
-        let Self { task, policy } = self;
+    fn controller(&self, like: &Panel, features: usize) -> Result<Box<dyn Controller>> {
+        let (Self { task, policy }, assets) = (self, like.assets());
         let fits = policy.observation_len() == task.observation_len(assets, features)
             && *policy.action_space() == task.action_space(assets);
         require(
@@ -89,7 +99,12 @@ struct PolicyController {
 }
 
 impl Controller for PolicyController {
-    fn observe(&mut self, value: &dyn Fn(usize, usize) -> f64, has_close: &dyn Fn(usize) -> bool) {
+    fn observe(
+        &mut self,
+        _: i64,
+        value: &dyn Fn(usize, usize) -> f64,
+        has_close: &dyn Fn(usize) -> bool,
+    ) {
         let is_portfolio = self.task.accounts() == Accounts::Shared;
         for (asset, window) in self.windows.iter_mut().enumerate() {
             let is_open = has_close(asset);

@@ -20,6 +20,8 @@ pub struct DataEffects {
     pub fills_at_close: u64,
     /// Entries that were skipped, as the price was past their stop or target already.
     pub entries_skipped: u64,
+    /// Bars after which part of an order went on waiting, as the volume did not allow all of it.
+    pub orders_carried: u64,
     /// The assets that were declared gone, or whose data ended.
     pub delistings: Vec<Delisting>,
     /// What looks wrong in the bars that were traded.
@@ -54,6 +56,7 @@ impl Backtest {
             orders_dropped: self.mishaps.dropped,
             fills_at_close: self.mishaps.at_close,
             entries_skipped: self.mishaps.skipped,
+            orders_carried: self.mishaps.carried,
             delistings: (0..bars.assets()).filter_map(delisting).collect(),
             suspicious_bars: bars.slice_rows(self.rows.clone())?.suspicious_bars(),
         })
@@ -68,6 +71,7 @@ impl DataEffects {
             ("Orders dropped, as the asset could not be traded", self.orders_dropped),
             ("Fills at the close of a bar with no open", self.fills_at_close),
             ("Entries skipped, being past their stop or target", self.entries_skipped),
+            ("Orders carried on to another bar for want of volume", self.orders_carried),
         ];
         let counts = counts.into_iter().filter(|&(_, count)| count > 0);
         let lists = [

@@ -36,6 +36,7 @@ pub struct Backtest {
 #[derive(Clone, Debug, Default)]
 struct Record {
     equity: Vec<f64>,
+    costs_paid: Vec<f64>,
     positions: Vec<f64>,
     targets: Vec<f64>,
     fills: Vec<Fill>,
@@ -116,8 +117,9 @@ fn play(
             curve.add(closing, turns);
         }
         row = next;
-        if let Some(Record { equity, positions, targets, .. }) = &mut record {
+        if let Some(Record { equity, costs_paid, positions, targets, .. }) = &mut record {
             equity.resize(row - rows.start, closing);
+            costs_paid.resize(equity.len(), book.total(Ledger::costs_paid));
             positions.extend(book.holdings().map(|holding| holding.position));
             targets.extend(book.aims().map(|(weight, _)| weight));
             [positions, targets]
@@ -190,6 +192,22 @@ impl Backtest {
             cells.iter().enumerate().map(step).collect()
         };
         (0..assets).map(script).collect()
+    }
+
+    pub(crate) fn market(&self) -> &Market {
+        &self.market
+    }
+
+    /// The rows in which some asset has a close, counted from its first.
+    pub(crate) fn open_rows(&self) -> Vec<usize> {
+        let open =
+            self.rows.clone().filter(|&row| self.market.calendar().open_rows(row..row + 1) > 0);
+        open.map(|row| row - self.rows.start).collect()
+    }
+
+    /// All costs up to each row, in money.
+    pub fn costs_paid(&self) -> &[f64] {
+        &self.record.costs_paid
     }
 
     /// Each row's time.

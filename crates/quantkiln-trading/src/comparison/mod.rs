@@ -1,14 +1,16 @@
 //! A strategy beside the baselines.
 
+mod capacity;
 mod judgement;
 mod presentation;
 
 use std::ops::Range;
 
+pub use capacity::AtCapital;
 use serde::Serialize;
 
 use crate::{
-    Backtest, Costs, DataEffects, Market, Result, Strategy, backtest,
+    Backtest, Benchmark, Costs, DataEffects, Market, Result, Strategy, TearSheet, backtest,
     baselines::{BuyAndHold, Cash, EqualWeight, Momentum, Random},
     error::require,
 };
@@ -27,7 +29,7 @@ const BASELINES: [(&str, &str); 5] = [
 /// trading, on the same rows and at the same costs.
 ///
 /// It displays as a table. It serialises as the [median](Self::median) run's figures, with `runs`,
-/// `baselines`, `folds` and `data`.
+/// `baselines`, `folds`, `data`, `tear_sheet` and `capacity`.
 #[derive(Clone, Debug)]
 pub struct Comparison {
     runs: Vec<Backtest>,
@@ -39,6 +41,10 @@ pub struct Comparison {
     /// What the strategy is called, and why it cannot be judged if so.
     subject: &'static str,
     doubt: Option<String>,
+    /// Of the median run.
+    tear_sheet: TearSheet,
+    capacity: Vec<AtCapital>,
+    description: Vec<String>,
 }
 
 /// One fold of a walk forward.
@@ -75,26 +81,43 @@ impl Comparison {
             quarter.min(history.max((all - history) / 4))
         };
         let quarters = (0..market.bars().assets()).map(quarter).collect();
-        let (effects, costs) = (median(&runs).data_effects()?, market.costs());
-        let mut comparison = Self {
-            runs,
-            baselines: Vec::new(),
-            costs,
-            effects,
-            periods: Vec::new(),
-            subject: "strategy",
-            doubt: None,
-        };
         let baselines: [&mut dyn Strategy; 5] = [
             &mut Cash,
             &mut BuyAndHold,
             &mut EqualWeight::every(bars_in(1.0 / 12.0)),
             &mut Momentum::over_each(quarters),
-            &mut Random::like(comparison.median(), seed),
+            &mut Random::like(median(&runs), seed),
         ];
         let run = |baseline| backtest(&market, rows.clone(), baseline);
-        comparison.baselines = baselines.into_iter().map(run).collect::<Result<_>>()?;
-        Ok(comparison)
+        let baselines: Vec<_> = baselines.into_iter().map(run).collect::<Result<_>>()?;
+        let benchmark = Benchmark::of_run("buy-and-hold", &baselines[BUY_AND_HOLD]);
+        Ok(Self {
+            effects: median(&runs).data_effects()?,
+            tear_sheet: TearSheet::new(median(&runs), &benchmark)?,
+            costs: market.costs_in_effect(),
+            periods: Vec::new(),
+            subject: "strategy",
+            doubt: None,
+            capacity: Vec::new(),
+            description: Vec::new(),
+            runs,
+            baselines,
+        })
+    }
+
+    /// Measures the tear sheet against this, in place of buy-and-hold.
+    pub fn with_benchmark(self, benchmark: &Benchmark) -> Result<Self> {
+        Ok(Self { tear_sheet: TearSheet::new(self.median(), benchmark)?, ..self })
+    }
+
+    /// Says in the report what was tested, as a [playbook](crate::Playbook::description) can.
+    pub fn with_description(self, description: Vec<String>) -> Self {
+        Self { description, ..self }
+    }
+
+    /// That of the median run.
+    pub fn tear_sheet(&self) -> &TearSheet {
+        &self.tear_sheet
     }
 
     /// As that of an agent, which cannot be judged if there is a `doubt`, such as

@@ -6,8 +6,8 @@ use quantkiln_data::format_time;
 use quantkiln_report::{Chart, Report, Standing, Table, Tone};
 use serde::{Serialize, Serializer};
 
-use super::{BASELINES, Comparison, Period};
-use crate::{Backtest, DataEffects, Metrics};
+use super::{AtCapital, BASELINES, Comparison, Period};
+use crate::{Backtest, DataEffects, FUNDING, Metrics, TearSheet};
 
 const HEADERS: [&str; 11] = [
     "Strategy",
@@ -34,7 +34,10 @@ pub(super) fn percent(fraction: f64) -> String {
 impl Comparison {
     fn warnings(&self) -> Vec<String> {
         let run = self.median();
-        let capped = format!("The leverage cap scaled orders down {} times.", run.metrics().capped);
+        let capped = match run.metrics().capped {
+            1 => "The leverage cap scaled orders down once.".into(),
+            count => format!("The leverage cap scaled orders down {count} times."),
+        };
         let all = [
             (run.is_synthetic(), SYNTHETIC),
             (run.is_in_sample(), IN_SAMPLE),
@@ -67,19 +70,52 @@ impl Comparison {
         })
     }
 
+    fn costs_in_words(&self) -> String {
+        let pays_funding = self.median().market().cost_columns().any(|name| name == FUNDING);
+        format!("{}{}", self.costs, if pays_funding { ", and the bars' funding" } else { "" })
+    }
+
     fn span(&self) -> [String; 2] {
         let times = self.median().times();
         [times[0], times[times.len() - 1]].map(format_time)
     }
 
-    /// A page with the verdict, the plots and the tables.
+    /// A page with the verdict, what was tested, the baselines and the tear sheet.
     pub fn report(&self) -> Report {
         let [from, to] = self.span();
         let title = if self.periods.is_empty() { "Backtest" } else { "Walk-forward test" };
         let report = Report::new(format!("{title} from {from} to {to}"));
         let report =
             self.warnings().into_iter().fold(report, |page, text| page.banner(Tone::Warning, text));
-        self.add_to(report.verdict(self.judgement()), "Strategy")
+        let report =
+            report.verdict(self.judgement()).heading("What was tested").paragraph(self.setting());
+        let report =
+            self.description.iter().fold(report, Report::paragraph).heading("Beside the baselines");
+        self.add_capacity_to(self.tear_sheet.add_to(self.add_to(report, "Strategy")))
+    }
+
+    /// The data and the account, in words.
+    fn setting(&self) -> String {
+        const MOST_SYMBOLS: usize = 12;
+        let (run, market) = (self.median(), self.median().market());
+        let (bars, terms) = (market.bars(), market.rules().terms);
+        let more = bars.assets().saturating_sub(MOST_SYMBOLS);
+        let rest = if more > 0 { format!(" and {more} more") } else { String::new() };
+        let exits = [
+            terms.stop_loss.map(|own| format!(", a stop at {}", percent(own))),
+            terms.take_profit.map(|own| format!(", a target at {}", percent(own))),
+            terms.longest_hold.map(|own| format!(", a longest hold of {own} bars")),
+            market.rules().session().map(|own| format!(", flat outside {own}")),
+        ];
+        format!(
+            "Data: {} rows{} of {}{rest}. Account: {} to start with, leverage up to {}{}.",
+            run.times().len(),
+            bars.interval().map_or(String::new(), |own| format!(" of {own} bars")),
+            bars.symbols()[..bars.assets() - more].join(", "),
+            terms.cash,
+            terms.leverage,
+            exits.into_iter().flatten().collect::<String>()
+        )
     }
 
     /// Adds the plots and the tables to a page, with the strategy under `name`.
@@ -98,7 +134,7 @@ impl Comparison {
             .series(name, &run.drawdown())
             .series("Buy-and-hold", &holder.drawdown());
         let report = report
-            .paragraph(format!("Orders are placed on a bar's close and fill at the next open. Every strategy pays {}.", self.costs))
+            .paragraph(format!("Orders are placed on a bar's close and fill at the next open. Every strategy pays {}.", self.costs_in_words()))
             .chart(equity)
             .chart(drawdown.percent())
             .table(self.rows(name).fold(Table::new(HEADERS), Table::row));
@@ -118,7 +154,7 @@ impl fmt::Display for Comparison {
         let ([from, to], folds) = (self.span(), self.periods.len());
         let how =
             if folds > 0 { format!(", out of sample in {folds} folds") } else { String::new() };
-        writeln!(f, "From {from} to {to}{how}, with {}.\n", self.costs)?;
+        writeln!(f, "From {from} to {to}{how}, with {}.\n", self.costs_in_words())?;
         let rows: Vec<_> =
             std::iter::once(HEADERS.map(String::from)).chain(self.rows("Strategy")).collect();
         let width =
@@ -129,7 +165,7 @@ impl fmt::Display for Comparison {
                 .try_for_each(|column| write!(f, "  {:>1$}", row[column], width(column)))?;
             writeln!(f)?;
         }
-        write!(f, "\n{}", self.verdict())?;
+        write!(f, "\n{}\n{}", self.verdict(), self.tear_sheet)?;
         let mut remarks = self.warnings().into_iter().chain(self.effects.sentences());
         remarks.try_for_each(|remark| write!(f, "\n{remark}"))
     }
@@ -152,6 +188,8 @@ impl Serialize for Comparison {
             baselines: BTreeMap<&'static str, &'a Metrics>,
             folds: &'a [Period],
             data: &'a DataEffects,
+            tear_sheet: &'a TearSheet,
+            capacity: &'a [AtCapital],
         }
         let ([from, to], run, verdict) = (self.span(), self.median(), self.judgement());
         Summary {
@@ -167,6 +205,8 @@ impl Serialize for Comparison {
             baselines: self.baselines().map(|(key, run)| (key, run.metrics())).collect(),
             folds: &self.periods,
             data: &self.effects,
+            tear_sheet: &self.tear_sheet,
+            capacity: &self.capacity,
         }
         .serialize(serializer)
     }

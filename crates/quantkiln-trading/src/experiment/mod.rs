@@ -1,10 +1,11 @@
 //! A strategy tested as the `backtest` command tests it, and saved as one run.
 
 mod outcome;
+mod scored;
 
 use std::ops::Range;
 
-use factor_engine::Engine;
+use factor_engine::{Engine, Factors};
 pub use outcome::Outcome;
 use quantkiln_core::{
     Device, Identity, Maybe, Progress, RunFolder,
@@ -13,7 +14,10 @@ use quantkiln_core::{
 use quantkiln_data::{Panel, When, format_time};
 use serde_json::json;
 
-use crate::{Comparison, Error, FORECAST, Market, Playbook, Result, Search, WalkForward, backtest};
+use crate::{
+    Benchmark, Comparison, Error, FORECAST, Market, Playbook, Result, Search, WalkForward,
+    backtest, playbook::Logic,
+};
 
 /// A backtest beside the baselines, or a walk forward that searches afresh before each fold.
 ///
@@ -30,6 +34,8 @@ use crate::{Comparison, Error, FORECAST, Market, Playbook, Result, Search, WalkF
 pub struct Experiment {
     playbook: Playbook,
     search: Option<(Search, WalkForward)>,
+    source: Option<scored::Source>,
+    benchmark: Option<Benchmark>,
     period: [Option<When>; 2],
     volatility_target: Option<f64>,
     engine: Option<(Device, Engine)>,
@@ -43,6 +49,8 @@ impl Experiment {
         Self {
             playbook,
             search: None,
+            source: None,
+            benchmark: None,
             period: [None; 2],
             volatility_target: None,
             engine: None,
@@ -74,12 +82,17 @@ impl Experiment {
         Self { engine: Some((device, engine)), ..self }
     }
 
+    /// Sets what the tear sheet measures against (buy-and-hold).
+    pub fn with_benchmark(self, benchmark: Benchmark) -> Self {
+        Self { benchmark: Some(benchmark), ..self }
+    }
+
     /// Seeds the random baseline and any forecast (0).
     pub fn with_seed(self, seed: u64) -> Self {
         Self { seed, ..self }
     }
 
-    /// Writes `report.html`, `trades.csv`, `equity.csv` and the bundle there. A search that was stopped
+    /// Writes `report.html`, `trades.csv`, `equity.csv` and the bundle there, and any `scores.csv`. A search that was stopped
     /// goes on from it.
     pub fn with_folder(self, folder: RunFolder) -> Self {
         Self { folder: Some(folder), ..self }
@@ -95,12 +108,22 @@ impl Experiment {
         };
         let run = self.folder.as_ref().map(open).transpose()?;
         self.playbook.formulas.notes().iter().for_each(|note| progress.warn(note));
-        let outcome = match &self.search {
-            Some((search, walk)) => {
+        let mut outcome = match (&self.search, &self.source) {
+            (Some((search, walk)), _) => {
                 self.search(search, walk, market, rows, run.as_ref(), progress)?
             }
-            None => self.backtest(market, rows, progress)?,
+            (_, Some(source)) => self.score(source, market, rows, progress)?,
+            _ => self.backtest(market, rows, progress)?,
         };
+        let mut description = outcome.playbook.description();
+        description.extend(
+            self.search
+                .iter()
+                .map(|_| "Each fold traded the values that a search found on earlier bars.".into()),
+        );
+        let comparison = outcome.comparison.with_description(description);
+        outcome.comparison =
+            self.benchmark.iter().try_fold(comparison, Comparison::with_benchmark)?;
         run.iter().try_for_each(|run| run.commit(|draft| outcome.save(draft, market)))?;
         Ok(outcome)
     }
@@ -117,11 +140,13 @@ impl Experiment {
                 "the strategy",
                 json!((&self.playbook.formulas, style, self.volatility_target)).to_string(),
             )
-            .with_checksum("the set of costs", json!(market.costs()).to_string())
+            .with_checksum("the set of costs", json!(market.costs_in_effect()).to_string())
             .with_checksum("the set of rules", json!(market.rules()).to_string())
             .with("the period", format_args!("from {from} to {to}"))
             .with("the seed", self.seed)
             .maybe(search, |all, search| all.with_checksum("the search", search))
+            .maybe(&self.source, |all, own| all.with_checksum("the scorer", own.to_string()))
+            .maybe(&self.benchmark, |all, own| all.with_checksum("the benchmark", own.identity()))
     }
 
     fn backtest(
@@ -143,14 +168,43 @@ impl Experiment {
             progress.note(&format!("The strategy was fitted on bars up to {seen}, so only later ones are traded; --from overrides that."));
         }
         playbook.formulas.warm_up_warning(rows.end).inspect(|warning| progress.warn(warning));
-        let (run, device) = match &self.engine {
-            Some((device, engine)) if device.card().is_some() => {
-                (backtest(market, rows.clone(), &mut playbook.strategy_on(engine))?, *device)
-            }
-            _ => (backtest(market, rows.clone(), &mut playbook.strategy())?, Device::Cpu),
+        let (device, engine) = match &self.engine {
+            Some((device, engine)) if device.card().is_some() => (*device, engine.clone()),
+            _ => (Device::Cpu, Engine::new(Device::Cpu)?),
         };
-        let comparison = Comparison::new(market, rows, vec![run], self.seed)?;
-        Ok(Outcome { comparison, playbook, device, searches: Vec::new(), last_search: None })
+        market.require_rows(&rows)?;
+        let factors = match playbook.logic {
+            Logic::Own(_) => None,
+            _ => Some(
+                engine
+                    .run(&playbook.formulas, &playbook.inputs(market.before(rows.end)?.bars())?)?,
+            ),
+        };
+        let comparison = self.compare(market, rows, &playbook, factors.as_ref())?;
+        Ok(Outcome {
+            comparison,
+            playbook,
+            device,
+            scores: None,
+            searches: Vec::new(),
+            last_search: None,
+        })
+    }
+
+    /// Only a report needs the runs with more capital.
+    fn compare(
+        &self,
+        market: &Market,
+        rows: Range<usize>,
+        playbook: &Playbook,
+        factors: Option<&Factors>,
+    ) -> Result<Comparison> {
+        let run = |market: &Market| match factors {
+            Some(factors) => backtest(market, rows.clone(), &mut playbook.strategy_with(factors)),
+            None => backtest(market, rows.clone(), &mut playbook.strategy()),
+        };
+        let comparison = Comparison::new(market, rows.clone(), vec![run(market)?], self.seed)?;
+        if self.folder.is_some() { comparison.with_capacity(market, run) } else { Ok(comparison) }
     }
 
     fn search(
@@ -191,6 +245,7 @@ impl Experiment {
             comparison,
             playbook: last.playbook().clone(),
             device: last.device(),
+            scores: None,
             searches,
             last_search: Some(last),
         })
@@ -198,7 +253,7 @@ impl Experiment {
 
     fn needs_forecast(&self, bars: &Panel) -> bool {
         let reads_one = self.volatility_target.is_some()
-            || self.playbook.formulas.columns().any(|name| name == FORECAST);
+            || self.playbook.columns_read().any(|name| name == FORECAST);
         reads_one && bars.column(FORECAST).is_none() && self.playbook.forecast.is_none()
     }
 

@@ -1,6 +1,8 @@
 use std::{fmt, path::Path};
 
 use quantkiln_core::{Device, run_folder::names};
+use quantkiln_data::CsvWriter;
+use quantkiln_scores::Scores;
 use serde::{Serialize, Serializer};
 
 use crate::{Bundle, Comparison, Found, Market, Playbook, Result};
@@ -9,12 +11,15 @@ use crate::{Bundle, Comparison, Found, Market, Playbook, Result};
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Outcome {
-    /// Where the factors were computed.
+    /// Where the factors were computed, or a scorer was trained.
     #[serde(rename = "backend", serialize_with = "backend")]
     pub device: Device,
     /// The strategy beside the baselines.
     #[serde(flatten)]
     pub comparison: Comparison,
+    /// Those that were learned or imported for it.
+    #[serde(flatten)]
+    pub scores: Option<Scores>,
     /// One for each fold.
     pub searches: Vec<Found>,
     /// The one on all the rows.
@@ -33,15 +38,23 @@ impl Outcome {
         self.comparison.median().save_trades(folder.join(names::TRADES))?;
         self.comparison.median().save_equity(folder.join(names::EQUITY))?;
         let folds = (1..).zip(&self.searches).map(|(fold, found)| format!("Fold {fold}: {found}"));
-        folds
-            .fold(self.comparison.report(), |report, line| report.paragraph(line))
-            .save(folder.join(names::REPORT))?;
+        let mut report =
+            folds.fold(self.comparison.report(), |report, line| report.paragraph(line));
+        if let Some(scores) = &self.scores {
+            let (panel, first) = (scores.panel(), self.comparison.median().times()[0]);
+            let tested = panel.slice_rows(panel.row_at(first)..panel.rows())?;
+            tested
+                .save(folder.join(names::SCORES), CsvWriter::default().with_f32_precision(true))?;
+            report = scores.add_to(report);
+        }
+        report.save(folder.join(names::REPORT))?;
         Bundle::new(&self.playbook, market)?.save_with_models(folder)
     }
 }
 
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.scores.iter().try_for_each(|scores| writeln!(f, "{scores}\n"))?;
         write!(f, "{}", self.comparison)?;
         self.last_search.iter().try_for_each(|found| write!(f, "\n\nOn all the bars, {found}"))
     }

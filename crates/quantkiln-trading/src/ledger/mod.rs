@@ -3,6 +3,7 @@
 mod bar;
 mod handover;
 mod holding;
+mod liquidity;
 mod order;
 mod outside;
 mod prices;
@@ -54,6 +55,9 @@ pub struct Ledger {
     /// The latest bar's fills.
     #[serde(skip)]
     latest: Vec<Fill>,
+    /// Of the bar being traded; empty unless the costs mind the size.
+    #[serde(skip)]
+    liquidity: Vec<liquidity::Liquidity>,
 }
 
 /// The orders that did not simply fill at the next open; see [`DataEffects`](crate::DataEffects).
@@ -63,6 +67,8 @@ pub(crate) struct Mishaps {
     pub dropped: u64,
     pub at_close: u64,
     pub skipped: u64,
+    #[serde(default)]
+    pub carried: u64,
 }
 
 impl Mishaps {
@@ -72,17 +78,18 @@ impl Mishaps {
             dropped: self.dropped + more.dropped,
             at_close: self.at_close + more.at_close,
             skipped: self.skipped + more.skipped,
+            carried: self.carried + more.carried,
         }
     }
 }
 
 impl Ledger {
-    /// An account that holds only cash. It knows no calendar, so flattening is left to a
+    /// An account that holds only cash. It knows no calendar or volume, so flattening, impact and funding are left to a
     /// [`Market`](crate::Market) or a live session.
     pub fn new(assets: usize, costs: Costs, rules: &Rules) -> Result<Self> {
         rules.validate(costs)?;
         Ok(Self {
-            costs,
+            costs: costs.settled(rules.terms.cash),
             terms: rules.terms,
             cash: rules.terms.cash,
             holdings: vec![Holding::default(); assets],
@@ -94,6 +101,7 @@ impl Ledger {
             capped_bars: 0,
             mishaps: Mishaps::default(),
             latest: Vec::new(),
+            liquidity: Vec::new(),
         })
     }
 
@@ -134,7 +142,7 @@ impl Ledger {
         self.holdings.iter().map(|holding| holding.value().abs()).sum()
     }
 
-    /// Fees, spread, slippage and the cost of borrowing so far.
+    /// Fees, spread, slippage, impact, funding and the cost of borrowing so far.
     pub fn costs_paid(&self) -> f64 {
         self.costs_paid
     }
@@ -226,7 +234,7 @@ impl Ledger {
         if units == before {
             return;
         }
-        let cost = cost.unwrap_or(bought.abs() * self.costs.per_trade());
+        let cost = cost.unwrap_or_else(|| bought.abs() * self.cost_rate(asset, units - before));
         self.cash -= bought;
         self.pay(cost);
         self.value_traded += bought.abs();

@@ -112,7 +112,7 @@ pub struct Fill {
     pub price: f64,
     /// The adjusted price over that. Splits and dividends multiply the units held as they do this.
     pub adjustment: f64,
-    /// The fee, the spread and the slippage.
+    /// The fee, the spread, the slippage and the impact.
     pub cost: f64,
     /// Why it happened.
     pub reason: Reason,

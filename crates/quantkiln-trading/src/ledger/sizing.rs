@@ -9,7 +9,7 @@ const MOST_PASSES: usize = 32;
 #[derive(Clone, Copy)]
 pub(crate) struct Solution {
     /// The equity after their costs.
-    equity: f64,
+    pub(super) equity: f64,
     /// What the leverage cap leaves of each.
     scale: f64,
 }
@@ -114,6 +114,9 @@ impl Ledger {
         }
         let solution = self.solve_for(|holding| holding.is_open);
         self.capped_bars += u64::from(solution.equity > 0.0 && solution.scale < 1.0 - 1e-9);
+        if !self.liquidity.is_empty() {
+            return self.fill_at_size(solution);
+        }
         for asset in 0..self.holdings.len() {
             let (weight, units) = self.aim(asset, solution);
             let holding = &mut self.holdings[asset];

@@ -7,6 +7,8 @@ mod checks;
 mod feed;
 mod intake;
 mod lock;
+mod mind;
+mod own;
 mod quote;
 mod repeats;
 mod saved;
@@ -22,9 +24,9 @@ use std::{
 
 use assumed::Assumed;
 pub use bookings::Booking;
-use factor_engine::{Dtype, Stream};
 use feed::{Feed, Split};
 pub use lock::StateLock;
+use mind::Mind;
 use quantkiln_data::{Panel, Zone};
 use quote::{Row, is_a_price_column};
 use serde::{Deserialize, Serialize};
@@ -32,11 +34,10 @@ pub use session::{BarCounts, Notice, Session, SessionConfig};
 pub use targets::{Target, Targets};
 
 use crate::{
-    Bundle, FORECAST, Ledger, OHLC, Ohlc, Result,
+    Bundle, FUNDING, Ledger, OHLC, Ohlc, Result,
     book::Book,
     error::require,
     ledger::{Holding, traded},
-    playbook::{Decider, LiveForecast},
 };
 
 /// Takes one bar at a time and gives target positions. It places no orders.
@@ -64,9 +65,10 @@ pub struct Live {
     layout: Panel,
     /// Each symbol's place, also by its lower case.
     places: HashMap<String, usize>,
-    stream: Stream,
-    decider: Decider,
-    forecast: Option<Box<dyn LiveForecast>>,
+    mind: Mind,
+    /// The bundle's, once it has been needed.
+    #[cfg(feature = "agents")]
+    pub(crate) encoder: Option<tcn_rv::ticks::BarEncoder>,
     state: State,
     /// The symbols that the row being filled still waits for.
     awaited: usize,
@@ -131,19 +133,9 @@ impl Live {
             "the bars give only offsets, so the session's close would be missed after a change of clocks; \
             make the strategy with a zone in its hours, as in `09:30-16:00 America/New_York`",
         )?;
-        let is_sure = |asset| layout.zone_of(asset).is_none_or(Zone::knows_future_changes);
-        require(
-            !intraday || !playbook.formulas.reads_the_clock() || (0..assets).all(is_sure),
-            "the bars give only offsets, so the time of day would be wrong after a change of clocks; \
-            make the strategy from bars read with `zone=NAME`",
-        )?;
-        let forecast =
-            playbook.forecast.as_ref().map(|model| model.live(&layout, intraday)).transpose()?;
         if let Some(session) = bundle.rules().session().filter(|_| intraday) {
             session.require_zone(layout.zone())?;
         }
-        let add = |inputs: Panel, name| inputs.with_column(name, []);
-        let inputs = bundle.derived_columns().try_fold(layout.clone(), add)?;
         let symbols = layout.symbols().iter().cloned().zip(0..assets);
         let lower =
             symbols.clone().rev().map(|(symbol, asset)| (symbol.to_ascii_lowercase(), asset));
@@ -160,15 +152,15 @@ impl Live {
             booked: BTreeMap::new(),
         };
         Ok(Self {
-            stream: Stream::new(&playbook.formulas, &inputs, Dtype::F64)?,
-            decider: Decider::new(playbook, assets)?,
+            mind: Mind::new(bundle, &layout, intraday)?,
+            #[cfg(feature = "agents")]
+            encoder: None,
             places: lower.chain(symbols).collect(),
             bundle: bundle.clone(),
             awaited: 0,
             confirmed: BTreeSet::new(),
             broken: false,
             state,
-            forecast,
             layout,
         })
     }
@@ -231,20 +223,16 @@ impl Live {
         self.compute(row, &prices, known_forecast)?;
         self.keep_books(row, &prices);
 
-        let (factors, book) = (latest_factors(&self.bundle, &self.stream), &mut self.state.book);
-        let value = |factor: usize, asset: usize| factors[factor][asset];
-        let is_open = book.holdings().any(|holding| holding.priced);
-        if is_open && trades {
-            self.decider.decide(&value, book)?;
-            book.turns += 1;
-        } else if is_open {
-            self.decider.observe(&value, &|asset| book.holding(asset).priced);
+        let book = &mut self.state.book;
+        if book.holdings().any(|holding| holding.priced) {
+            self.mind.decide(&self.bundle, &self.layout, row.time, book, trades)?;
+            book.turns += u64::from(trades);
         }
         (self.state.last_time, self.broken) = (Some(row.time), false);
         Ok(())
     }
 
-    /// Gives the forecast and the factors a row, in adjusted prices.
+    /// Gives the models and the factors a row, in adjusted prices.
     fn compute(
         &mut self,
         row: &Row,
@@ -265,28 +253,25 @@ impl Live {
             };
             columns.push((name, values));
         }
-        let adjusted =
-            || prices.iter().zip(&scales).map(|(own, scale)| own.map(|price| price * scale));
-        for name in self.bundle.derived_columns() {
-            let values = match (name, &mut self.forecast) {
-                (FORECAST, Some(forecast)) => {
-                    forecast.push(row.time, &adjusted().collect::<Vec<_>>(), known_forecast)?
-                }
-                ("raw_close", _) => {
-                    let closes = prices.iter().zip(adjustments.clone());
-                    closes.map(|(prices, own)| traded(prices[3], own.given)).collect()
-                }
-                _ => adjusted().map(|prices| prices[3]).collect(),
+        for name in self.bundle.derived_prices() {
+            let closes = prices.iter().map(|own| own[3]);
+            let values = match name {
+                "raw_close" => closes
+                    .zip(adjustments.clone())
+                    .map(|(close, own)| traded(close, own.given))
+                    .collect(),
+                _ => closes.zip(&scales).map(|(close, scale)| close * scale).collect(),
             };
             columns.push((name, values));
         }
-        let columns: Vec<_> = columns.iter().map(|(name, values)| (*name, &values[..])).collect();
-        Ok(self.stream.push(row.time, &columns)?)
+        self.mind.compute(&self.bundle, row.time, columns, known_forecast)
     }
 
     /// Takes the accounts through a row, in traded prices.
     fn keep_books(&mut self, row: &Row, prices: &[[f64; 4]]) {
         let (State { book, feeds, .. }, mut bars) = (&mut self.state, Vec::new());
+        let rates = self.bundle.columns().iter().position(|name| name == FUNDING);
+        let rates = rates.filter(|_| self.bundle.costs().pays_funding());
         for (asset, feed) in feeds.iter_mut().enumerate() {
             let (ledger, place) = book.ledger_of(asset);
             ledger.rescale(place, feed.adjustment.scale);
@@ -294,12 +279,13 @@ impl Live {
                 feed.assumed.clear();
             }
             let volume = row.volumes[asset].unwrap_or(f64::NAN);
-            bars.push(Ohlc::quoted(
-                prices[asset],
-                feed.adjustment.given,
-                volume,
-                &mut feed.has_volume,
-            ));
+            let bar =
+                Ohlc::quoted(prices[asset], feed.adjustment.given, volume, &mut feed.has_volume);
+            rates.and_then(|at| row.columns[at][asset]).inspect(|&rate| ledger.fund(place, rate));
+            if ledger.minds_size() {
+                ledger.quote(place, &bar, volume * feed.adjustment.given);
+            }
+            bars.push(bar);
         }
         let phase = self.bundle.rules().phase(row.time, self.bundle.interval(), self.layout.zone());
         let width = book.width();
@@ -321,11 +307,6 @@ impl Live {
             "a model failed within an earlier bar; load the session's last saved state",
         )
     }
-}
-
-/// The latest values of each factor, in the set's order.
-fn latest_factors<'a>(bundle: &Bundle, stream: &'a Stream) -> Vec<&'a [f64]> {
-    bundle.playbook().formulas.names().filter_map(|name| stream.values(name)).collect()
 }
 
 impl fmt::Debug for Live {

@@ -2,16 +2,14 @@
 
 use std::path::Path;
 
-use factor_engine::{Stream, StreamState};
 use quantkiln_core::{RunFolder, files::Format, run_folder::names::LIVE_STATE};
 use quantkiln_data::Zone;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use super::{Live, State, StateLock, adjustment::Adjustment, feed::Feed, quote::Row};
-use crate::{Bundle, Error, Result, book::Book};
+use super::{Live, State, StateLock, adjustment::Adjustment, feed::Feed, mind::Memory, quote::Row};
+use crate::{Bundle, Error, OwnCode, Result, book::Book, bundle::Code};
 
-const FORMAT: Format = Format::new("quantkiln-live", 2);
+const FORMAT: Format = Format::new("quantkiln-live", 3);
 
 #[derive(Serialize, Deserialize)]
 struct Saved {
@@ -25,9 +23,8 @@ struct Saved {
     /// In place of `session` in version 1.
     #[serde(skip_serializing)]
     accounts: Option<FirstState>,
-    factors: StreamState,
-    policy: Option<Value>,
-    forecast: Option<Value>,
+    #[serde(flatten)]
+    memory: Memory,
 }
 
 #[derive(Deserialize)]
@@ -82,7 +79,6 @@ impl Live {
 
     pub(super) fn write(&self, path: &Path) -> Result<()> {
         self.require_whole()?;
-        let [policy, forecast] = self.models();
         let saved = Saved {
             bundle: self.bundle.checksum(),
             strategy: Some(self.bundle.text()),
@@ -90,9 +86,7 @@ impl Live {
             zone: self.layout.zone().cloned(),
             session: Some(self.state.clone()),
             accounts: None,
-            factors: self.stream.state(),
-            policy,
-            forecast,
+            memory: self.mind.memory(),
         };
         Ok(FORMAT.save(path, &saved)?)
     }
@@ -101,7 +95,11 @@ impl Live {
     pub fn saved_bundle(path: impl AsRef<Path>) -> Result<Option<Bundle>> {
         let Carried { strategy } =
             FORMAT.load(RunFolder::find(&path, &[LIVE_STATE], "live session")?)?;
-        strategy.map(|text| Bundle::decode(text.into_bytes(), path.as_ref())).transpose()
+        strategy
+            .map(|text| {
+                Bundle::decode(text.into_bytes(), path.as_ref(), Code::Given(&OwnCode::default()))
+            })
+            .transpose()
     }
 
     /// Goes on from a file that [`save`](Self::save) wrote for the same bundle.
@@ -119,13 +117,11 @@ impl Live {
             )));
         }
         let mut live = Self::on(bundle, bundle.layout(&saved.symbols)?.with_zone(saved.zone))?;
-        live.stream = Stream::restore(&bundle.playbook().formulas, saved.factors)
-            .map_err(|cause| FORMAT.malformed(path, cause))?;
+        live.mind.restore(bundle, saved.memory).map_err(|cause| FORMAT.malformed(path, cause))?;
         let state = saved.session.or_else(|| saved.accounts?.migrated(bundle, live.zone()));
         live.state = (state.filter(|state| live.fits(state)))
             .ok_or_else(|| FORMAT.malformed(path, "its parts do not fit its symbols"))?;
         live.count_awaited();
-        live.restore_models([saved.policy, saved.forecast])?;
         Ok(live)
     }
 
@@ -140,20 +136,6 @@ impl Live {
         };
         widths(book) == widths(&self.state.book)
             && feeds.len() == self.symbols().len()
-            && self.stream.symbols() == self.symbols()
             && filling.iter().all(is_whole)
-    }
-
-    /// The states of the policy and the forecast.
-    pub(super) fn models(&self) -> [Option<Value>; 2] {
-        let policy = self.decider.controller.as_ref().map(|controller| controller.state());
-        [policy, self.forecast.as_ref().map(|forecast| forecast.state())]
-    }
-
-    pub(super) fn restore_models(&mut self, [policy, forecast]: [Option<Value>; 2]) -> Result<()> {
-        if let Some(controller) = &mut self.decider.controller {
-            controller.restore(policy.unwrap_or_default())?;
-        }
-        self.forecast.as_mut().map_or(Ok(()), |model| model.restore(forecast.unwrap_or_default()))
     }
 }

@@ -3,9 +3,7 @@
 use quantkiln_data::{Panel, format_time};
 
 use super::Live;
-use crate::{
-    Bundle, Error, Ledger, Order, Result, error::require, ledger::Holding, playbook::Logic,
-};
+use crate::{Bundle, Error, Ledger, Order, Result, error::require, ledger::Holding};
 
 impl Live {
     /// The session under another bundle, with its positions, stops, waiting orders and equity.
@@ -34,13 +32,11 @@ impl Live {
         }
         let (mut next, playbook) = (Self::on(bundle, bundle.accept(&layout)?)?, bundle.playbook());
         if bundle.thinks_like(&self.bundle)? && next.symbols() == self.symbols() {
-            next.stream = self.stream.clone();
-            next.restore_models(self.models())?;
+            next.mind.restore(bundle, self.mind.memory())?;
         } else {
-            let has_models =
-                playbook.forecast.is_some() || matches!(playbook.logic, Logic::Policy(_));
             require(
-                self.last_time().is_none() || playbook.formulas.warm_up() == 0 && !has_models,
+                self.last_time().is_none()
+                    || playbook.formulas.warm_up() == 0 && !playbook.has_models(),
                 "the new strategy has other factors or models; give a history for them to warm up on",
             )?;
         }

@@ -5,7 +5,9 @@ use std::{ops::Range, sync::Arc};
 use calendar::Calendar;
 use quantkiln_data::{Panel, next_adjustment};
 
-use crate::{Costs, Error, Fill, Ledger, OHLC, Ohlc, Result, Rules, error::require, rules::Phase};
+use crate::{
+    Costs, Error, FUNDING, Fill, Ledger, OHLC, Ohlc, Result, Rules, error::require, rules::Phase,
+};
 
 /// The prices that trades fill at, what they cost, and the account's rules. Clones share the prices.
 #[derive(Clone, Debug)]
@@ -25,6 +27,7 @@ pub struct Market {
     /// Assets, and from when they were declared gone.
     delistings: Vec<(usize, i64)>,
     periods_per_year: f64,
+    has_funding: bool,
 }
 
 impl Market {
@@ -46,6 +49,7 @@ impl Market {
                 .collect(),
             calendar: calendar.into(),
             periods_per_year: bars.periods_per_year(),
+            has_funding: bars.column(FUNDING).is_some(),
             prices: prices.into(),
             scales: scales.into(),
             bars,
@@ -109,6 +113,32 @@ impl Market {
     /// The rules.
     pub fn rules(&self) -> &Rules {
         &self.rules
+    }
+
+    pub(crate) fn with_costs(self, costs: Costs) -> Self {
+        Self { costs, ..self }
+    }
+
+    /// With the same rows and prices, and other columns beside them.
+    pub(crate) fn showing(&self, bars: Panel) -> Self {
+        Self { bars, ..self.clone() }
+    }
+
+    /// With rules that it only has to show.
+    pub(crate) fn keeping(self, rules: &Rules) -> Self {
+        Self { rules: rules.clone(), ..self }
+    }
+
+    /// The costs that its account pays, to show and to know a run by.
+    pub(crate) fn costs_in_effect(&self) -> Costs {
+        self.costs.settled(self.rules.terms.cash).in_effect(self.has_funding)
+    }
+
+    /// The bars' columns that those costs depend on.
+    pub(crate) fn cost_columns(&self) -> impl Iterator<Item = &'static str> + use<> {
+        let has_volume = self.bars.column("volume").is_some();
+        let volume = (has_volume && self.costs_in_effect().minds_size()).then_some("volume");
+        volume.into_iter().chain((self.has_funding && self.costs.pays_funding()).then_some(FUNDING))
     }
 
     pub(crate) fn delistings(&self) -> &[(usize, i64)] {
@@ -178,8 +208,24 @@ impl Market {
             scales.iter().enumerate().for_each(|(place, &scale)| ledger.rescale(place, scale));
         }
         let prices = self.prices(row, first..first + width);
+        if self.has_funding || ledger.minds_size() {
+            self.quote(ledger, row * self.bars.assets() + first, prices);
+        }
         ledger.step(time, prices, self.phases.get(row).copied().unwrap_or_default());
         show(ledger.latest_fills());
+    }
+
+    /// Gives a ledger the funding and the volume of the cells from `first` on.
+    #[cold]
+    fn quote(&self, ledger: &mut Ledger, first: usize, prices: &[Ohlc]) {
+        let rates = self.bars.column(FUNDING).filter(|_| self.costs.pays_funding());
+        let volumes = self.bars.column("volume").filter(|_| ledger.minds_size());
+        for ((place, bar), cell) in prices.iter().enumerate().zip(first..) {
+            rates.inspect(|rates| ledger.fund(place, rates[cell]));
+            volumes.inspect(|own| {
+                ledger.quote(place, bar, own[cell] * self.scales.get(cell).unwrap_or(&1.0))
+            });
+        }
     }
 }
 

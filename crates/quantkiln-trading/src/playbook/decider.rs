@@ -1,5 +1,7 @@
 //! From one bar's factors to orders. Backtests and live sessions share it, so they cannot disagree.
 
+use quantkiln_data::Panel;
+
 use super::{Controller, Logic, Playbook, Rebalance, SIZE, STOP, Style, TARGET};
 use crate::{Order, Result, book::Book};
 
@@ -20,7 +22,7 @@ fn side(value: f64) -> f64 {
 }
 
 impl Decider {
-    pub fn new(playbook: &Playbook, assets: usize) -> Result<Self> {
+    pub fn new(playbook: &Playbook, like: &Panel) -> Result<Self> {
         let place = |wanted: &str| playbook.formulas.names().position(|name| name == wanted);
         let style = if let Logic::Formulas(style) = playbook.logic { Some(style) } else { None };
         let [stop, target] = [STOP, TARGET].map(|name| style.and(place(name)));
@@ -29,8 +31,8 @@ impl Decider {
             .filter(|&factor| !others.contains(&Some(factor)))
             .collect();
         let controller = match &playbook.logic {
-            Logic::Policy(policy) => Some(policy.controller(assets, inputs.len())?),
-            Logic::Formulas(_) => None,
+            Logic::Policy(policy) => Some(policy.controller(like, inputs.len())?),
+            Logic::Formulas(_) | Logic::Own(_) => None,
         };
         Ok(Self {
             style,
@@ -56,17 +58,27 @@ impl Decider {
     /// Takes in a row, as history or before deciding on it.
     pub fn observe(
         &mut self,
+        time: i64,
         value: &impl Fn(usize, usize) -> f64,
         has_close: &dyn Fn(usize) -> bool,
     ) {
         if let Some(controller) = &mut self.controller {
-            controller.observe(&|feature, asset| value(self.inputs[feature], asset), has_close);
+            controller.observe(
+                time,
+                &|feature, asset| value(self.inputs[feature], asset),
+                has_close,
+            );
         }
     }
 
     /// `value(factor, asset)` is this row's. An asset whose market is closed is left as it is.
-    pub fn decide(&mut self, value: &impl Fn(usize, usize) -> f64, book: &mut Book) -> Result<()> {
-        self.observe(value, &|asset| book.holding(asset).priced);
+    pub fn decide(
+        &mut self,
+        time: i64,
+        value: &impl Fn(usize, usize) -> f64,
+        book: &mut Book,
+    ) -> Result<()> {
+        self.observe(time, value, &|asset| book.holding(asset).priced);
         match self.style {
             None => {
                 self.controller.as_mut().map_or(Ok(()), |controller| controller.decide(book))?

@@ -1,20 +1,25 @@
 //! Strategies that are data: formulas, what they mean, and any models.
 
+mod columns;
 mod decider;
 mod models;
+mod own;
 mod player;
 
 use std::sync::Arc;
 
+pub(crate) use columns::{SavedEncoder, Scorers, only_what_is_read};
 pub(crate) use decider::Decider;
 use factor_engine::{Engine, FactorSet, Factors};
 pub(crate) use models::{Controller, ForecastModel, LiveForecast, PolicyModel};
+pub use own::OwnCode;
+use own::OwnStrategy;
 pub(crate) use player::Player;
-use quantkiln_data::Panel;
+use quantkiln_data::{Panel, format_time};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Accounts, Error, FORECAST, OHLC, Parameter, Result, Strategy, error::require,
+    Accounts, Error, FORECAST, Parameter, Result, Strategy, error::require,
     strategy::require_volatility,
 };
 
@@ -65,8 +70,9 @@ pub enum Rebalance {
 #[derive(Clone, Debug)]
 pub(crate) enum Logic {
     Formulas(Style),
-    #[cfg_attr(not(feature = "agents"), expect(dead_code, reason = "only agents make one"))]
+    /// A trained policy, or a portfolio.
     Policy(Arc<dyn PolicyModel>),
+    Own(OwnStrategy),
 }
 
 /// A strategy written as formulas, or as a policy that reads them. Being data, it can be tuned by a
@@ -76,6 +82,8 @@ pub struct Playbook {
     pub(crate) logic: Logic,
     pub(crate) formulas: FactorSet,
     pub(crate) forecast: Option<Arc<dyn ForecastModel>>,
+    pub(crate) scorers: Scorers,
+    pub(crate) encoder: Option<Arc<SavedEncoder>>,
     /// The time of the last bar that its values or its policy were fitted on.
     pub(crate) last_seen: Option<i64>,
     parameters: Vec<Parameter>,
@@ -91,7 +99,15 @@ impl Playbook {
     }
 
     pub(crate) fn of(logic: Logic, formulas: FactorSet) -> Self {
-        Self { logic, formulas, forecast: None, last_seen: None, parameters: Vec::new() }
+        Self {
+            logic,
+            formulas,
+            forecast: None,
+            scorers: Scorers::default(),
+            encoder: None,
+            last_seen: None,
+            parameters: Vec::new(),
+        }
     }
 
     /// [`Style::Signal`] on one formula.
@@ -196,7 +212,54 @@ impl Playbook {
 
     /// The time of the last bar that it, or a model in it, was fitted on.
     pub fn last_seen(&self) -> Option<i64> {
-        self.last_seen.max(self.forecast.as_ref().map(|forecast| forecast.last_seen()))
+        let of_scorers = self.scorers().map(|(_, scorer)| scorer.last_seen()).max();
+        self.last_seen
+            .max(self.forecast.as_ref().map(|forecast| forecast.last_seen()))
+            .max(of_scorers)
+    }
+
+    /// What it does and what its models are, a sentence each.
+    pub fn description(&self) -> Vec<String> {
+        const MOST_FORMULAS: usize = 20;
+        let rule = match &self.logic {
+            Logic::Formulas(Style::Signal) => {
+                "each asset's own account is long, short or flat by the sign of its signal".into()
+            }
+            Logic::Formulas(Style::Entries) => {
+                "each asset's own account opens a position on an entry, and keeps it until an exit"
+                    .into()
+            }
+            Logic::Formulas(Style::Weights(Rebalance::Every(bars))) => format!(
+                "one account trades back to its weights every {bars} bar{}",
+                if *bars == 1 { "" } else { "s" }
+            ),
+            Logic::Formulas(Style::Weights(Rebalance::Drift(drift))) => {
+                format!("one account trades back to its weights when one is {drift} away")
+            }
+            Logic::Policy(policy) => policy.describe(),
+            Logic::Own(own) => format!("`{}`, in its maker's own code", own.name),
+        };
+        let scorers =
+            self.scorers().map(|(name, scorer)| format!("The column `{name}` is from {scorer}."));
+        let forecast = self.forecast.iter().map(|model| {
+            format!(
+                "The column `{FORECAST}` is from a volatility model fitted up to {}.",
+                format_time(model.last_seen())
+            )
+        });
+        let shown = self
+            .formulas
+            .names()
+            .filter(|&name| name != crate::portfolio::RETURN)
+            .take(MOST_FORMULAS);
+        let formulas =
+            shown.filter_map(|name| Some(format!("{name} = {}", self.formulas.expr(name)?)));
+        let formulas = format!("Formulas: {}.", formulas.collect::<Vec<_>>().join("; "));
+        [format!("Strategy: {rule}."), formulas]
+            .into_iter()
+            .chain(scorers)
+            .chain(forecast)
+            .collect()
     }
 
     /// It as a strategy for [`backtest`](crate::backtest), which computes on the CPU in f64.
@@ -219,16 +282,8 @@ impl Playbook {
             Logic::Formulas(Style::Weights(_)) => Accounts::Shared,
             Logic::Formulas(_) => Accounts::Separate,
             Logic::Policy(policy) => policy.accounts(),
+            Logic::Own(own) => own.fresh().accounts(),
         }
-    }
-
-    /// The bars, with its own forecast as a column if it has one.
-    pub(crate) fn inputs(&self, bars: &Panel) -> Result<Panel> {
-        let mut bars = bars.clone();
-        if let Some(forecast) = &self.forecast {
-            bars = bars.clone().with_column(FORECAST, forecast.column(&bars)?)?;
-        }
-        Ok(only_what_is_read(&self.formulas, bars))
     }
 
     pub(crate) fn uses(&self, name: &str) -> bool {
@@ -262,12 +317,4 @@ impl Playbook {
         self.longest_hold()?;
         Ok(self)
     }
-}
-
-/// A value that the formulas do not read makes no bar, as a live session would not be given it.
-pub(crate) fn only_what_is_read(formulas: &FactorSet, bars: Panel) -> Panel {
-    let read =
-        bars.only_columns(|name| OHLC.contains(&name) || formulas.columns().any(|own| own == name));
-    let is_whole = formulas.columns().all(|name| bars.column(name).is_some());
-    if is_whole && read.calendar().cells() != bars.calendar().cells() { read } else { bars }
 }

@@ -1,4 +1,4 @@
-//! What a playbook needs of its models. Only the `agents` feature has any.
+//! What a playbook needs of a policy, a portfolio or a forecast.
 
 use std::{any::Any, fmt::Debug, path::Path};
 
@@ -10,10 +10,16 @@ use crate::{Accounts, Result, book::Book};
 pub(crate) trait PolicyModel: Any + Debug + Send + Sync {
     fn accounts(&self) -> Accounts;
 
+    /// Whether it can trade only the symbols that it was made on.
+    fn needs_its_symbols(&self) -> bool;
+
+    /// What it is, for a report.
+    fn describe(&self) -> String;
+
     /// The bars in an observation.
     fn lookback(&self) -> usize;
 
-    fn controller(&self, assets: usize, features: usize) -> Result<Box<dyn Controller>>;
+    fn controller(&self, like: &Panel, features: usize) -> Result<Box<dyn Controller>>;
 
     /// Its settings, and its weights.
     fn encode(&self) -> Result<(Value, Vec<u8>)>;
@@ -25,7 +31,12 @@ pub(crate) trait PolicyModel: Any + Debug + Send + Sync {
 /// A policy at work.
 pub(crate) trait Controller: Send {
     /// Takes in the `value(feature, asset)` of a row in which some asset has a close.
-    fn observe(&mut self, value: &dyn Fn(usize, usize) -> f64, has_close: &dyn Fn(usize) -> bool);
+    fn observe(
+        &mut self,
+        time: i64,
+        value: &dyn Fn(usize, usize) -> f64,
+        has_close: &dyn Fn(usize) -> bool,
+    );
 
     fn decide(&mut self, book: &mut Book) -> Result<()>;
 
@@ -40,6 +51,9 @@ pub(crate) trait ForecastModel: Any + Debug + Send + Sync {
 
     fn last_seen(&self) -> i64;
 
+    /// The columns that it reads beside the prices.
+    fn inputs(&self) -> Vec<&str>;
+
     /// `like` has the symbols and the zone of the bars to come.
     fn live(&self, like: &Panel, intraday: bool) -> Result<Box<dyn LiveForecast>>;
 
@@ -52,8 +66,13 @@ pub(crate) trait ForecastModel: Any + Debug + Send + Sync {
 
 /// A forecast a bar at a time.
 pub(crate) trait LiveForecast: Send {
-    /// Takes each asset's open, high, low and close. Forecasts that are `known` are not made again.
-    fn push(&mut self, time: i64, prices: &[[f64; 4]], known: Option<&[f64]>) -> Result<Vec<f64>>;
+    /// Takes a row of the prices and its inputs. Forecasts that are `known` are not made again.
+    fn push(
+        &mut self,
+        time: i64,
+        columns: &[(&str, &[f64])],
+        known: Option<&[f64]>,
+    ) -> Result<Vec<f64>>;
 
     fn state(&self) -> Value;
 

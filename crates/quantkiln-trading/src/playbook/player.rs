@@ -4,9 +4,10 @@ use std::{borrow::Cow, ops::Range};
 
 use factor_engine::{Engine, Factors};
 use quantkiln_core::Device;
+use quantkiln_data::Panel;
 
-use super::{Decider, Logic, Playbook};
-use crate::{Accounts, Error, Market, Result, Strategy, Turn, error::require};
+use super::{Decider, Logic, Playbook, only_what_is_read};
+use crate::{Accounts, Error, Market, OHLC, Result, Strategy, Turn, error::require};
 
 pub(crate) struct Player<'a> {
     playbook: Playbook,
@@ -16,11 +17,13 @@ pub(crate) struct Player<'a> {
     /// Each factor's values, in the set's order.
     columns: Vec<Cow<'a, [f64]>>,
     decider: Option<Decider>,
+    /// A strategy of the user's own, and the market as it is shown to that.
+    own: Option<(Box<dyn Strategy + Send>, Market)>,
 }
 
 impl<'a> Player<'a> {
     pub fn new(playbook: Playbook, engine: Option<Engine>) -> Self {
-        Self { playbook, engine, given: None, columns: Vec::new(), decider: None }
+        Self { playbook, engine, given: None, columns: Vec::new(), decider: None, own: None }
     }
 
     pub fn on(playbook: Playbook, factors: &'a Factors) -> Self {
@@ -40,9 +43,28 @@ impl<'a> Player<'a> {
         Ok(player)
     }
 
+    /// Starts any strategy of the user's own, on the columns that a live session would have.
+    fn host(
+        &mut self,
+        market: &Market,
+        bars: &Panel,
+        factors: &Factors,
+        rows: Range<usize>,
+    ) -> Result<()> {
+        let Logic::Own(own) = &self.playbook.logic else { return Ok(()) };
+        let read = self.playbook.columns_read().chain(self.playbook.columns_added());
+        let shown: Vec<&str> = read.chain(OHLC).chain(["volume"]).collect();
+        let add =
+            |bars: Panel, name| bars.with_column(name, factors.values(name).unwrap_or_default());
+        let bars =
+            factors.names().try_fold(bars.only_columns(|name| shown.contains(&name)), add)?;
+        let (strategy, market) = self.own.insert((own.fresh(), market.showing(bars)));
+        strategy.start(market, rows)
+    }
+
     fn get_ready(&mut self, market: &Market, first_row: usize) -> Result<()> {
         let (assets, calendar) = (market.bars().assets(), market.calendar());
-        let mut decider = Decider::new(&self.playbook, assets)?;
+        let mut decider = Decider::new(&self.playbook, market.bars())?;
         if let Logic::Policy(policy) = &self.playbook.logic {
             let reach =
                 |asset| calendar.row_before(asset, first_row, policy.lookback()).unwrap_or(0);
@@ -50,7 +72,9 @@ impl<'a> Player<'a> {
             for row in rows.filter(|&row| calendar.open_rows(row..row + 1) > 0) {
                 let value =
                     |factor: usize, asset: usize| self.columns[factor][row * assets + asset];
-                decider.observe(&value, &|asset| market.has_close(row, asset));
+                decider.observe(market.bars().times()[row], &value, &|asset| {
+                    market.has_close(row, asset)
+                });
             }
         }
         self.decider = Some(decider);
@@ -66,6 +90,10 @@ impl Strategy for Player<'_> {
                 && own.symbols() == bars.symbols()
                 && own.times().get(..rows.end) == bars.times().get(..rows.end);
             require(fits, "the factors are of other formulas or other bars")?;
+            require(
+                !matches!(self.playbook.logic, Logic::Own(_)),
+                "a strategy of your own computes its factors itself; use `strategy`",
+            )?;
             *self = Self {
                 given: self.given,
                 ..Self::started(self.playbook.clone(), factors, market, rows.start)?
@@ -73,7 +101,12 @@ impl Strategy for Player<'_> {
             return Ok(());
         }
         let engine = self.engine.clone().map_or_else(|| Engine::new(Device::Cpu), Ok)?;
-        let factors = engine.run(&self.playbook.formulas, &self.playbook.inputs(market.bars())?)?;
+        let bars = self.playbook.with_model_columns(market.bars())?;
+        let factors = engine.run(
+            &self.playbook.formulas,
+            &only_what_is_read(&self.playbook.formulas, bars.clone()),
+        )?;
+        self.host(market, &bars, &factors, rows.clone())?;
         let owned = |name| Some(Cow::Owned(factors.values(name)?.into_owned()));
         self.columns = factors.names().filter_map(owned).collect();
         self.get_ready(market, rows.start)
@@ -87,7 +120,10 @@ impl Strategy for Player<'_> {
                 "a playbook's strategy must first be started on the market".into(),
             ));
         };
-        decider.decide(&|factor, asset| columns[factor][first + asset], turn.book)
+        if let Some((strategy, market)) = &mut self.own {
+            strategy.decide(&mut Turn { market, row: turn.row, book: turn.book })?;
+        }
+        decider.decide(turn.time(), &|factor, asset| columns[factor][first + asset], turn.book)
     }
 
     fn rests_until(&self, turn: &Turn<'_>) -> usize {

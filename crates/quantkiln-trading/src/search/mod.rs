@@ -116,6 +116,10 @@ impl Search {
             (1..=MOST_CANDIDATES).contains(&self.candidates) && self.population > 0,
             "the candidates must be from 1 to 10,000,000, and the population at least 1",
         )?;
+        require(
+            !matches!(self.playbook.logic, crate::playbook::Logic::Own(_)),
+            "a search cannot tune a strategy of your own; use a `WalkForward`",
+        )?;
         let (market, parameters) = (market.before(rows.end)?, self.fitted_parameters()?);
         let mut trial = Trial {
             search: self,
@@ -265,7 +269,8 @@ impl Trial<'_> {
         let (playbook, mut hasher) = (&self.search.playbook, crc32fast::Hasher::new());
         let (logic, weights) = playbook.logic.encode().unwrap_or_default();
         let search = json(&(logic, &self.names, self.search.objective, &self.rows));
-        let (costs, delistings) = (json(&self.market.costs()), json(&self.market.delistings()));
+        let (costs, delistings) =
+            (json(&self.market.costs_in_effect()), json(&self.market.delistings()));
         hasher.update(
             format!("[[{formulas},{},[{costs},{rules},{delistings}]]", &search[1..]).as_bytes(),
         );
@@ -278,6 +283,10 @@ impl Trial<'_> {
             hasher.update(
                 &values.flat_map(|value| value.max(f32::MIN).to_le_bytes()).collect::<Vec<_>>(),
             );
+        }
+        for name in self.market.cost_columns() {
+            let values = self.market.bars().column(name).unwrap_or_default();
+            values.iter().for_each(|value| hasher.update(&value.max(f64::MIN).to_le_bytes()));
         }
         hasher.finalize()
     }

@@ -4,17 +4,21 @@
 mod agents;
 mod bundle;
 mod calendars;
+mod connections;
 #[cfg(feature = "agents")]
 mod environments;
 #[cfg(feature = "agents")]
 mod forecasts;
 mod handover;
 mod live;
+mod portfolios;
 mod properties;
 mod results;
 mod rules;
 mod search;
+mod size;
 mod strategies;
 mod support;
+mod tear_sheet;
 mod verdicts;
 mod walk_forward;

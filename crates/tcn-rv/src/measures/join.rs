@@ -5,6 +5,54 @@ use crate::{DAY, Error, Result, error::require};
 /// A value is not carried forward for longer than this, or than three of its usual steps.
 const STALE: i64 = 10 * DAY;
 
+/// The one of that name, or the only one, or else the close.
+pub(super) fn column_for<'a>(name: &'a str, source: &'a Panel) -> &'a str {
+    let only = source.column_names().next().filter(|_| source.column_names().count() == 1);
+    source.column(name).map(|_| name).or(only).unwrap_or("close")
+}
+
+/// Gives each of the bars the column `name`, from `source`'s of that name, its only one, or its close.
+///
+/// A source of one symbol is [market-wide](join_series). One of several is matched by symbol and time, as
+/// scores from another program are. No value makes a bar where there was none.
+pub fn join_to_bars(bars: &Panel, name: &str, source: &Panel) -> Result<Panel> {
+    let name = &name.to_lowercase();
+    require(bars.column(name).is_none(), &format!("the bars already have a column `{name}`"))?;
+    let column = column_for(name, source);
+    let mut values = match source.assets() {
+        1 => join_series(bars.clone(), name, source, column)?.require(name)?.to_vec(),
+        _ => matched(bars, source, source.require(column)?)?,
+    };
+    values
+        .iter_mut()
+        .zip(bars.calendar().cells())
+        .filter(|(_, has)| !**has)
+        .for_each(|(own, _)| *own = f64::NAN);
+    require(
+        values.iter().any(|own| !own.is_nan()),
+        &format!("`{name}` has no value for any of the bars; its symbols and times must be theirs"),
+    )?;
+    Ok(bars.clone().with_column(name, values)?)
+}
+
+fn matched(bars: &Panel, source: &Panel, column: &[f64]) -> Result<Vec<f64>> {
+    require(
+        bars.is_daily() == source.is_daily()
+            && (bars.is_daily() || bars.zone().is_some() == source.zone().is_some()),
+        "values for each symbol must have times like the bars': both dates, or both intraday on one clock",
+    )?;
+    let places: std::collections::HashMap<_, _> = source.symbols().iter().zip(0..).collect();
+    let places: Vec<Option<usize>> =
+        bars.symbols().iter().map(|own| places.get(own).copied()).collect();
+    let of_row = |time: &i64| {
+        let row = source.times().binary_search(time).ok();
+        places.iter().map(move |place| {
+            row.zip(*place).map_or(f64::NAN, |(row, place)| column[row * source.assets() + place])
+        })
+    };
+    Ok(bars.times().iter().flat_map(of_row).collect())
+}
+
 /// Adds a market-wide series, such as VIX, to every asset of `measures` as the column `name`.
 ///
 /// `source` has one asset. Each row gets the latest value of `column` that was known when the row

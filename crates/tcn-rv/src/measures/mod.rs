@@ -11,7 +11,7 @@ mod table;
 
 pub(crate) use cleaning::Cleaned;
 pub use cleaning::Removed;
-pub use join::join_series;
+pub use join::{join_series, join_to_bars};
 use quantkiln_core::{Progress, RunFolder, files::Format, run_folder::names::MEASURING};
 use quantkiln_data::{Interval, LoadOptions, Panel, Session, TickStore, Zone};
 pub use range::{LastClose, RangeEstimator, yang_zhang};
@@ -260,8 +260,7 @@ impl Measured {
 
     /// [Joins](join_series) a series: the source's column of that `name`, else its only one, else its close.
     pub fn with_series(self, name: &str, source: &Panel) -> Result<Self> {
-        let only = source.column_names().next().filter(|_| source.column_names().count() == 1);
-        let column = source.column(name).map(|_| name).or(only).unwrap_or("close");
+        let column = join::column_for(name, source);
         Ok(Self { panel: join_series(self.panel, name, source, column)?, ..self })
     }
 

@@ -72,6 +72,11 @@ impl SeriesConfig {
         self
     }
 
+    /// The columns that are its extra inputs.
+    pub fn inputs(&self) -> impl Iterator<Item = &str> {
+        self.inputs.iter().map(String::as_str)
+    }
+
     /// Sets the network's width (16).
     pub fn with_channels(self, channels: usize) -> Self {
         Self { channels, ..self }

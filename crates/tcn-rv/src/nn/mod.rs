@@ -20,7 +20,7 @@ pub(crate) use series_learner::{
     series_network,
 };
 pub(crate) use tick_learner::{
-    FEWEST_SLICES, Sample, Slicing, TickLearner, TickStart, tick_learner, tick_network,
+    FEWEST_SLICES, Sample, Slicing, TickLearner, TickNetwork, TickStart, tick_learner, tick_network,
 };
 pub use tick_net::{TickNet, TickNetConfig};
 

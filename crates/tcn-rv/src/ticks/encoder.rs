@@ -114,7 +114,20 @@ impl TickEncoder {
     /// Reads what [`save`](Self::save) wrote, or the encoder in a run's folder.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = RunFolder::find(path, &[names::ENCODER], "tick encoder")?;
-        let (weights, description): (_, EncoderDescription) = Weights::load(&path, FORMAT)?;
+        Self::checked(Weights::load(&path, FORMAT)?)
+    }
+
+    /// What [`save`](Self::save) would write.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        Ok(self.weights.to_bytes(FORMAT, &self.description)?)
+    }
+
+    /// The reverse of [`to_bytes`](Self::to_bytes).
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Self::checked(Weights::from_bytes(bytes, FORMAT)?)
+    }
+
+    fn checked((weights, description): (Weights, EncoderDescription)) -> Result<Self> {
         description.validate()?;
         Ok(Self { description, weights })
     }

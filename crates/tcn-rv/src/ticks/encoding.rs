@@ -20,11 +20,11 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Encoding {
     pub(super) stream: Stream,
-    frame_nanos: i64,
+    pub(super) frame_nanos: i64,
     pub(super) sample_chunks: usize,
     most_traded: Option<usize>,
     session: Option<String>,
-    remove_outliers: bool,
+    pub(super) remove_outliers: bool,
 }
 
 /// One instrument's ticks in one bucket, as the features that a model is given before scaling.

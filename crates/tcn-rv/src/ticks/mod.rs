@@ -15,6 +15,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod bars;
 mod benchmark;
 mod config;
 mod encoder;
@@ -27,6 +28,7 @@ mod scaler;
 mod survey;
 mod train;
 
+pub use bars::BarEncoder;
 pub use benchmark::{Throughput, benchmark};
 pub use config::{TickConfig, Tuning, labels_in, stream_of};
 pub use encoder::{Embedding, TickEncoder};

@@ -7,14 +7,16 @@ use std::{
 use factor_engine::{Analysis, Analyzer, Dtype, Engine, FactorSet, Factors, Stream};
 use quantkiln_cli::{CommonFlags, Result};
 use quantkiln_core::{Maybe, Progress};
-use quantkiln_data::{Panel, Simulator};
+use quantkiln_data::{Panel, Simulator, When};
 
-use crate::flags::{ReadFlags, is_stdout, pairs};
+use crate::{
+    features::FeatureFlags,
+    flags::{ReadFlags, is_stdout},
+};
 
 /// Compute formulas and factor sets on bars, and score them against later returns
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("source").args(["data", "simulate"]).required(true))]
-#[command(group = clap::ArgGroup::new("what").args(["expr", "set", "file"]).required(true).multiple(true))]
 pub struct Flags {
     /// A file or a folder of files; formulas know the columns by their lower-case names
     #[arg(long, value_name = "PATH")]
@@ -27,30 +29,8 @@ pub struct Flags {
     /// Adjust prices and volume for splits and dividends, from the adjusted close, as --analyze does
     #[arg(long)]
     adjust: bool,
-    /// A factor, as in 'momentum=close / delay(close, 20) - 1' (repeats)
-    #[arg(long, value_name = "NAME=FORMULA")]
-    expr: Vec<String>,
-    /// alpha101, alpha158 or seller_exhaustion (repeats)
-    #[arg(long, value_name = "NAME")]
-    set: Vec<String>,
-    /// A text file with a NAME=FORMULA on each line
-    #[arg(long, value_name = "FILE")]
-    file: Option<PathBuf>,
-    /// Change a setting of a set, as in z_window=500 (repeats); a duration such as 1d counts all 24 hours
-    #[arg(long, value_name = "NAME=FORMULA")]
-    define: Vec<String>,
-    /// Keep only these factors
-    #[arg(long, value_name = "A,B", value_delimiter = ',')]
-    only: Vec<String>,
-    /// Keep only the assets where this is true, row by row
-    #[arg(long, value_name = "FORMULA", allow_hyphen_values = true)]
-    universe: Option<String>,
-    /// Count windows over the bars in which their inputs are present
-    #[arg(long)]
-    own_rows: bool,
-    /// Count windows over the panel's rows, as Qlib does, and not over each asset's own bars
-    #[arg(long, conflicts_with = "own_rows")]
-    panel_rows: bool,
+    #[command(flatten)]
+    features: FeatureFlags,
     /// f32 or f64 [default: f32 on a GPU that --backend names, else f64]; auto takes a GPU only for f32
     #[arg(long)]
     dtype: Option<Dtype>,
@@ -87,13 +67,20 @@ pub struct Flags {
     /// Bars between a value and the start of its return
     #[arg(long, value_name = "N", default_value_t = 1, requires = "analyze")]
     lag: usize,
+    /// First day that the analysis scores
+    #[arg(long, value_name = "DATE", requires = "analyze")]
+    from: Option<When>,
+    /// Last day that it scores
+    #[arg(long, value_name = "DATE", requires = "analyze")]
+    to: Option<When>,
     #[command(flatten)]
     common: CommonFlags,
 }
 
 pub fn run(flags: Flags, progress: &Progress) -> Result {
     let inputs =
-        [flags.read.inputs(flags.data.as_deref())?, flags.file.iter().cloned().collect()].concat();
+        [flags.read.inputs(flags.data.as_deref())?, flags.features.file.iter().cloned().collect()]
+            .concat();
     let to_stdout =
         flags.out.as_ref().map_or(Ok(false), |out| is_stdout(out, &inputs, &flags.common))?;
     if let Some(report) = &flags.analyze
@@ -103,7 +90,7 @@ pub fn run(flags: Flags, progress: &Progress) -> Result {
     }
     let engine = engine(&flags)?;
     let panel = bars(&flags, progress)?;
-    let set = set(&flags, &panel)?;
+    let set = flags.features.set(&panel, flags.read.resample)?;
     set.notes().iter().for_each(|note| progress.warn(note));
     if flags.explain {
         progress.note(&engine.explain(&set, &panel)?);
@@ -121,7 +108,8 @@ pub fn run(flags: Flags, progress: &Progress) -> Result {
     if let Some(path) = &flags.analyze {
         let analyzer =
             Analyzer::new().with_horizons(flags.horizons).with_quantiles(flags.quantiles);
-        let analysis = analyzer.with_lag(flags.lag).run(&factors)?;
+        let analysis =
+            analyzer.with_lag(flags.lag).with_period(flags.from, flags.to).run(&factors)?;
         analysis.report().save(path)?;
         progress.note(&format!("Wrote {}", path.display()));
         summary.analysis = Some(analysis);
@@ -161,35 +149,6 @@ fn bars(flags: &Flags, progress: &Progress) -> Result<Panel> {
     }
     let adjusts = panel.column("adj_close").is_some() && (flags.adjust || flags.analyze.is_some());
     Ok(panel.prepared(adjusts, flags.read.resample, progress)?)
-}
-
-fn set(flags: &Flags, panel: &Panel) -> Result<FactorSet> {
-    let mut set = FactorSet::for_bars(flags.read.resample.or_else(|| panel.interval()))?;
-    set = flags.set.iter().try_fold(set, |set, name| set.with_named(name))?;
-    if let Some(path) = &flags.file {
-        set = set.with_file(path)?;
-    }
-    // A formula on the command line may run over several lines.
-    set = flags.expr.iter().try_fold(set, |set, line| set.with_text(&line.replace('\n', " ")))?;
-    for (name, formula) in pairs(&flags.define, "--define takes NAME=FORMULA")? {
-        set = set.with_setting(name, formula)?;
-    }
-    if !flags.only.is_empty() {
-        set = set.only(flags.only.iter().map(|name| name.trim()))?;
-    }
-    if let Some(condition) = &flags.universe {
-        set = set.with_universe(condition)?;
-    }
-    if flags.own_rows {
-        set = set.with_own_rows()?;
-    }
-    if flags.panel_rows {
-        set = set.with_panel_rows()?;
-    }
-    if set.is_empty() {
-        return Err("there are no factors to compute; give each as NAME=FORMULA".into());
-    }
-    Ok(set.with_stand_ins(panel)?)
 }
 
 #[derive(serde::Serialize)]

@@ -1,24 +1,30 @@
 //! The `quantkiln` program. It parses flags, calls the library and prints.
 
+mod account;
 mod backtest;
+mod beside;
 mod factors;
+mod features;
 mod flags;
 mod gpu;
 mod inspect;
 mod live;
+mod portfolio;
 mod ppo;
+mod scores;
 mod volatility;
 
 use std::process::ExitCode;
 
 use quantkiln_cli::Result;
 
-/// Factors, volatility forecasts, PPO agents, backtests and live sessions, on the CPU or a GPU.
+/// Factors, scores, volatility forecasts, PPO agents, backtests and live sessions, on the CPU or a GPU.
 #[derive(clap::Parser)]
 #[command(name = "quantkiln", version)]
 enum Command {
     Inspect(inspect::Flags),
     Factors(Box<factors::Flags>),
+    Scores(Box<scores::Flags>),
     #[command(subcommand)]
     Volatility(volatility::Command),
     #[command(subcommand)]
@@ -33,6 +39,7 @@ fn main() -> ExitCode {
     quantkiln_cli::main(|command, progress| match command {
         Command::Inspect(flags) => inspect::run(flags, progress),
         Command::Factors(flags) => factors::run(*flags, progress),
+        Command::Scores(flags) => scores::run(*flags, progress),
         Command::Volatility(command) => volatility::run(command, progress),
         Command::Ppo(command) => ppo::run(command, progress),
         Command::Backtest(flags) => backtest::run(*flags, progress),

@@ -1,4 +1,3 @@
-mod account;
 mod strategy;
 
 use std::path::{Path, PathBuf};
@@ -8,7 +7,11 @@ use quantkiln_core::{Maybe, Progress, RunFolder};
 use quantkiln_data::When;
 use quantkiln_trading::{Experiment, Method, Objective, Parameter, Search, WalkForward};
 
-use crate::flags::{ReadFlags, stoppable};
+use crate::{
+    account,
+    beside::BesideFlags,
+    flags::{ReadFlags, stoppable},
+};
 
 /// Trade a strategy over history, beside five baselines
 ///
@@ -21,6 +24,8 @@ pub struct Flags {
     data: PathBuf,
     #[command(flatten)]
     read: ReadFlags,
+    #[command(flatten)]
+    beside: BesideFlags,
     /// First day to trade, or with --optimize to search on; earlier bars serve as history [default: the first that the strategy was not fitted on]
     #[arg(long, value_name = "DATE")]
     from: Option<When>,
@@ -75,6 +80,7 @@ pub fn run(flags: Flags, progress: &Progress) -> Result {
     let (model, own, seed) = (flags.strategy.model()?, &flags.search, flags.common.seed);
     let engine = flags.common.engine()?;
     let bars = flags.read.options()?.read_bars(&flags.data, flags.read.resample, progress)?;
+    let bars = flags.beside.joined(bars, progress)?;
     let market = flags.account.market(&bars, model.bundle.as_ref())?;
     let playbook = flags.strategy.playbook(&bars, &model, &own.param)?;
     let experiment = if own.optimize {
@@ -90,11 +96,15 @@ pub fn run(flags: Flags, progress: &Progress) -> Result {
     } else {
         Experiment::new(playbook)
     };
-    let folder = flags.out.as_deref().map(|out| folder(out, &flags)).transpose()?;
+    let folder = flags.out.as_deref().map(|out| folder(out, &flags, &bars)).transpose()?;
     let experiment = experiment
         .with_period(flags.from, flags.to)
         .with_engine(flags.common.backend, engine)
         .with_seed(seed)
+        .maybe(
+            flags.beside.benchmark(&bars, flags.read.resample, progress)?,
+            Experiment::with_benchmark,
+        )
         .maybe(
             flags.strategy.volatility_target(&model, progress),
             Experiment::with_volatility_target,
@@ -113,7 +123,7 @@ pub fn run(flags: Flags, progress: &Progress) -> Result {
 }
 
 /// A test of a model goes beside it, and never over it.
-fn folder(out: &Path, flags: &Flags) -> Result<RunFolder> {
+fn folder(out: &Path, flags: &Flags, bars: &quantkiln_data::Panel) -> Result<RunFolder> {
     let model = flags.strategy.model.as_ref().and_then(|model| model.canonicalize().ok());
     let home =
         model.as_deref().and_then(|own| if own.is_file() { own.parent() } else { Some(own) });
@@ -122,6 +132,7 @@ fn folder(out: &Path, flags: &Flags) -> Result<RunFolder> {
         flags.read.identity().maybe(model, |all, path| all.with("--model", path.display()));
     let folder = RunFolder::new(if is_home { out.join("as-tested") } else { out.into() })
         .with_overwrite(flags.overwrite)
-        .with_identity(identity);
+        .with_identity(identity.and(flags.beside.identity(bars)?))
+        .maybe(flags.beside.inputs()?, RunFolder::with_input);
     Ok(folder.maybe(flags.read.inputs(Some(&flags.data))?, RunFolder::with_input))
 }

@@ -6,15 +6,18 @@ use factor_engine::FactorSet;
 use quantkiln_cli::Result;
 use quantkiln_core::{Maybe, Progress, RunFolder, run_folder::names};
 use quantkiln_data::Panel;
-use quantkiln_trading::{Bundle, Parameter, Playbook, Rebalance, Style, agents::Forecast};
+use quantkiln_trading::{
+    Bundle, Parameter, Playbook, Portfolio, Rebalance, Style, agents::Forecast,
+};
 
-use crate::flags::pairs;
+use crate::{flags::pairs, portfolio::PortfolioFlags};
 
 const USUAL_VOLATILITY_TARGET: f64 = 0.1;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("formula").args(["signal", "weights", "strategy"]))]
 #[command(group = clap::ArgGroup::new("what").args(["signal", "weights", "strategy", "model"]).required(true).multiple(true))]
+#[command(group = clap::ArgGroup::new("rebalanced").args(["weights", "top"]).multiple(true))]
 pub struct StrategyFlags {
     /// Fully invested in each asset while this is true or positive, and short while it is negative
     #[arg(long, value_name = "FORMULA", allow_hyphen_values = true)]
@@ -25,21 +28,23 @@ pub struct StrategyFlags {
     /// A built-in strategy: seller_exhaustion
     #[arg(long, value_name = "NAME")]
     strategy: Option<String>,
-    /// A run's folder: its strategy, or its volatility model to size another strategy by
+    /// A run's folder: its strategy, or its scorer or volatility model for another strategy to read
     #[arg(long, value_name = "DIR")]
     pub model: Option<PathBuf>,
     /// Give a name to a number or a formula, or change a setting, as in stop_atr=1 (repeats)
     #[arg(long, value_name = "NAME=FORMULA")]
     define: Vec<String>,
     /// Bars between trades back to the weights [default: 1]
-    #[arg(long, value_name = "BARS", conflicts_with_all = ["signal", "strategy", "drift"], requires = "weights")]
+    #[arg(long, value_name = "BARS", conflicts_with_all = ["strategy", "drift"], requires = "rebalanced")]
     rebalance: Option<usize>,
     /// Trade back to the weights only when one is this far from its target
-    #[arg(long, value_name = "FRACTION", conflicts_with_all = ["signal", "strategy"], requires = "weights")]
+    #[arg(long, value_name = "FRACTION", conflicts_with_all = ["signal", "strategy", "top"], requires = "weights")]
     drift: Option<f64>,
     /// Size positions to this yearly volatility, as in 0.1, by that of --model or by one trained on the bars before --from [default: the first half]
     #[arg(long, value_name = "FRACTION", value_parser = quantkiln_cli::positive)]
     vol_target: Option<f64>,
+    #[command(flatten, next_help_heading = "A portfolio, with the formula as each asset's score")]
+    portfolio: PortfolioFlags,
 }
 
 /// What `--model` gives.
@@ -47,6 +52,8 @@ pub struct StrategyFlags {
 pub struct Model {
     pub bundle: Option<Bundle>,
     forecast: Option<Forecast>,
+    /// A bundle's playbook, whose scorers another strategy is to read.
+    scored: Option<Playbook>,
 }
 
 impl StrategyFlags {
@@ -60,9 +67,18 @@ impl StrategyFlags {
             && [names::SERIES_MODEL, names::FORECASTER, names::TICK_MODEL]
                 .iter()
                 .any(|name| folder.file(name).is_some());
+        if has_formula
+            && (path.is_file() && path.ends_with(names::BUNDLE)
+                || folder.file(names::BUNDLE).is_some())
+        {
+            let playbook = Bundle::load(path)?.playbook().clone();
+            if playbook.scorers().next().is_some() {
+                return Ok(Model { scored: Some(playbook), ..Model::default() });
+            }
+        }
         Ok(match has_formula || only_forecasts {
-            true => Model { bundle: None, forecast: Some(Forecast::load(path)?) },
-            false => Model { bundle: Some(Bundle::load(path)?), forecast: None },
+            true => Model { forecast: Some(Forecast::load(path)?), ..Model::default() },
+            false => Model { bundle: Some(Bundle::load(path)?), ..Model::default() },
         })
     }
 
@@ -96,11 +112,32 @@ impl StrategyFlags {
                 bars,
             ),
         };
-        Ok(playbook?.maybe(&model.forecast, Playbook::with_forecast))
+        let playbook = playbook?
+            .maybe(&model.forecast, Playbook::with_forecast)
+            .maybe(&model.scored, Playbook::with_models_of);
+        if self.portfolio.top.is_none() {
+            let needs_top = self.portfolio.has_details();
+            return match playbook.portfolio().cloned().zip(self.vol_target) {
+                _ if needs_top => Err("a portfolio's flags need --top".into()),
+                Some((own, target)) => {
+                    Ok(playbook.with_portfolio(own.with_volatility_target(target))?)
+                }
+                None => Ok(playbook),
+            };
+        }
+        let portfolio = self.portfolio.portfolio(bars, self.rebalance.unwrap_or(1));
+        let target = self.vol_target.filter(|_| model.forecast.is_none());
+        Ok(playbook.with_portfolio(portfolio.maybe(target, Portfolio::with_volatility_target))?)
     }
 
     /// A volatility model that no formula names is there to size the positions.
     pub fn volatility_target(&self, model: &Model, progress: &Progress) -> Option<f64> {
+        let holds_one =
+            model.bundle.as_ref().is_some_and(|own| own.playbook().portfolio().is_some());
+        if model.forecast.is_none() && (holds_one || self.portfolio.top.is_some()) {
+            // The portfolio has it, as a whole.
+            return None;
+        }
         let formulas = self.signal.iter().chain(&self.weights).chain(&self.define);
         let sizes = model.forecast.is_some()
             && !{ formulas }.any(|text| text.to_lowercase().contains("forecast"));

@@ -22,6 +22,12 @@ pub struct AccountFlags {
     /// The yearly cost of a short position [default: 0.01]
     #[arg(long, value_name = "FRACTION")]
     borrow_rate: Option<f64>,
+    /// Market impact: this x the bar's volatility x the root of the trade's share of its volume [default: 0.5 with over a million in cash, else 0]
+    #[arg(long, value_name = "N")]
+    impact: Option<f64>,
+    /// The most of a bar's volume that an order fills, with 0 for no cap [default: 0.1 with over a million in cash, else 0]
+    #[arg(long, value_name = "FRACTION")]
+    volume_share: Option<f64>,
     /// The starting cash [default: 100000]
     #[arg(long, value_name = "N")]
     cash: Option<f64>,
@@ -56,7 +62,9 @@ impl AccountFlags {
             .maybe(self.fee_bps, Costs::with_fee_bps)
             .maybe(self.spread_bps, Costs::with_spread_bps)
             .maybe(self.slippage_bps, Costs::with_slippage_bps)
-            .maybe(self.borrow_rate, Costs::with_borrow_rate);
+            .maybe(self.borrow_rate, Costs::with_borrow_rate)
+            .maybe(self.impact, Costs::with_impact)
+            .maybe(self.volume_share, Costs::with_volume_share);
         let rules = (usual.rules().clone())
             .maybe(self.whole_units.then_some(true), Rules::with_whole_units)
             .maybe(self.cash, Rules::with_cash)

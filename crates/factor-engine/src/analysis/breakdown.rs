@@ -1,0 +1,116 @@
+//! The IC over time and by group, and how alike factors are.
+
+use std::collections::BTreeMap;
+
+use quantkiln_data::{Panel, format_time};
+use rayon::prelude::*;
+
+use super::{
+    ForwardReturns,
+    ranks::{Ranked, RowSeries},
+};
+use crate::{Error, Result};
+
+/// The rank correlation of some values with later returns, across the assets of each row.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RankIc {
+    /// Over the rows that have one.
+    pub mean: f64,
+    /// That over its Newey-West standard error, which allows for overlapping returns.
+    pub t: f64,
+    /// The mean of each year.
+    pub by_year: Vec<(String, f64)>,
+    series: RowSeries,
+}
+
+impl RankIc {
+    /// The values and the returns over `bars` are laid out like a column of the panel.
+    pub fn new(
+        values: &[f64],
+        returns: &ForwardReturns,
+        panel: &Panel,
+        bars: usize,
+    ) -> Result<Self> {
+        let cells = panel.rows() * panel.assets();
+        if [values.len(), returns.values().len()] != [cells; 2] || panel.assets() == 0 || bars == 0
+        {
+            return Err(Error::Invalid(
+                "a rank IC needs a value and a return for each row and asset".into(),
+            ));
+        }
+        let of_row = |(own, later): (&[f64], &[f64])| {
+            let [own, later] = [own, later].map(|row| Ranked::new(row, row.len(), true));
+            (own.correlation(&later).mean(), 1.0)
+        };
+        let rows =
+            values.par_chunks(panel.assets()).zip(returns.values().par_chunks(panel.assets()));
+        let series = RowSeries::of_means(rows.map(of_row).collect());
+        let t = series.t_statistic(bars.min(panel.rows().max(1)));
+        Ok(Self { mean: series.mean(), t, by_year: by_year(&series, panel), series })
+    }
+
+    /// Its running sum over the rows.
+    pub fn cumulative(&self) -> Vec<f64> {
+        self.series.cumulative()
+    }
+}
+
+pub(super) fn by_year(series: &RowSeries, panel: &Panel) -> Vec<(String, f64)> {
+    let mut years = BTreeMap::<String, (f64, f64)>::new();
+    for (&time, value) in panel.times().iter().zip(series.values()).filter(|own| !own.1.is_nan()) {
+        let (sum, count) = years.entry(format_time(time)[..4].into()).or_default();
+        (*sum, *count) = (*sum + value, *count + 1.0);
+    }
+    years.into_iter().map(|(year, (sum, count))| (year, sum / count)).collect()
+}
+
+/// The mean IC among each group's own assets, under names such as `sector: Energy`.
+pub(super) fn by_group(
+    values: &[f64],
+    returns: &[f64],
+    panel: &Panel,
+    across_assets: bool,
+) -> Vec<(String, f64)> {
+    let mut groups = BTreeMap::<String, Vec<usize>>::new();
+    for name in panel.group_names() {
+        for (asset, label) in panel.group(name).unwrap_or_default().iter().enumerate() {
+            label.iter().for_each(|label| {
+                groups.entry(format!("{name}: {label}")).or_default().push(asset)
+            });
+        }
+    }
+    groups.retain(|_, assets| assets.len() > 1);
+    let ic = |assets: &[usize]| {
+        let [values, returns] = [values, returns].map(|all| {
+            let own =
+                all.chunks(panel.assets()).flat_map(|row| assets.iter().map(|&asset| row[asset]));
+            Ranked::new(&own.collect::<Vec<_>>(), assets.len(), across_assets)
+        });
+        values.correlation(&returns).mean()
+    };
+    groups
+        .into_iter()
+        .map(|(name, assets)| (name, ic(&assets)))
+        .filter(|own| !own.1.is_nan())
+        .collect()
+}
+
+/// Each pair's mean rank correlation: across assets if both are scored so, and otherwise along each asset.
+pub(super) fn correlations(factors: &[(&[f64], bool)], assets: usize) -> Vec<Vec<f64>> {
+    let mut all = vec![vec![f64::NAN; factors.len()]; factors.len()];
+    for across_assets in [true, false] {
+        let pairs = (0..factors.len()).flat_map(|a| (0..=a).map(move |b| (a, b)));
+        let pairs: Vec<_> =
+            pairs.filter(|&(a, b)| (factors[a].1 && factors[b].1) == across_assets).collect();
+        if pairs.is_empty() {
+            continue;
+        }
+        let ranked: Vec<_> =
+            factors.par_iter().map(|own| Ranked::new(own.0, assets, across_assets)).collect();
+        let found: Vec<_> =
+            pairs.par_iter().map(|&(a, b)| ranked[a].correlation(&ranked[b]).mean()).collect();
+        pairs.into_iter().zip(found).for_each(|((a, b), own)| (all[a][b], all[b][a]) = (own, own));
+    }
+    all
+}

@@ -1,0 +1,70 @@
+//! The flags that say which factors to compute.
+
+use std::path::PathBuf;
+
+use factor_engine::FactorSet;
+use quantkiln_cli::Result;
+use quantkiln_data::{Interval, Panel};
+
+use crate::flags::pairs;
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("what").args(["expr", "set", "file"]).required(true).multiple(true))]
+pub struct FeatureFlags {
+    /// A factor, as in 'momentum=close / delay(close, 20) - 1' (repeats)
+    #[arg(long, value_name = "NAME=FORMULA")]
+    expr: Vec<String>,
+    /// alpha101, alpha158 or seller_exhaustion (repeats)
+    #[arg(long, value_name = "NAME")]
+    set: Vec<String>,
+    /// A text file with a NAME=FORMULA on each line
+    #[arg(long, value_name = "FILE")]
+    pub file: Option<PathBuf>,
+    /// Change a setting of a set, as in z_window=500 (repeats); a duration such as 1d counts all 24 hours
+    #[arg(long, value_name = "NAME=FORMULA")]
+    define: Vec<String>,
+    /// Keep only these factors
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    only: Vec<String>,
+    /// Keep only the assets where this is true, row by row
+    #[arg(long, value_name = "FORMULA", allow_hyphen_values = true)]
+    universe: Option<String>,
+    /// Count windows over the bars in which their inputs are present
+    #[arg(long)]
+    own_rows: bool,
+    /// Count windows over the panel's rows, as Qlib does, and not over each asset's own bars
+    #[arg(long, conflicts_with = "own_rows")]
+    panel_rows: bool,
+}
+
+impl FeatureFlags {
+    pub fn set(&self, panel: &Panel, resampled: Option<Interval>) -> Result<FactorSet> {
+        let mut set = FactorSet::for_bars(resampled.or_else(|| panel.interval()))?;
+        set = self.set.iter().try_fold(set, |set, name| set.with_named(name))?;
+        if let Some(path) = &self.file {
+            set = set.with_file(path)?;
+        }
+        // A formula on the command line may run over several lines.
+        set =
+            self.expr.iter().try_fold(set, |set, line| set.with_text(&line.replace('\n', " ")))?;
+        for (name, formula) in pairs(&self.define, "--define takes NAME=FORMULA")? {
+            set = set.with_setting(name, formula)?;
+        }
+        if !self.only.is_empty() {
+            set = set.only(self.only.iter().map(|name| name.trim()))?;
+        }
+        if let Some(condition) = &self.universe {
+            set = set.with_universe(condition)?;
+        }
+        if self.own_rows {
+            set = set.with_own_rows()?;
+        }
+        if self.panel_rows {
+            set = set.with_panel_rows()?;
+        }
+        if set.is_empty() {
+            return Err("there are no factors to compute; give each as NAME=FORMULA".into());
+        }
+        Ok(set.with_stand_ins(panel)?)
+    }
+}

@@ -1,0 +1,54 @@
+//! The flags that make a portfolio of scores.
+
+use quantkiln_core::Maybe;
+use quantkiln_trading::Portfolio;
+
+#[derive(clap::Args)]
+pub struct PortfolioFlags {
+    /// Hold the K assets with the highest scores [default for scores: a fifth of them, or one for each group]
+    #[arg(long, value_name = "K")]
+    pub top: Option<usize>,
+    /// Also sell the K lowest short
+    #[arg(long)]
+    long_short: bool,
+    /// Be neutral to a grouping such as sector, which --read groups=FILE gives
+    #[arg(long, value_name = "GROUP")]
+    neutral: Option<String>,
+    /// Have no beta to this symbol of the data, or else to the mean of all
+    #[arg(long, value_name = "SYMBOL", num_args = 0..=1, requires = "long_short")]
+    beta_neutral: Option<Option<String>>,
+    /// Keep what is held until it is out of the best K x (1 + this) [default: 1]
+    #[arg(long, value_name = "FRACTION")]
+    buffer: Option<f64>,
+    /// The largest weight of one asset
+    #[arg(long, value_name = "FRACTION")]
+    max_weight: Option<f64>,
+    /// The most that one rebalancing trades, as a share of the equity
+    #[arg(long, value_name = "FRACTION")]
+    max_turnover: Option<f64>,
+}
+
+impl PortfolioFlags {
+    /// Whether any but `--top` is given.
+    pub fn has_details(&self) -> bool {
+        let numbers = self.buffer.or(self.max_weight).or(self.max_turnover);
+        self.long_short
+            || self.neutral.is_some()
+            || self.beta_neutral.is_some()
+            || numbers.is_some()
+    }
+
+    pub fn portfolio(&self, bars: &quantkiln_data::Panel, rebalancing: usize) -> Portfolio {
+        let labels = self.neutral.as_ref().and_then(|name| bars.group(&name.trim().to_lowercase()));
+        let groups = labels.filter(|_| !self.long_short).unwrap_or_default();
+        let groups = groups.iter().collect::<std::collections::BTreeSet<_>>().len();
+        Portfolio::top(self.top.unwrap_or((bars.assets() / 5).max(groups).max(1)))
+            .with_rebalancing(rebalancing)
+            .with_long_short(self.long_short)
+            .maybe(self.neutral.as_deref(), Portfolio::with_neutral_groups)
+            .maybe(self.beta_neutral.as_ref().map(Option::as_deref), Portfolio::with_neutral_beta)
+            .maybe(self.buffer, Portfolio::with_buffer)
+            .maybe(self.max_weight, Portfolio::with_weight_cap)
+            .maybe(self.max_turnover, Portfolio::with_turnover_cap)
+    }
+}

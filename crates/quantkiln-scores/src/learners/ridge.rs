@@ -1,0 +1,118 @@
+use quantkiln_core::Progress;
+use rayon::prelude::*;
+
+use super::{Layers, Learner, Model, dot, layers::Layer};
+use crate::{Result, Samples, error::require};
+
+/// Tried in validation, for each sample.
+const PENALTIES: [f64; 6] = [1e-3, 1e-2, 1e-1, 1.0, 10.0, 100.0];
+/// Samples whose products are summed in f32.
+const TILE: usize = 256;
+/// Samples that one thread sums. A fixed number keeps the result the same for any threads.
+const SHARE: usize = 32 * TILE;
+
+/// Least squares with an intercept and a penalty on the squared slopes.
+///
+/// The penalty is chosen in validation, and the fit is then on both periods.
+#[derive(Clone, Debug, Default)]
+pub struct Ridge {
+    penalty: Option<f64>,
+}
+
+impl Ridge {
+    /// Fixes the penalty. It is scikit-learn's `alpha` over the number of samples.
+    pub fn with_penalty(self, penalty: f64) -> Self {
+        Self { penalty: Some(penalty) }
+    }
+}
+
+impl Learner for Ridge {
+    fn fit(
+        &self,
+        training: &Samples,
+        validation: &Samples,
+        _: u64,
+        _: &Progress,
+    ) -> Result<Box<dyn Model>> {
+        require(
+            self.penalty.is_none_or(|own| own.is_finite() && own >= 1e-6),
+            "ridge's penalty must be at least 1e-6",
+        )?;
+        let [training, validation] = [training, validation].map(Products::of);
+        let penalty = self.penalty.unwrap_or_else(|| {
+            let losses = PENALTIES.map(|own| (validation.squared_error(&training.solve(own)), own));
+            losses.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).map_or(1.0, |best| best.1)
+        });
+        let line = training.plus(validation).solve(penalty);
+        let mut weight: Vec<f32> = line.into_iter().map(|own| own as f32).collect();
+        let bias = vec![weight.remove(0)];
+        Ok(Box::new(Layers { layers: vec![Layer { weight, bias }], device: None }))
+    }
+}
+
+/// The sums of products among 1, the features and the label, as a lower triangle.
+struct Products(Vec<Vec<f64>>);
+
+impl Products {
+    fn zero(width: usize) -> Self {
+        Self((1..=width + 2).map(|len| vec![0.0; len]).collect())
+    }
+
+    fn of(samples: &Samples) -> Self {
+        let width = samples.width();
+        let of_share = |(features, labels): (&[f32], &[f32])| {
+            let (mut sums, mut tile) = (Self::zero(width), vec![[0.0; TILE]; width + 2]);
+            for (features, labels) in features.chunks(TILE * width).zip(labels.chunks(TILE)) {
+                tile.fill([0.0; TILE]);
+                let samples = features.chunks(width).zip(labels).enumerate();
+                for (place, (own, label)) in samples.filter(|(_, (_, label))| !label.is_nan()) {
+                    let values = [&1.0].into_iter().chain(own).chain([label]);
+                    tile.iter_mut().zip(values).for_each(|(line, &value)| line[place] = value);
+                }
+                for (sums, line) in sums.0.iter_mut().zip(&tile) {
+                    sums.iter_mut()
+                        .zip(&tile)
+                        .for_each(|(sum, other)| *sum += f64::from(dot(line, other)));
+                }
+            }
+            sums
+        };
+        let shares =
+            samples.features().par_chunks(SHARE * width).zip(samples.labels().par_chunks(SHARE));
+        shares.map(of_share).collect::<Vec<_>>().into_iter().fold(Self::zero(width), Self::plus)
+    }
+
+    fn plus(mut self, more: Self) -> Self {
+        self.0.iter_mut().flatten().zip(more.0.iter().flatten()).for_each(|(sum, own)| *sum += own);
+        self
+    }
+
+    /// The intercept and the slopes, by Cholesky's method. The label's row comes out as the forward solution.
+    fn solve(&self, penalty: f64) -> Vec<f64> {
+        let (mut lower, label) = (self.0.clone(), self.0.len() - 1);
+        (1..label).for_each(|at| lower[at][at] += penalty * self.0[0][0]);
+        for row in 0..=label {
+            for at in 0..label.min(row + 1) {
+                let earlier: f64 =
+                    lower[row].iter().zip(&lower[at][..at]).map(|(a, b)| a * b).sum();
+                let rest = lower[row][at] - earlier;
+                lower[row][at] = if at == row { rest.sqrt() } else { rest / lower[at][at] };
+            }
+        }
+        let mut line = lower[label][..label].to_vec();
+        for at in (0..label).rev() {
+            let later: f64 = (at + 1..label).map(|row| lower[row][at] * line[row]).sum();
+            line[at] = (line[at] - later) / lower[at][at];
+        }
+        line
+    }
+
+    fn squared_error(&self, line: &[f64]) -> f64 {
+        let factor = |at: usize| line.get(at).copied().unwrap_or(-1.0);
+        let terms = self.0.iter().enumerate().flat_map(|(row, sums)| {
+            let twice = move |at| if at == row { 1.0 } else { 2.0 };
+            sums.iter().enumerate().map(move |(at, sum)| twice(at) * factor(row) * factor(at) * sum)
+        });
+        terms.sum()
+    }
+}

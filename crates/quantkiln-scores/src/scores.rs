@@ -1,0 +1,169 @@
+//! A scorer's work on some bars, and how well it ranked them.
+
+use std::fmt;
+
+use factor_engine::RankIc;
+use quantkiln_core::Device;
+use quantkiln_data::{Panel, format_time};
+use quantkiln_report::{Chart, Report, Table};
+use serde::{Serialize, Serializer};
+use serde_json::json;
+
+use crate::{Result, Scorer, features::Matrix, samples::later_returns};
+
+/// The features that a report plots.
+const MOST_SHOWN: usize = 15;
+
+/// Out-of-sample scores with their rank IC and the features' importances.
+#[derive(Clone, Debug)]
+pub struct Scores {
+    scorer: Scorer,
+    /// The column `score`.
+    panel: Panel,
+    first_row: usize,
+    ic: RankIc,
+    importances: Vec<(String, f64)>,
+}
+
+impl Scorer {
+    /// Scores the bars that it has not seen, and tests those scores against the returns that followed.
+    pub fn test(&self, bars: &Panel) -> Result<Scores> {
+        Scores::new(self.clone(), &self.features.matrix(bars, self.first_row(0, bars), None)?, bars)
+    }
+}
+
+impl Scores {
+    pub(crate) fn new(scorer: Scorer, matrix: &Matrix, bars: &Panel) -> Result<Self> {
+        let (column, first_row) = (scorer.column_of(matrix, bars)?, scorer.first_row(0, bars));
+        let tested = bars
+            .only_columns(|name| ["open", "close"].contains(&name))
+            .slice_rows(first_row..bars.rows())?;
+        let returns = later_returns(&tested, scorer.horizon)?;
+        let ic =
+            RankIc::new(&column[first_row * bars.assets()..], &returns, &tested, scorer.horizon)?;
+        let names = scorer.features.names.iter().cloned();
+        let mut importances: Vec<_> = names.zip(scorer.importances(matrix, bars)?).collect();
+        importances.sort_by(|a, b| b.1.total_cmp(&a.1));
+        let panel = bars.without_columns().with_column("score", column)?;
+        Ok(Self { scorer, panel, first_row, ic, importances })
+    }
+
+    /// What made them.
+    pub fn scorer(&self) -> &Scorer {
+        &self.scorer
+    }
+
+    /// Them as the column `score` of a panel with the bars' rows and assets.
+    pub fn panel(&self) -> &Panel {
+        &self.panel
+    }
+
+    /// The same values. They are NaN up to the scorer's [last seen](Scorer::last_seen) row.
+    pub fn values(&self) -> &[f64] {
+        self.panel.column("score").unwrap_or_default()
+    }
+
+    /// Their rank correlation on each row with the return over the horizon, from the next open.
+    pub fn rank_ic(&self) -> &RankIc {
+        &self.ic
+    }
+
+    /// Each feature's share of how far the scores move when its values are shuffled, largest first.
+    pub fn importances(&self) -> &[(String, f64)] {
+        &self.importances
+    }
+
+    /// Where the latest fit was trained.
+    pub fn device(&self) -> Device {
+        self.scorer.fits.last().map_or(Device::Cpu, |fit| fit.model.device())
+    }
+
+    /// The first and last row that each fit saw.
+    fn spans(&self) -> impl Iterator<Item = (Option<String>, String)> {
+        self.scorer
+            .fits
+            .iter()
+            .map(|fit| (fit.first_seen.map(format_time), format_time(fit.last_seen)))
+    }
+
+    fn finding(&self) -> String {
+        let label = if self.panel.is_synthetic() { "On SYNTHETIC data, the" } else { "The" };
+        let (mean, t) = (self.ic.mean, self.ic.t);
+        let chance = match t {
+            _ if mean.is_nan() => {
+                return format!(
+                    "{label} scores have no rank IC: none differs from the rest and has a later return."
+                );
+            }
+            _ if t.is_nan() => "on too few rows to tell from chance".into(),
+            _ if t.abs() > quantkiln_core::chance::CHANCE => {
+                format!("which is more than chance would give (t = {t:.1})")
+            }
+            _ => format!("which could be chance (t = {t:.1})"),
+        };
+        format!(
+            "{label} scores' rank IC out of sample is {mean:.4}, {chance}. Random scores have 0."
+        )
+    }
+
+    /// Adds a section on the scores to a page.
+    pub fn add_to(&self, report: Report) -> Report {
+        let (times, shown) =
+            (&self.panel.times()[self.first_row..], self.importances.iter().take(MOST_SHOWN));
+        let (names, shares): (Vec<_>, Vec<_>) = shown.cloned().unzip();
+        let (years, ics): (Vec<_>, Vec<_>) = self.ic.by_year.iter().cloned().unzip();
+        let fit = |(first, last): (Option<String>, _)| [first.unwrap_or("not known".into()), last];
+        let fits =
+            self.spans().map(fit).fold(Table::new(["First row seen", "Last row seen"]), Table::row);
+        report
+            .heading("Scores")
+            .paragraph(self.finding())
+            .chart(
+                Chart::over_time("Sum of the rank IC", times)
+                    .series("Rank IC", &self.ic.cumulative()),
+            )
+            .chart(Chart::bars("Rank IC by year", years).series("Rank IC", &ics))
+            .chart(
+                Chart::bars("The features that move the scores most", names)
+                    .series("Importance", &shares)
+                    .percent(),
+            )
+            .table(fits.collapsed("The rows that each fit saw"))
+    }
+}
+
+impl fmt::Display for Scores {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let share = |(name, share): &(String, f64)| format!("{name} {:.0}%", 100.0 * share);
+        let top: Vec<_> = self.importances.iter().take(5).map(share).collect();
+        write!(
+            f,
+            "Scores by {}.\n{}\nMost important: {}.",
+            self.scorer,
+            self.finding(),
+            top.join(", ")
+        )
+    }
+}
+
+impl Serialize for Scores {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let fits =
+            self.spans().map(|(first, last)| json!({ "first_seen": first, "last_seen": last }));
+        let importances = self
+            .importances
+            .iter()
+            .map(|(name, own)| json!({ "feature": name, "importance": own }));
+        json!({
+            "rank_ic": self.ic.mean,
+            "rank_ic_t": self.ic.t,
+            "rank_ic_by_year": self.ic.by_year.iter().cloned().collect::<std::collections::BTreeMap<_, _>>(),
+            "learner": self.scorer.fits[0].model.kind(),
+            "horizon": self.scorer.horizon,
+            "features": self.importances.len(),
+            "fits": fits.collect::<Vec<_>>(),
+            "importances": importances.collect::<Vec<_>>(),
+        })
+        .serialize(serializer)
+    }
+}

@@ -1,0 +1,80 @@
+//! Scores a bar at a time.
+
+use factor_engine::{Dtype, Stream, StreamState};
+use quantkiln_data::Panel;
+
+use crate::{
+    Error, Result, Scorer,
+    error::require,
+    features::{Ranker, has_close, keep_known},
+};
+
+/// Gives the bits of [`Scorer::column`] a row at a time, in bounded memory.
+#[derive(Clone, Debug)]
+pub struct ScoreStream {
+    scorer: Scorer,
+    stream: Stream,
+}
+
+impl Scorer {
+    /// A stream for the assets, zones and groups of `like`, which must have the features' columns. Push all
+    /// the rows that there are, oldest first.
+    pub fn stream(&self, like: &Panel) -> Result<ScoreStream> {
+        Ok(ScoreStream {
+            stream: Stream::new(self.features(), like, Dtype::F64)?,
+            scorer: self.clone(),
+        })
+    }
+}
+
+impl ScoreStream {
+    /// Takes in a row, and gives each asset's score or NaN.
+    pub fn push(&mut self, time: i64, columns: &[(&str, &[f64])]) -> Result<Vec<f64>> {
+        let (Scorer { features, fits, .. }, assets) = (&self.scorer, self.stream.symbols().len());
+        let closes =
+            columns.iter().find(|(name, values)| *name == "close" && values.len() == assets);
+        let (_, closes) =
+            closes.ok_or(Error::Invalid("the bar needs a `close` for each asset".into()))?;
+        let read = columns.iter().filter(|(name, _)| features.reads(name));
+        self.stream.push(time, &read.copied().collect::<Vec<_>>())?;
+        let mut scores = vec![f64::NAN; assets];
+        let Some(fit) = fits.iter().rfind(|fit| fit.last_seen < time) else { return Ok(scores) };
+        let mut open: Vec<usize> = (0..assets).filter(|&asset| has_close(closes[asset])).collect();
+        let (width, ranker) = (features.names.len(), &mut Ranker::default());
+        let (mut row, mut known) = (vec![0.0; open.len() * width], vec![false; open.len()]);
+        for (feature, values) in
+            features.names.iter().filter_map(|own| self.stream.values(own)).enumerate()
+        {
+            features.write(
+                feature,
+                open.iter().map(|&asset| values[asset]),
+                &mut row,
+                &mut known,
+                ranker,
+            );
+        }
+        keep_known(&mut row, &mut open, &known);
+        if !open.is_empty() {
+            open.iter()
+                .zip(fit.scores(&row, width)?)
+                .for_each(|(&asset, own)| scores[asset] = own.into());
+        }
+        Ok(scores)
+    }
+
+    /// All that it has taken in, to store beside other state.
+    pub fn state(&self) -> StreamState {
+        self.stream.state()
+    }
+
+    /// Goes on from the state of another stream of the same scorer and assets.
+    pub fn restore(&mut self, state: StreamState) -> Result<()> {
+        let stream = Stream::restore(self.scorer.features(), state)?;
+        require(
+            stream.symbols() == self.stream.symbols(),
+            "the scorer's state is of other assets",
+        )?;
+        self.stream = stream;
+        Ok(())
+    }
+}

@@ -1,0 +1,6 @@
+//! Scores through the public API. All data here is made up.
+
+mod learners;
+mod peers;
+mod support;
+mod time;

@@ -1,0 +1,107 @@
+//! From features to a tested portfolio, as the `scores` command goes.
+
+use std::{fmt, ops::Range};
+
+use factor_engine::Engine;
+use quantkiln_core::{Device, Progress};
+use quantkiln_data::format_time;
+use quantkiln_scores::{Scorer, Scoring};
+
+use super::{Experiment, Outcome};
+use crate::{
+    Error, Market, Playbook, Portfolio, Result, error::require, playbook::only_what_is_read,
+};
+
+/// The column that the scores get.
+const SCORE: &str = "score";
+/// The share of the rows that is tested unless a period is given.
+const TEST_SHARE: f64 = 0.3;
+
+#[derive(Clone, Debug)]
+pub(super) enum Source {
+    Learned(Scoring),
+    Given(Scorer),
+}
+
+/// What a run's folder knows it by.
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Learned(scoring) => f.write_str(&scoring.settings()),
+            Self::Given(scorer) => {
+                f.write_str(&String::from_utf8_lossy(&scorer.to_bytes().unwrap_or_default()))
+            }
+        }
+    }
+}
+
+impl Experiment {
+    /// Learns scores before the period and again as it passes, and holds a portfolio by them. The period is
+    /// by default the last 30% of the rows.
+    pub fn scoring(scoring: Scoring, portfolio: Portfolio) -> Result<Self> {
+        Self::of_scores(Source::Learned(scoring), portfolio)
+    }
+
+    /// The same with a scorer that is fitted already, such as an imported one. A period that it has seen
+    /// is refused.
+    pub fn with_scores_of(scorer: Scorer, portfolio: Portfolio) -> Result<Self> {
+        Self::of_scores(Source::Given(scorer), portfolio)
+    }
+
+    fn of_scores(source: Source, portfolio: Portfolio) -> Result<Self> {
+        Ok(Self {
+            source: Some(source),
+            ..Self::new(Playbook::signal(SCORE)?.with_portfolio(portfolio)?)
+        })
+    }
+
+    pub(super) fn score(
+        &self,
+        source: &Source,
+        market: &Market,
+        mut rows: Range<usize>,
+        progress: &Progress,
+    ) -> Result<Outcome> {
+        require(self.volatility_target.is_none(), "give the volatility target to the portfolio")?;
+        let market = &market.before(rows.end)?;
+        let bars = market.bars();
+        self.playbook.portfolio().iter().try_for_each(|own| own.require_on(bars))?;
+        if self.period[0].is_none() {
+            rows.start = match source {
+                Source::Learned(_) => rows.end - (rows.len() as f64 * TEST_SHARE) as usize,
+                Source::Given(scorer) => bars.row_at(scorer.last_seen().saturating_add(1)),
+            };
+        }
+        if let Source::Given(scorer) = source
+            && bars.times().get(rows.start).is_none_or(|&first| first <= scorer.last_seen())
+        {
+            let seen = format_time(scorer.last_seen());
+            return Err(Error::Invalid(format!(
+                "the model was trained up to {seen}, so the test must start after that"
+            )));
+        }
+        market.require_rows(&rows)?;
+        self.benchmark.iter().try_for_each(|own| own.require_over(bars, rows.clone()))?;
+        let scores = match source {
+            Source::Learned(scoring) => scoring.run(bars, rows.start, progress)?,
+            Source::Given(scorer) => scorer.test(bars)?,
+        };
+        let playbook = self.playbook.clone().with_scorer(SCORE, scores.scorer())?;
+        // The features are not computed a second time.
+        let inputs = only_what_is_read(
+            &playbook.formulas,
+            bars.clone().with_column(SCORE, scores.values())?,
+        );
+        let factors = Engine::new(Device::Cpu)?.run(&playbook.formulas, &inputs)?;
+        let comparison = self.compare(market, rows, &playbook, Some(&factors))?;
+        let (device, scores) = (scores.device(), Some(scores));
+        Ok(Outcome {
+            comparison,
+            playbook,
+            device,
+            scores,
+            searches: Vec::new(),
+            last_search: None,
+        })
+    }
+}

@@ -1,0 +1,169 @@
+//! A portfolio at work, in a backtest or live.
+
+use std::collections::BTreeMap;
+
+use quantkiln_data::Panel;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{
+    Portfolio,
+    risk::Returns,
+    selection::{Candidate, cap_turnover},
+};
+use crate::{
+    Error, Result,
+    book::Book,
+    error::{from_json, require},
+    playbook::Controller,
+    present,
+};
+
+pub(super) struct Manager {
+    portfolio: Portfolio,
+    /// Each asset's group. Those with no label make one.
+    groups: Vec<usize>,
+    benchmark: Option<usize>,
+    memory: Memory,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Memory {
+    /// As of each asset's latest bar, so that a closed market keeps its place among the others.
+    scores: Vec<Option<f64>>,
+    /// Of the latest rebalancing, for the markets that were closed then.
+    targets: Vec<f64>,
+    returns: Returns,
+}
+
+impl Manager {
+    pub fn new(portfolio: &Portfolio, like: &Panel) -> Result<Self> {
+        portfolio.validate()?;
+        let (assets, mut groups) = (like.assets(), vec![0; like.assets()]);
+        if let Some(name) = &portfolio.group {
+            let labels = like.group(name).filter(|labels| labels.iter().any(Option::is_some));
+            let labels = labels.ok_or_else(|| {
+                let known: Vec<_> = like.group_names().filter(|own| own != name).collect();
+                let remedy = match known.is_empty() {
+                    true => {
+                        "read a file of symbols and their groups, with the setting `groups=FILE`"
+                            .into()
+                    }
+                    false => format!("they have {}", known.join(", ")),
+                };
+                Error::Invalid(format!("the assets have no grouping `{name}`; {remedy}"))
+            })?;
+            let mut numbers = BTreeMap::new();
+            for (group, label) in groups.iter_mut().zip(labels) {
+                let next = numbers.len();
+                *group = *numbers.entry(label).or_insert(next);
+            }
+            let count = numbers.len();
+            require(
+                portfolio.long_short || portfolio.top >= count,
+                &format!(
+                    "to be neutral by `{name}`, a long portfolio must hold at least its {count} groups' number of assets"
+                ),
+            )?;
+            require(
+                !portfolio.long_short || count < assets,
+                &format!("no two assets share a `{name}`, so none can be held against another"),
+            )?;
+        }
+        let place = |symbol: &String| {
+            let found = like.symbols().iter().position(|own| own.eq_ignore_ascii_case(symbol));
+            found.ok_or_else(|| {
+                Error::Invalid(format!("the benchmark `{symbol}` is not among the symbols"))
+            })
+        };
+        let benchmark = portfolio.benchmark.as_ref().map(place).transpose()?;
+        let (top, sides) = (portfolio.top, 1 + usize::from(portfolio.long_short));
+        let tradable = assets - usize::from(benchmark.is_some());
+        require(
+            top <= tradable / sides,
+            &format!(
+                "a portfolio of {top}{} needs more assets than the {tradable} there are",
+                if sides == 2 { " on each side" } else { "" }
+            ),
+        )?;
+        let memory = Memory {
+            scores: vec![None; assets],
+            targets: vec![0.0; assets],
+            returns: Returns::default(),
+        };
+        Ok(Self { portfolio: portfolio.clone(), groups, benchmark, memory })
+    }
+
+    fn targets(&self, book: &Book) -> Vec<f64> {
+        let (Self { portfolio, memory, .. }, ledger) = (self, &book.ledgers[0]);
+        let mut groups = vec![Vec::new(); self.groups.iter().max().map_or(0, |last| last + 1)];
+        for (asset, (holding, score)) in book.holdings().zip(&memory.scores).enumerate() {
+            if let Some(score) =
+                score.filter(|_| !holding.delisted && self.benchmark != Some(asset))
+            {
+                let held = f64::from(i8::from(holding.units > 0.0) - i8::from(holding.units < 0.0));
+                groups[self.groups[asset]].push(Candidate { asset, score, held });
+            }
+        }
+        let mut weights = portfolio.select(&mut groups, self.groups.len());
+        if portfolio.beta_neutral {
+            let groups = portfolio.group.as_ref().map(|_| &self.groups[..]);
+            memory.returns.remove_beta(&mut weights, self.benchmark, groups);
+        }
+        let sizes = || weights.iter().map(|own| own.abs());
+        let wanted = portfolio.volatility_target.map_or(1.0, |target| {
+            memory.returns.volatility(&weights).map_or(0.0, |own| target / own)
+        });
+        let allowed = portfolio.weight_cap.unwrap_or(f64::INFINITY) / sizes().fold(0.0, f64::max);
+        let scale = wanted.min(allowed).min(ledger.leverage() / sizes().sum::<f64>());
+        weights.iter_mut().filter(|own| **own != 0.0).for_each(|own| *own *= scale);
+        if let Some(cap) = portfolio.turnover_cap {
+            let equity = ledger.equity();
+            let held: Vec<f64> =
+                (0..weights.len()).map(|asset| ledger.weight(asset, equity)).collect();
+            cap_turnover(&mut weights, &held, cap);
+        }
+        weights
+    }
+}
+
+impl Controller for Manager {
+    fn observe(
+        &mut self,
+        time: i64,
+        value: &dyn Fn(usize, usize) -> f64,
+        has_close: &dyn Fn(usize) -> bool,
+    ) {
+        let Memory { scores, returns, .. } = &mut self.memory;
+        for (asset, score) in scores.iter_mut().enumerate().filter(|(asset, _)| has_close(*asset)) {
+            *score = present(value(0, asset));
+        }
+        if self.portfolio.needs_returns() {
+            let own = |asset| {
+                Some(value(1, asset) as f32).filter(|own| own.is_finite() && has_close(asset))
+            };
+            returns.push(time, (0..scores.len()).map(own).collect());
+        }
+    }
+
+    fn decide(&mut self, book: &mut Book) -> Result<()> {
+        let is_due = book.turns.is_multiple_of(self.portfolio.rebalancing as u64);
+        if is_due {
+            self.memory.targets = self.targets(book);
+        }
+        book.rebalance(is_due, |asset| self.memory.targets[asset])
+    }
+
+    fn state(&self) -> Value {
+        json!(self.memory)
+    }
+
+    fn restore(&mut self, state: Value) -> Result<()> {
+        let (memory, assets): (Memory, _) = (from_json(state)?, self.groups.len());
+        let fits = [memory.scores.len(), memory.targets.len()] == [assets; 2]
+            && memory.returns.is_of(assets);
+        require(fits, "the saved state does not fit the portfolio")?;
+        self.memory = memory;
+        Ok(())
+    }
+}

@@ -1,0 +1,227 @@
+//! From scores to a portfolio.
+
+mod manager;
+mod risk;
+mod selection;
+
+use std::{fmt, path::Path, sync::Arc};
+
+use manager::Manager;
+use quantkiln_data::Panel;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{
+    Accounts, Error, Playbook, Result, Style,
+    error::require,
+    ledger::is_price,
+    playbook::{Controller, Logic, PolicyModel, SIZE},
+    strategy::require_volatility,
+};
+
+/// The factor from which betas and volatility are estimated.
+pub(crate) const RETURN: &str = "portfolio_return";
+
+/// Holds the assets with the highest scores in one account, at equal weights.
+///
+/// ```
+/// use quantkiln_trading::{Costs, Market, Playbook, Portfolio, backtest, data::Simulator};
+///
+/// let market = Market::new(&Simulator::new(300, 20).generate()?, Costs::default())?;
+/// let portfolio = Portfolio::top(4).with_long_short(true).with_rebalancing(5);
+/// let reversal = Playbook::signal("-pct_change(close, 5)")?.with_portfolio(portfolio)?;
+/// assert!(backtest(&market, 0..300, &mut reversal.strategy())?.metrics().exposure > 0.9);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[must_use]
+pub struct Portfolio {
+    top: usize,
+    buffer: f64,
+    long_short: bool,
+    group: Option<String>,
+    beta_neutral: bool,
+    benchmark: Option<String>,
+    weight_cap: Option<f64>,
+    turnover_cap: Option<f64>,
+    volatility_target: Option<f64>,
+    rebalancing: usize,
+}
+
+impl Portfolio {
+    /// Long in the best `count`, rebalanced on every bar.
+    pub fn top(count: usize) -> Self {
+        Self {
+            top: count,
+            buffer: 1.0,
+            long_short: false,
+            group: None,
+            beta_neutral: false,
+            benchmark: None,
+            weight_cap: None,
+            turnover_cap: None,
+            volatility_target: None,
+            rebalancing: 1,
+        }
+    }
+
+    /// Keeps what is held until it falls out of the best `count x (1 + buffer)` (1), or into the other half.
+    pub fn with_buffer(self, buffer: f64) -> Self {
+        Self { buffer, ..self }
+    }
+
+    /// Also sells the worst `count` short, with half of the equity on each side.
+    pub fn with_long_short(self, long_short: bool) -> Self {
+        Self { long_short, ..self }
+    }
+
+    /// Picks within each group of a [grouping](Panel::group) such as `sector`, in proportion to its size.
+    /// Long-short, each group nets to zero. Long only, each has its share of the assets that have a score.
+    pub fn with_neutral_groups(self, grouping: &str) -> Self {
+        Self { group: Some(grouping.trim().to_lowercase()), ..self }
+    }
+
+    /// Moves a long-short portfolio's weights as little as will bring its beta to zero. That is to one of
+    /// the bars' symbols, which is then not traded, or else to the mean of all.
+    pub fn with_neutral_beta(self, benchmark: Option<&str>) -> Self {
+        Self { beta_neutral: true, benchmark: benchmark.map(Into::into), ..self }
+    }
+
+    /// Scales all weights down together until none is above this, which keeps them neutral.
+    pub fn with_weight_cap(self, cap: f64) -> Self {
+        Self { weight_cap: Some(cap), ..self }
+    }
+
+    /// Trades at most this share of the equity in one rebalancing, purchases and sales together.
+    pub fn with_turnover_cap(self, cap: f64) -> Self {
+        Self { turnover_cap: Some(cap), ..self }
+    }
+
+    /// Scales the whole to this yearly volatility, by the last 126 rows and within the leverage cap.
+    pub fn with_volatility_target(self, target: f64) -> Self {
+        Self { volatility_target: Some(target), ..self }
+    }
+
+    /// Sets the rows between rebalancings (1).
+    pub fn with_rebalancing(self, rows: usize) -> Self {
+        Self { rebalancing: rows, ..self }
+    }
+
+    /// An error if it could not be held on these bars.
+    pub fn require_on(&self, bars: &Panel) -> Result<()> {
+        Manager::new(self, bars).map(drop)
+    }
+
+    fn needs_returns(&self) -> bool {
+        self.beta_neutral || self.volatility_target.is_some()
+    }
+
+    fn validate(&self) -> Result<()> {
+        require(self.top > 0, "a portfolio must hold at least 1 asset")?;
+        require(
+            self.buffer.is_finite() && self.buffer >= 0.0,
+            "the buffer must be a fraction from 0",
+        )?;
+        require(self.rebalancing > 0, "rebalancing needs at least 1 bar in between")?;
+        require(
+            self.weight_cap.into_iter().chain(self.turnover_cap).all(is_price),
+            "a cap on weight or turnover must be a fraction above 0, such as 0.1",
+        )?;
+        require(
+            self.long_short || !self.beta_neutral,
+            "only a long-short portfolio can be neutral to beta",
+        )?;
+        self.volatility_target.into_iter().try_for_each(require_volatility)
+    }
+}
+
+impl Playbook {
+    /// Takes its `signal` or `weight` as a score, and holds this portfolio of the assets by it.
+    pub fn with_portfolio(mut self, portfolio: Portfolio) -> Result<Self> {
+        portfolio.validate()?;
+        let has_return = self.formulas.expr(RETURN).is_some();
+        let ranks = match self.logic {
+            Logic::Formulas(Style::Signal | Style::Weights(_)) => true,
+            Logic::Policy(_) => has_return,
+            _ => false,
+        };
+        if !ranks {
+            return Err(Error::Invalid(
+                "a portfolio needs a signal or weights to rank the assets by".into(),
+            ));
+        }
+        if !has_return {
+            self.formulas = self.formulas.with(RETURN, "pct_change(close, 1)")?;
+        }
+        require(
+            self.formulas.names().filter(|&name| name != SIZE).count() == 2,
+            "a portfolio ranks the assets by one factor",
+        )?;
+        self.logic = Logic::Policy(Arc::new(portfolio));
+        Ok(self)
+    }
+
+    /// Its portfolio, if it holds one.
+    pub fn portfolio(&self) -> Option<&Portfolio> {
+        let Logic::Policy(model) = &self.logic else { return None };
+        (&**model as &dyn std::any::Any).downcast_ref()
+    }
+}
+
+impl PolicyModel for Portfolio {
+    fn accounts(&self) -> Accounts {
+        Accounts::Shared
+    }
+
+    fn needs_its_symbols(&self) -> bool {
+        false
+    }
+
+    fn lookback(&self) -> usize {
+        if self.needs_returns() { risk::WINDOW } else { 1 }
+    }
+
+    fn controller(&self, like: &Panel, _: usize) -> Result<Box<dyn Controller>> {
+        Ok(Box::new(Manager::new(self, like)?))
+    }
+
+    fn encode(&self) -> Result<(Value, Vec<u8>)> {
+        Ok((json!({ "portfolio": self }), Vec::new()))
+    }
+
+    fn save(&self, _: &Path, _: &str) -> Result<()> {
+        Ok(())
+    }
+
+    fn describe(&self) -> String {
+        self.to_string()
+    }
+}
+
+impl fmt::Display for Portfolio {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (top, kept) = (self.top, (self.top as f64 * (1.0 + self.buffer)).round());
+        let short =
+            if self.long_short { format!(" and short the worst {top}") } else { String::new() };
+        write!(f, "long the best {top}{short}, kept while within {kept}, rebalanced every ")?;
+        match self.rebalancing {
+            1 => f.write_str("bar")?,
+            rows => write!(f, "{rows} bars")?,
+        }
+        self.group.iter().try_for_each(|group| write!(f, ", neutral by {group}"))?;
+        if self.beta_neutral {
+            write!(
+                f,
+                ", with no beta to {}",
+                self.benchmark.as_deref().unwrap_or("the assets' mean")
+            )?;
+        }
+        let shares = [
+            ("weights up to", self.weight_cap),
+            ("turnover up to", self.turnover_cap),
+            ("a volatility target of", self.volatility_target),
+        ];
+        let mut shares = shares.into_iter().filter_map(|(what, share)| Some((what, share?)));
+        shares.try_for_each(|(what, share)| write!(f, ", {what} {:.1}%", 100.0 * share))
+    }
+}

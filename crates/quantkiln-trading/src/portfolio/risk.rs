@@ -1,0 +1,97 @@
+//! Betas and volatility from the latest returns.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+use crate::DAY;
+
+pub(super) const WINDOW: usize = 126;
+/// With fewer returns a beta is 1, and a volatility is not known.
+const FEWEST: usize = 20;
+
+/// Each row's time, and each asset's return if it had one.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Returns(VecDeque<(i64, Vec<Option<f32>>)>);
+
+impl Returns {
+    pub fn push(&mut self, time: i64, returns: Vec<Option<f32>>) {
+        self.0.push_back((time, returns));
+        self.0.drain(..self.0.len().saturating_sub(WINDOW));
+    }
+
+    pub fn is_of(&self, assets: usize) -> bool {
+        self.0.iter().all(|(_, row)| row.len() == assets)
+    }
+
+    /// The yearly volatility that these weights would have had.
+    pub fn volatility(&self, weights: &[f64]) -> Option<f64> {
+        let ((first, _), (last, _)) =
+            self.0.front().zip(self.0.back()).filter(|_| self.0.len() > FEWEST)?;
+        let gain = |(_, row): &(i64, Vec<Option<f32>>)| -> f64 {
+            row.iter()
+                .zip(weights)
+                .map(|(own, weight)| f64::from(own.unwrap_or(0.0)) * weight)
+                .sum()
+        };
+        let squares: f64 = self.0.iter().skip(1).map(|row| gain(row).powi(2)).sum();
+        Some((squares * 365.25 * DAY as f64 / last.abs_diff(*first) as f64).sqrt())
+    }
+
+    /// Takes from the weights that are held the least, by squares, that leaves no beta. With `groups`, each
+    /// group's sum stays as it is.
+    pub fn remove_beta(
+        &self,
+        weights: &mut [f64],
+        benchmark: Option<usize>,
+        groups: Option<&[usize]>,
+    ) {
+        let market: Vec<Option<f64>> = (self.0.iter())
+            .map(|(_, row)| match benchmark {
+                Some(asset) => row[asset].map(f64::from),
+                None => mean(row.iter().flatten().map(|&own| own.into())),
+            })
+            .collect();
+        let held: Vec<usize> = (0..weights.len()).filter(|&asset| weights[asset] != 0.0).collect();
+        let betas: Vec<f64> =
+            held.iter().map(|&asset| self.beta(asset, &market).unwrap_or(1.0)).collect();
+        let mut direction = betas.clone();
+        if let Some(groups) = groups {
+            let mut sums = vec![(0.0, 0.0); groups.len()];
+            for (&asset, beta) in held.iter().zip(&betas) {
+                sums[groups[asset]] = (sums[groups[asset]].0 + beta, sums[groups[asset]].1 + 1.0);
+            }
+            let centre = |asset: usize| sums[groups[asset]].0 / sums[groups[asset]].1;
+            direction.iter_mut().zip(&held).for_each(|(own, &asset)| *own -= centre(asset));
+        }
+        let gross = |weights: &[f64]| weights.iter().map(|own| own.abs()).sum::<f64>();
+        let (before, length) = (gross(weights), direction.iter().map(|own| own * own).sum::<f64>());
+        let beta: f64 = held.iter().zip(&betas).map(|(&asset, beta)| weights[asset] * beta).sum();
+        if length > 1e-12 {
+            held.iter()
+                .zip(direction)
+                .for_each(|(&asset, own)| weights[asset] -= beta * own / length);
+            // One pair in one group cannot be neutral to both, and nothing is left but rounding.
+            let scale = Some(before / gross(weights)).filter(|&scale| scale < 1e6).unwrap_or(0.0);
+            weights.iter_mut().for_each(|own| *own *= scale);
+        }
+    }
+
+    fn beta(&self, asset: usize, market: &[Option<f64>]) -> Option<f64> {
+        let pairs = self
+            .0
+            .iter()
+            .zip(market)
+            .filter_map(|((_, row), x)| Some(((*x)?, f64::from(row[asset]?))));
+        pairs.clone().nth(FEWEST - 1)?;
+        let centre = mean(pairs.clone().map(|(x, _)| x))?;
+        let covariance = mean(pairs.clone().map(|(x, y)| (x - centre) * y))?;
+        Some(covariance / mean(pairs.map(|(x, _)| (x - centre).powi(2)))?)
+            .filter(|own| own.is_finite())
+    }
+}
+
+fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
+    let (sum, count) = values.fold((0.0, 0.0), |(sum, count), own| (sum + own, count + 1.0));
+    (count > 0.0).then(|| sum / count)
+}

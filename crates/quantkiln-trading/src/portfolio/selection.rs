@@ -1,0 +1,75 @@
+//! Which assets to hold, and at what weights.
+
+use super::Portfolio;
+
+/// An asset that has a score.
+#[derive(Clone, Copy)]
+pub(super) struct Candidate {
+    pub asset: usize,
+    pub score: f64,
+    /// Positive if it is held long, and negative if short.
+    pub held: f64,
+}
+
+impl Portfolio {
+    /// Weights whose sizes sum to 1, or less if there are too few candidates. `groups` has each one's.
+    pub(super) fn select(&self, groups: &mut [Vec<Candidate>], assets: usize) -> Vec<f64> {
+        for group in groups.iter_mut() {
+            // Among equals, what is held stays on its side.
+            group.sort_by(|a, b| {
+                (b.score + 0.0).total_cmp(&(a.score + 0.0)).then(b.held.total_cmp(&a.held))
+            });
+        }
+        let (seats, mut weights) = (self.seats(groups), vec![0.0; assets]);
+        let all: usize = groups.iter().map(Vec::len).sum();
+        for (group, &seats) in groups.iter_mut().zip(&seats).filter(|(_, seats)| **seats > 0) {
+            let weight = match (self.long_short, &self.group) {
+                (true, _) => 0.5 / self.top as f64,
+                (false, Some(_)) => group.len() as f64 / (all * seats) as f64,
+                (false, None) => 1.0 / self.top as f64,
+            };
+            let reach = (seats as f64 * (1.0 + self.buffer)).round() as usize;
+            let reach = reach.min(group.len() / 2).max(seats);
+            for side in [1.0, -1.0].into_iter().take(1 + usize::from(self.long_short)) {
+                let (held, new): (Vec<&Candidate>, Vec<_>) =
+                    group[..reach].iter().partition(|own| own.held * side > 0.0);
+                held.iter()
+                    .chain(&new)
+                    .take(seats)
+                    .for_each(|own| weights[own.asset] = side * weight);
+                group.reverse();
+            }
+        }
+        weights
+    }
+
+    /// Shares out the positions of one side by Sainte-Laguë's method. Long only, each group gets one first.
+    fn seats(&self, groups: &[Vec<Candidate>]) -> Vec<usize> {
+        let room = |group: &Vec<Candidate>| group.len() / (1 + usize::from(self.long_short));
+        let first = |group| room(group).min(usize::from(!self.long_short));
+        let mut seats: Vec<usize> = groups.iter().map(first).collect();
+        for _ in seats.iter().sum()..self.top {
+            let claim = |at: &usize| groups[*at].len() as f64 / (2 * seats[*at] + 1) as f64;
+            let open = (0..groups.len()).filter(|&at| seats[at] < room(&groups[at]));
+            let Some(next) = open.min_by(|a, b| claim(b).total_cmp(&claim(a))) else { break };
+            seats[next] += 1;
+        }
+        seats
+    }
+}
+
+/// Moves `target` back towards `held` until the trades sum to `cap`. What is left of an old position, once
+/// it is small, is sold first, as it would otherwise shrink for ever.
+pub(super) fn cap_turnover(target: &mut [f64], held: &[f64], mut cap: f64) {
+    let small = 0.1 * target.iter().chain(held).fold(0.0, |most, own| own.abs().max(most));
+    let mut from = held.to_vec();
+    for (from, _) in from.iter_mut().zip(&*target).filter(|(_, to)| **to == 0.0) {
+        if from.abs() <= small.min(cap) {
+            cap -= std::mem::take(from).abs();
+        }
+    }
+    let wanted: f64 = target.iter().zip(&from).map(|(to, from)| (to - from).abs()).sum();
+    if wanted > cap {
+        target.iter_mut().zip(from).for_each(|(to, from)| *to = from + (*to - from) * cap / wanted);
+    }
+}

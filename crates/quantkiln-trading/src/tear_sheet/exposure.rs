@@ -1,0 +1,70 @@
+//! What was held at each close, worked out again from the fills.
+
+use std::collections::BTreeSet;
+
+use crate::Backtest;
+
+/// A grouping with more is not followed.
+const MOST_GROUPS: usize = 100;
+
+/// Shares of the equity.
+#[derive(Clone, Debug)]
+pub(super) struct Exposure {
+    pub gross: Vec<f64>,
+    pub net: Vec<f64>,
+    /// For each grouping, each group's net.
+    pub groupings: Vec<(String, Vec<(String, Vec<f64>)>)>,
+}
+
+impl Exposure {
+    /// `rows` are counted from the run's first.
+    pub fn new(run: &Backtest, rows: &[usize]) -> Self {
+        let (bars, empty) = (run.market().bars(), vec![0.0; rows.len()]);
+        let (mut all, mut places) =
+            (Self { gross: empty.clone(), net: empty.clone(), groupings: Vec::new() }, Vec::new());
+        for name in bars.group_names() {
+            let labels = bars
+                .group(name)
+                .unwrap_or_default()
+                .iter()
+                .map(|own| own.as_deref().unwrap_or("No group"));
+            let groups = Vec::from_iter(labels.clone().collect::<BTreeSet<_>>());
+            if groups.len() <= MOST_GROUPS {
+                places.push(
+                    labels
+                        .map(|own| groups.partition_point(|&known| known < own))
+                        .collect::<Vec<_>>(),
+                );
+                all.groupings.push((
+                    name.into(),
+                    groups.into_iter().map(|own| (own.into(), empty.clone())).collect(),
+                ));
+            }
+        }
+        // Units and prices as adjusted, which splits and dividends leave alone.
+        let (mut held, mut fills) =
+            (vec![(0.0, 0.0); bars.assets()], run.fills().iter().peekable());
+        let closes = &bars.column("close").unwrap_or_default()
+            [bars.row_at(run.times()[0]) * bars.assets()..];
+        for (place, &row) in rows.iter().enumerate() {
+            while let Some(fill) = fills.next_if(|fill| fill.time <= run.times()[row]) {
+                held[fill.asset] = (fill.held / fill.adjustment, fill.price * fill.adjustment);
+            }
+            let equity = run.equity()[row];
+            for (asset, (units, price)) in
+                held.iter_mut().enumerate().filter(|(_, own)| own.0 != 0.0 && equity > 0.0)
+            {
+                *price = Some(closes[row * bars.assets() + asset])
+                    .filter(|own| own.is_finite())
+                    .unwrap_or(*price);
+                let weight = *units * *price / equity;
+                all.gross[place] += weight.abs();
+                all.net[place] += weight;
+                for ((_, groups), places) in all.groupings.iter_mut().zip(&places) {
+                    groups[places[asset]].1[place] += weight;
+                }
+            }
+        }
+        all
+    }
+}
