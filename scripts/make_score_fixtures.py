@@ -35,6 +35,8 @@ def scores(random: np.random.Generator) -> None:
 
     wide = {name: draw() for name in FEATURES}
     moves = 0.01 * (draw() + wide["a"].shift(2).fillna(0))
+    # Its values differ by less than f32 can show.
+    wide["c"] = wide["c"].round() + 1e-13 * np.sign(wide["a"])
     wide["open"] = wide["close"] = (100 * np.exp(moves.cumsum())).round(4)
     wide["b"] = wide["b"].mask(draw() > 1)
     long = pd.DataFrame({name: frame.stack() for name, frame in wide.items()})
@@ -47,12 +49,12 @@ def scores(random: np.random.Generator) -> None:
         [labels(0, VALIDATION_START), labels(VALIDATION_START, TEST_START)]
     )
     ranked = pd.DataFrame(
-        {name: ranks(wide[name]).fillna(0).stack() for name in FEATURES}
+        {name: ranks(wide[name].astype("float32")).fillna(0).stack() for name in FEATURES}
     )
     ridge = Ridge(alpha=PENALTY * len(known)).fit(ranked.loc[known.index], known)
-    # In another order than the file's, so that the names must be read.
+    # In another order than the file's, so that the names must be read. It has to split on `c`.
     raw = long[["c", "a", "b"]]
-    settings = {"min_data_in_leaf": 10, "num_leaves": 6, "verbose": -1}
+    settings = {"min_data_in_leaf": 10, "num_leaves": 6, "verbose": -1, "feature_contri": [1, 0.01, 1]}
     booster = lightgbm.train(settings, lightgbm.Dataset(raw.loc[known.index], known), 8)
     booster.save_model(folder / "lightgbm.txt")
     tested = long.index.get_level_values("date") >= dates[TEST_START]

@@ -21,9 +21,10 @@ impl When {
         Self { time, is_local: false, length: 1 }
     }
 
-    /// Its last instant, as the bars have their times.
+    /// Its last instant as the bars have their times, which for daily bars is a date.
     pub fn end_in(self, bars: &Panel) -> i64 {
-        self.on(bars.zone().filter(|_| !bars.is_daily())).end - 1
+        let last = self.on(bars.zone().filter(|_| !bars.is_daily())).end - 1;
+        if bars.is_daily() { last - last.rem_euclid(DAY) } else { last }
     }
 
     fn on(self, zone: Option<&Zone>) -> Range<i64> {

@@ -7,7 +7,7 @@ use quantkiln_core::Device;
 use quantkiln_data::Panel;
 use rayon::prelude::*;
 
-use crate::{Error, FEWEST_ASSETS, Result};
+use crate::{Error, FEWEST_ASSETS, Result, import::Bins};
 
 /// The factors that are held in f64 at once. In f32 they fill a cache line.
 const BLOCK: usize = 16;
@@ -18,8 +18,8 @@ pub(crate) struct Features {
     pub set: FactorSet,
     /// In the model's order.
     pub names: Vec<String>,
-    /// Whether each is ranked across the row's assets.
-    pub ranked: bool,
+    /// An imported model's, for each. With none, all are ranked across the row's assets.
+    pub bins: Option<Vec<Bins>>,
 }
 
 /// A sample for each asset that has a close and any feature, row after row.
@@ -78,15 +78,14 @@ impl Features {
         known: &mut [bool],
         ranker: &mut Ranker,
     ) {
-        let (width, values) = (self.names.len(), values.map(|own| own as f32));
+        let width = self.names.len();
         let mut set = |sample: usize, value: f32| {
             row[sample * width + feature] = value;
             known[sample] |= !value.is_nan();
         };
-        if self.ranked {
-            ranker.rank(values, set);
-        } else {
-            values.enumerate().for_each(|(sample, own)| set(sample, own.clamp(f32::MIN, f32::MAX)));
+        match &self.bins {
+            None => ranker.rank(values.map(|own| own as f32), set),
+            Some(bins) => values.enumerate().for_each(|(at, own)| set(at, bins[feature].code(own))),
         }
     }
 }

@@ -8,6 +8,75 @@ use quantkiln_core::files;
 
 use crate::{Error, Fit, Result, Scorer, error::require, features::Features, learners::Forest};
 
+/// LightGBM takes a value no larger than this for zero.
+const ZERO: f64 = 1e-35_f32 as f64;
+/// LightGBM's bit for a split on categories.
+const CATEGORICAL: u8 = 1;
+
+/// The thresholds at which a model splits one feature, rising; none if it takes that for categories.
+///
+/// They are f64, and often part values that f32 cannot tell apart. So a sample holds its place among them.
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Bins(Vec<f64>);
+
+impl Bins {
+    /// Zero stays zero, which LightGBM may put in the place of a missing value.
+    pub fn code(&self, value: f64) -> f32 {
+        let place = |value: f64| self.0.partition_point(|&edge| edge < value) as f32;
+        match self.0.is_empty() || value.is_nan() {
+            true => (value as f32).clamp(f32::MIN, f32::MAX),
+            false => place(value) - place(0.0),
+        }
+    }
+}
+
+/// Each feature's bins, and the model with its thresholds between their codes.
+fn binned(text: &str, width: usize) -> Result<(Vec<Bins>, String), &'static str> {
+    const DAMAGED: &str = "its trees are not whole";
+    let values = |key: &'static str| text.lines().filter_map(move |line| line.strip_prefix(key));
+    if values("is_linear=").any(|own| own == "1") {
+        return Err("its leaves are linear; train it without `linear_tree`");
+    }
+    if values("pandas_categorical:").any(|own| !["[]", "null"].contains(&own.trim())) {
+        return Err(
+            "it has pandas' categories, whose codes are not their values; train it on whole numbers, with `categorical_feature`",
+        );
+    }
+    let all = |key| values(key).flat_map(str::split_whitespace);
+    let split = |((feature, threshold), kind): ((&str, &str), &str)| {
+        let feature = feature.parse().ok().filter(|&own: &usize| own < width)?;
+        let threshold = threshold.parse::<f64>().ok()?.clamp(f64::MIN, f64::MAX);
+        Some((feature, threshold, kind.parse::<u8>().ok()? & CATEGORICAL == 0))
+    };
+    let splits = all("split_feature=").zip(all("threshold=")).zip(all("decision_type="));
+    let splits: Vec<_> = splits.map(split).collect::<Option<_>>().ok_or(DAMAGED)?;
+    let mut bins = vec![Bins::default(); width];
+    splits
+        .iter()
+        .filter(|own| own.2)
+        .for_each(|&(feature, threshold, _)| bins[feature].0.push(threshold));
+    for Bins(edges) in bins.iter_mut().filter(|own| !own.0.is_empty()) {
+        edges.extend([-ZERO, ZERO]);
+        edges.sort_by(f64::total_cmp);
+        edges.dedup();
+    }
+    let mut thresholds = splits.iter().map(|&(feature, threshold, is_number)| match is_number {
+        true => (bins[feature].code(threshold) + 0.5).to_string(),
+        false => threshold.to_string(),
+    });
+    // The trees' sizes in bytes no longer hold.
+    let lines = text.lines().filter(|line| !line.starts_with("tree_sizes="));
+    let lines = lines.map(|line| match line.strip_prefix("threshold=") {
+        Some(own) => {
+            let new: Vec<_> = thresholds.by_ref().take(own.split_whitespace().count()).collect();
+            format!("threshold={}\n", new.join(" "))
+        }
+        None => format!("{line}\n"),
+    });
+    let text = lines.collect();
+    Ok((bins, text))
+}
+
 impl Scorer {
     /// From the text file of LightGBM's `save_model`. It reads the factors as they are, with no ranking,
     /// and finds them by its features' names, or in the set's order if it has none.
@@ -28,8 +97,7 @@ impl Scorer {
                 path.display()
             ))
         };
-        // Its header counts each tree's bytes, with the line ends that LightGBM wrote.
-        let text = files::read_text(path)?.replace("\r\n", "\n");
+        let text = files::read_text(path)?;
         let given = text.lines().find_map(|line| line.strip_prefix("feature_names="));
         let given = given
             .ok_or_else(|| refusal(&"it has no `feature_names`; write it with `save_model`"))?;
@@ -49,11 +117,15 @@ impl Scorer {
             true => features.names().collect(),
             false => given.iter().map(named).collect::<Result<_>>()?,
         };
+        let (bins, text) = binned(&text, names.len()).map_err(|cause| refusal(&cause))?;
         let forest = Forest::decode(text.as_bytes(), ModelFormat::LightgbmText, names.len());
         let model = Arc::new(forest.map_err(|cause| refusal(&cause))?);
         let set = features.clone().only(names.iter().copied())?;
-        let features =
-            Features { set, names: names.into_iter().map(str::to_owned).collect(), ranked: false };
+        let features = Features {
+            set,
+            names: names.into_iter().map(str::to_owned).collect(),
+            bins: Some(bins),
+        };
         Ok(Self {
             features,
             horizon,

@@ -118,6 +118,7 @@ impl Scorer {
     ) -> Result<Self> {
         let is_whole = !features.names.is_empty()
             && features.names.iter().all(|name| features.set.names().any(|own| own == name))
+            && features.bins.as_ref().is_none_or(|own| own.len() == features.names.len())
             && !fits.is_empty()
             && fits.is_sorted_by(|a, b| a.last_seen < b.last_seen);
         require(is_whole, "its features or its fits are not whole")

@@ -148,17 +148,17 @@ impl fmt::Display for Scorer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (first, width, horizon) = (&self.fits[0], self.features.names.len(), self.horizon);
         let (kind, seen) = (first.model.kind(), format_time(first.last_seen));
+        let features = format!("{width} feature{}", if width == 1 { "" } else { "s" });
         match (first.first_seen, self.fits.len() - 1) {
             (None, _) => {
-                write!(f, "imported {kind} on {width} features, said to be trained up to {seen}")
+                write!(f, "imported {kind} on {features}, said to be trained up to {seen}")
             }
-            (_, 0) => write!(
-                f,
-                "{kind} on {width} features for {horizon}-bar returns, fitted up to {seen}"
-            ),
+            (_, 0) => {
+                write!(f, "{kind} on {features} for {horizon}-bar returns, fitted up to {seen}")
+            }
             (_, refits) => write!(
                 f,
-                "{kind} on {width} features for {horizon}-bar returns, fitted up to {seen} and refitted {refits} more time{}",
+                "{kind} on {features} for {horizon}-bar returns, fitted up to {seen} and refitted {refits} more time{}",
                 if refits == 1 { "" } else { "s" }
             ),
         }

@@ -99,8 +99,12 @@ impl Scoring {
             )));
         }
         let names = self.features.names().map(str::to_owned).collect();
-        let features = Features { set: self.features.clone(), names, ranked: true };
+        let features = Features { set: self.features.clone(), names, bins: None };
         let matrix = features.matrix(bars, 0, self.budget)?;
+        require(
+            !matrix.cells.is_empty(),
+            "no row has a feature for three assets; check the formulas and the universe",
+        )?;
         let prices = bars.only_columns(|name| ["open", "close"].contains(&name));
         let year = prices.slice_rows(0..test_start)?.periods_per_year().round() as usize;
         let ends = (test_start..bars.rows().max(test_start + 1))

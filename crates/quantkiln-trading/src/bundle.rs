@@ -36,6 +36,9 @@ pub struct Bundle {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Setting {
     symbols: Vec<String>,
+    /// The time of each one's first bar. Versions 1 and 2 did not say.
+    #[serde(default)]
+    listed: Vec<Option<i64>>,
     groups: BTreeMap<String, Vec<Option<String>>>,
     columns: Vec<String>,
     interval: Option<Interval>,
@@ -144,6 +147,7 @@ impl Bundle {
         let labels = |name: &str| Some((name.to_owned(), bars.group(name)?.to_vec()));
         let setting = Setting {
             symbols: bars.symbols().to_vec(),
+            listed: (0..bars.assets()).map(|asset| bars.times_of(asset).next()).collect(),
             groups: bars.group_names().filter_map(labels).collect(),
             columns: columns.into_iter().map(String::from).collect(),
             interval: bars.interval(),
@@ -373,6 +377,30 @@ impl Bundle {
         let layout = Panel::new(Vec::new(), symbols.to_vec())?.with_zone(self.setting.zone.clone());
         let layout = self.grouped(layout)?;
         Ok(self.columns().iter().try_fold(layout, |layout, name| layout.with_column(name, []))?)
+    }
+
+    /// A history of its own symbols, with those that it knows to list only after that has ended.
+    pub(crate) fn with_later_listings(&self, history: Panel) -> Result<Panel> {
+        let (given, end) = (places(history.symbols()), history.times().last().copied());
+        let belongs = |(symbol, listed): &(&String, &Option<i64>)| {
+            given.contains_key(symbol) || **listed > end
+        };
+        let symbols = self.symbols().iter().zip(&self.setting.listed).filter(belongs);
+        let symbols: Vec<String> = symbols.map(|(symbol, _)| symbol.clone()).collect();
+        let sources: Vec<_> = symbols.iter().map(|own| given.get(own).copied()).collect();
+        if symbols.len() == history.assets() || sources.iter().flatten().count() < history.assets()
+        {
+            return Ok(history);
+        }
+        let mut wider =
+            Panel::new(history.times().to_vec(), symbols)?.with_zone(history.zone().cloned());
+        for name in history.column_names() {
+            let rows = history.require(name)?.chunks(history.assets());
+            let cells =
+                rows.flat_map(|row| sources.iter().map(|own| own.map_or(f64::NAN, |own| row[own])));
+            wider = wider.with_column(name, cells.collect::<Vec<_>>())?;
+        }
+        Ok(wider)
     }
 
     /// The bars with each of its groupings that they lack.

@@ -1,9 +1,11 @@
 //! Backtests, searches and live sessions on real bars.
 
 use quantkiln_trading::{
-    Bundle, Costs, Live, Market, Playbook, Progress, Rules, Search, Style, WalkForward, backtest,
+    Bundle, Costs, Experiment, Live, Market, Playbook, Portfolio, Progress, Rules, Search, Style,
+    WalkForward, backtest,
     data::{self, Panel, format_time},
     factors::FactorSet,
+    scores::{Scoring, Trees},
 };
 
 fn load(file: &str) -> Panel {
@@ -115,4 +117,31 @@ fn each_share_earns_beside_the_others_what_it_does_alone_and_live() {
         );
     }
     assert!(doubts.len() <= 3, "{doubts:#?}");
+}
+
+#[test]
+#[ignore = "needs QUANTKILN_MARKET_DATA"]
+fn a_portfolio_learned_from_alpha158_replays_live() {
+    let bars = load("daily/stocknet88");
+    let sectors = (0..bars.assets()).map(|asset| Some((asset % 9).to_string())).collect();
+    let bars = bars.with_group("made_up", sectors).unwrap();
+    let market = Market::new(&bars.adjusted().unwrap(), Costs::default()).unwrap();
+    let features = FactorSet::named("alpha158").unwrap().with_stand_ins(&bars).unwrap();
+    let portfolio =
+        Portfolio::top(10).with_long_short(true).with_neutral_groups("made_up").with_rebalancing(5);
+    let experiment =
+        Experiment::scoring(Scoring::new(features, Trees::default()), portfolio).unwrap();
+    let outcome = experiment.run(&market, &Progress::default()).unwrap();
+    let (tested, bundle) =
+        (outcome.comparison.median(), Bundle::new(&outcome.playbook, &market).unwrap());
+    let first = bars.row_at(tested.times()[0]);
+    let mut live = Live::warmed_up(&bundle, &bars.slice_rows(0..first).unwrap()).unwrap();
+    for (row, &equity) in (first..).zip(tested.equity()) {
+        let column =
+            |name| (name, &bars.require(name).unwrap()[row * bars.assets()..][..bars.assets()]);
+        live.confirm(bars.times()[row]);
+        let targets =
+            live.push(bars.times()[row], &bars.column_names().map(column).collect::<Vec<_>>());
+        approx::assert_relative_eq!(targets.unwrap().unwrap().equity, equity, max_relative = 1e-9);
+    }
 }

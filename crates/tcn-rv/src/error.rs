@@ -10,7 +10,7 @@ pub enum Error {
     Invalid(String),
     /// A period has no day with both a warm-up behind it and a whole horizon ahead of it.
     #[error(
-        "the {period} period has no usable day: each needs {warm_up} days of history with a variance above zero, and {horizon} more for its outcome; give more data"
+        "the {period} period has no usable day: each needs {warm_up} days of history with a variance above zero, and {horizon} more for its outcome; give more data{}", if *period == "validation" { ", or turn validation off (--no-validation)" } else { "" }
     )]
     EmptyPeriod {
         /// `training`, `validation` or `test`.

@@ -28,6 +28,7 @@ fn its_bundle_and_its_scores_file_each_give_the_same_backtest() {
         );
         for again in [
             format!("--model {learner}"),
+            format!("--model {learner} --top 2"),
             format!(
                 "--join score={learner}/scores.csv --signal score {held} --rebalance 5 --from 2011-01-01"
             ),
@@ -56,4 +57,38 @@ fn what_it_cannot_do_is_named() {
         shell.refuses(&format!("{SCORES} {flags}"), cause);
     }
     shell.refuses("backtest --data bars.csv --signal close --long-short", "--top");
+}
+
+#[test]
+fn live_replays_its_bundle_with_an_asset_that_lists_after_the_history() {
+    let (shell, bars) = (shell(), Simulator::new(400, 12).generate().unwrap());
+    let bars = bars.only_cells(|row, asset| asset != 3 || row >= 300);
+    let first = bars.row_at(quantkiln_data::parse_time("2011-01-01").unwrap());
+    let early = bars.select_assets(&[0, 1, 2, 4, 5, 6, 7, 8, 9, 10, 11]).unwrap();
+    for (name, own) in [
+        ("bars", &bars),
+        ("history", &early.slice_rows(0..first).unwrap()),
+        ("feed", &bars.slice_rows(first..400).unwrap()),
+    ] {
+        CsvWriter::default().save(own, shell.path(&format!("{name}.csv"))).unwrap();
+    }
+    shell.json(&format!("{SCORES} --learner ridge --top 4 --long-short --out run"));
+    let feed = std::fs::File::open(shell.path("feed.csv")).unwrap();
+    let words = "live --model run --state state.json --history history.csv --json".split(' ');
+    let (printed, error) = crate::support::outcome(
+        shell.command(crate::support::PROGRAM).args(words).stdin(feed).output().unwrap(),
+    );
+    assert_eq!(error, None);
+    let traded: serde_json::Value = serde_json::from_str(&printed).unwrap();
+    let bundle = quantkiln_trading::Bundle::load(shell.path("run")).unwrap();
+    let (market, strategy) = (bundle.market(&bars).unwrap(), &mut bundle.playbook().strategy());
+    let tested = quantkiln_trading::backtest(&market, first..400, strategy).unwrap();
+    let positions =
+        traded["targets"].as_array().unwrap().iter().map(|own| own["position"].as_f64().unwrap());
+    assert!(tested.fills().iter().any(|fill| fill.asset == 3));
+    approx::assert_relative_eq!(
+        positions.collect::<Vec<_>>()[..],
+        tested.targets(),
+        epsilon = 1e-9
+    );
 }

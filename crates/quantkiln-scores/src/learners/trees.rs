@@ -8,8 +8,9 @@ use quantkiln_core::Progress;
 use super::{Learner, Model};
 use crate::{Error, Result, Samples, error::require};
 
-/// Rounds with no gain in validation after which boosting stops.
-const PATIENCE: NonZeroUsize = NonZeroUsize::new(30).unwrap();
+/// Rounds with no gain in validation after which boosting stops. An interaction among many features takes
+/// dozens to show.
+const PATIENCE: NonZeroUsize = NonZeroUsize::new(100).unwrap();
 
 /// Gradient-boosted trees on histograms, by the `hessboost` crate. The round with the lowest squared
 /// error in validation is kept.

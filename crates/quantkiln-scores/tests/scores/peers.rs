@@ -52,6 +52,11 @@ fn an_imported_model_agrees_with_lightgbm_however_its_file_was_saved() {
     for (text, set, cause) in [
         (&text[..], &set.clone().only(["a", "b"]).unwrap(), "its feature `c`"),
         (&text[..text.len() / 4], &set, "cannot be used as a LightGBM model"),
+        (
+            &text.replace("pandas_categorical:[]", "pandas_categorical:[[1, 2]]"),
+            &set,
+            "pandas' categories",
+        ),
         ("{}", &set, "save_model"),
     ] {
         let refusal = import(text, set).unwrap_err().to_string();

@@ -24,20 +24,39 @@ pub struct Trade {
     pub exit_units: f64,
     /// The mean price of what was taken out, with any rest at the last close.
     pub exit_price: f64,
-    /// Its fees, spread and slippage. The cost of borrowing is the account's, and is not in here.
+    /// Its fees, spread, slippage, impact and funding. The cost of borrowing is the account's, and is not in here.
     pub costs: f64,
     /// What it earned after those.
     pub profit: f64,
 }
 
 impl Backtest {
+    /// What one adjusted unit paid in the bars after the first time, up to the second.
+    fn funding(&self, asset: usize, after: i64, up_to: i64) -> f64 {
+        let bars = self.market.bars();
+        let Some((rates, closes)) = self.market.funding_rates().zip(bars.column("close")) else {
+            return 0.0;
+        };
+        let paid = |row: usize| {
+            let last = self.market.calendar().row_before(asset, row - 1, 0)?;
+            Some(rates[row * bars.assets() + asset] * closes[last * bars.assets() + asset])
+        };
+        let [start, end] = [after, up_to].map(|time| bars.row_at(time.saturating_add(1)));
+        (start..end).filter_map(paid).filter(|own| own.is_finite()).sum()
+    }
+
     /// Each position that was opened, in that order.
     pub fn trades(&self) -> Vec<Trade> {
         // Until the end the prices hold sums of value, and the units are adjusted ones. Each trade
         // has its adjustment at the entry and at the exit beside it.
         let (mut trades, mut open) =
             (Vec::<(Trade, [f64; 2])>::new(), vec![None::<(usize, f64)>; self.last_prices.len()]);
+        let mut funded_to = vec![0; open.len()];
         for fill in self.fills() {
+            let since = std::mem::replace(&mut funded_to[fill.asset], fill.time);
+            if let Some((index, held)) = open[fill.asset] {
+                trades[index].0.costs += held * self.funding(fill.asset, since, fill.time);
+            }
             let [units, left] = [fill.units, fill.held].map(|units| units / fill.adjustment);
             let (price, cost_a_unit) = (fill.price * fill.adjustment, fill.cost / units.abs());
             let mut added = units;
@@ -78,6 +97,7 @@ impl Backtest {
         }
         for (index, held) in open.into_iter().flatten() {
             let (trade, scales) = &mut trades[index];
+            trade.costs += held * self.funding(trade.asset, funded_to[trade.asset], i64::MAX);
             let (price, scale) = self.last_prices[trade.asset];
             (trade.exit_price, scales[1]) = (trade.exit_price + held * price * scale, scale);
         }

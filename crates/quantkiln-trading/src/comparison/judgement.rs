@@ -47,14 +47,17 @@ impl Comparison {
             name(richest)
         );
         if own.fills == 0 {
-            text += &format!("It never traded, and that returned {}.", percent(other.total_return));
+            text += &format!(
+                "It never traded, and the baseline returned {}.",
+                percent(other.total_return)
+            );
         } else {
             let chance = |is_clear| match is_clear {
                 true => "is more than chance would give",
                 false => "could be chance",
             };
             text += &format!(
-                "It returned {} after costs against {}, a gap that {} (t = {statistic:.1}). Its Sharpe ratio of {:.2} ± {:.2} {}; the best baseline's is {:.2} ({}).",
+                "It returned {} after costs against {}, a gap that {} (t = {statistic:.1}). Its Sharpe ratio of {:.2} ± {:.2} {}; the highest of any baseline is {:.2} ({}).",
                 percent(own.total_return),
                 percent(other.total_return),
                 chance(significant),

@@ -7,7 +7,7 @@ use quantkiln_report::{Chart, Report, Standing, Table, Tone};
 use serde::{Serialize, Serializer};
 
 use super::{AtCapital, BASELINES, Comparison, Period};
-use crate::{Backtest, DataEffects, FUNDING, Metrics, TearSheet};
+use crate::{Backtest, DataEffects, Metrics, TearSheet};
 
 const HEADERS: [&str; 11] = [
     "Strategy",
@@ -71,7 +71,7 @@ impl Comparison {
     }
 
     fn costs_in_words(&self) -> String {
-        let pays_funding = self.median().market().cost_columns().any(|name| name == FUNDING);
+        let pays_funding = self.median().market().funding_rates().is_some();
         format!("{}{}", self.costs, if pays_funding { ", and the bars' funding" } else { "" })
     }
 

@@ -27,7 +27,7 @@ impl Live {
             self.places.get(symbol).or_else(|| self.places.get(&symbol.to_ascii_lowercase()));
         place.copied().ok_or_else(|| {
             Error::Rejected(format!(
-                "the session does not trade `{symbol}`, which it was not started with"
+                "the session does not trade `{symbol}`, which it was not started with; let a strategy take over with a history that has it"
             ))
         })
     }

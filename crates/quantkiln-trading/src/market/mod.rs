@@ -134,11 +134,16 @@ impl Market {
         self.costs.settled(self.rules.terms.cash).in_effect(self.has_funding)
     }
 
+    /// If the bars have them, and they are paid.
+    pub(crate) fn funding_rates(&self) -> Option<&[f64]> {
+        (self.has_funding && self.costs.pays_funding()).then(|| self.bars.column(FUNDING))?
+    }
+
     /// The bars' columns that those costs depend on.
     pub(crate) fn cost_columns(&self) -> impl Iterator<Item = &'static str> + use<> {
         let has_volume = self.bars.column("volume").is_some();
         let volume = (has_volume && self.costs_in_effect().minds_size()).then_some("volume");
-        volume.into_iter().chain((self.has_funding && self.costs.pays_funding()).then_some(FUNDING))
+        volume.into_iter().chain(self.funding_rates().map(|_| FUNDING))
     }
 
     pub(crate) fn delistings(&self) -> &[(usize, i64)] {
@@ -218,7 +223,7 @@ impl Market {
     /// Gives a ledger the funding and the volume of the cells from `first` on.
     #[cold]
     fn quote(&self, ledger: &mut Ledger, first: usize, prices: &[Ohlc]) {
-        let rates = self.bars.column(FUNDING).filter(|_| self.costs.pays_funding());
+        let rates = self.funding_rates();
         let volumes = self.bars.column("volume").filter(|_| ledger.minds_size());
         for ((place, bar), cell) in prices.iter().enumerate().zip(first..) {
             rates.inspect(|rates| ledger.fund(place, rates[cell]));

@@ -12,11 +12,11 @@ use super::{
     selection::{Candidate, cap_turnover},
 };
 use crate::{
-    Error, Result,
+    DAY, Error, Result,
     book::Book,
     error::{from_json, require},
     playbook::Controller,
-    present,
+    present, weekday,
 };
 
 pub(super) struct Manager {
@@ -29,8 +29,9 @@ pub(super) struct Manager {
 
 #[derive(Serialize, Deserialize)]
 struct Memory {
-    /// As of each asset's latest bar, so that a closed market keeps its place among the others.
-    scores: Vec<Option<f64>>,
+    /// Each asset's latest bar and its score then, so that a closed market keeps its place among the others.
+    scores: Vec<(i64, Option<f64>)>,
+    time: i64,
     /// Of the latest rebalancing, for the markets that were closed then.
     targets: Vec<f64>,
     returns: Returns,
@@ -87,7 +88,8 @@ impl Manager {
             ),
         )?;
         let memory = Memory {
-            scores: vec![None; assets],
+            scores: vec![(0, None); assets],
+            time: 0,
             targets: vec![0.0; assets],
             returns: Returns::default(),
         };
@@ -97,12 +99,15 @@ impl Manager {
     fn targets(&self, book: &Book) -> Vec<f64> {
         let (Self { portfolio, memory, .. }, ledger) = (self, &book.ledgers[0]);
         let mut groups = vec![Vec::new(); self.groups.iter().max().map_or(0, |last| last + 1)];
-        for (asset, (holding, score)) in book.holdings().zip(&memory.scores).enumerate() {
+        for (asset, (holding, &(last_bar, score))) in
+            book.holdings().zip(&memory.scores).enumerate()
+        {
             if let Some(score) =
                 score.filter(|_| !holding.delisted && self.benchmark != Some(asset))
             {
                 let held = f64::from(i8::from(holding.units > 0.0) - i8::from(holding.units < 0.0));
-                groups[self.groups[asset]].push(Candidate { asset, score, held });
+                let is_halted = is_halted(last_bar, memory.time);
+                groups[self.groups[asset]].push(Candidate { asset, score, held, is_halted });
             }
         }
         let mut weights = portfolio.select(&mut groups, self.groups.len());
@@ -127,6 +132,11 @@ impl Manager {
     }
 }
 
+/// Whether an asset has been without a bar for longer than a night or a weekend.
+fn is_halted(last_bar: i64, now: i64) -> bool {
+    now.saturating_sub(last_bar) >= if weekday(now) < 5 { DAY } else { 3 * DAY }
+}
+
 impl Controller for Manager {
     fn observe(
         &mut self,
@@ -134,9 +144,14 @@ impl Controller for Manager {
         value: &dyn Fn(usize, usize) -> f64,
         has_close: &dyn Fn(usize) -> bool,
     ) {
+        self.memory.time = time;
         let Memory { scores, returns, .. } = &mut self.memory;
-        for (asset, score) in scores.iter_mut().enumerate().filter(|(asset, _)| has_close(*asset)) {
-            *score = present(value(0, asset));
+        let open = (0..scores.len()).filter(|&asset| has_close(asset));
+        // One or two assets alone, such as coins at a weekend, cannot be ranked, and keep their scores.
+        let is_unranked = open.clone().count() < scores.len().min(3);
+        for asset in open {
+            let earlier = scores[asset].1.filter(|_| is_unranked);
+            scores[asset] = (time, present(value(0, asset)).or(earlier));
         }
         if self.portfolio.needs_returns() {
             let own = |asset| {

@@ -65,6 +65,11 @@ impl Portfolio {
         }
     }
 
+    /// Sets how many it holds on a side.
+    pub fn with_top(self, count: usize) -> Self {
+        Self { top: count, ..self }
+    }
+
     /// Keeps what is held until it falls out of the best `count x (1 + buffer)` (1), or into the other half.
     pub fn with_buffer(self, buffer: f64) -> Self {
         Self { buffer, ..self }

@@ -9,12 +9,15 @@ pub(super) struct Candidate {
     pub score: f64,
     /// Positive if it is held long, and negative if short.
     pub held: f64,
+    /// It can then be neither bought nor sold.
+    pub is_halted: bool,
 }
 
 impl Portfolio {
     /// Weights whose sizes sum to 1, or less if there are too few candidates. `groups` has each one's.
     pub(super) fn select(&self, groups: &mut [Vec<Candidate>], assets: usize) -> Vec<f64> {
         for group in groups.iter_mut() {
+            group.retain(|own| !own.is_halted || own.held != 0.0);
             // Among equals, what is held stays on its side.
             group.sort_by(|a, b| {
                 (b.score + 0.0).total_cmp(&(a.score + 0.0)).then(b.held.total_cmp(&a.held))
@@ -31,10 +34,13 @@ impl Portfolio {
             let reach = (seats as f64 * (1.0 + self.buffer)).round() as usize;
             let reach = reach.min(group.len() / 2).max(seats);
             for side in [1.0, -1.0].into_iter().take(1 + usize::from(self.long_short)) {
+                let stuck = group.iter().filter(|own| own.is_halted && own.held * side > 0.0);
+                let free = group.iter().filter(|own| !own.is_halted && weights[own.asset] == 0.0);
                 let (held, new): (Vec<&Candidate>, Vec<_>) =
-                    group[..reach].iter().partition(|own| own.held * side > 0.0);
-                held.iter()
-                    .chain(&new)
+                    free.take(reach).partition(|own| own.held * side > 0.0);
+                stuck
+                    .chain(held)
+                    .chain(new)
                     .take(seats)
                     .for_each(|own| weights[own.asset] = side * weight);
                 group.reverse();

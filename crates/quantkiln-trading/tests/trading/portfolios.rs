@@ -56,10 +56,31 @@ fn the_buffer_keeps_what_has_slipped_a_little() {
 }
 
 #[test]
-fn a_closed_market_keeps_its_place() {
-    let bars = scored(&[FALLING; 5]).only_cells(|row, asset| row != 2 || asset > 1);
-    let result = run(&free(&bars), &by("s", Portfolio::top(2)));
-    assert_eq!(result.metrics().fills, 2);
+fn a_weekend_changes_nothing_that_is_held() {
+    // The best two rest at the weekend; then only the best trades, and alone it has no rank.
+    let shares = scored(&[FALLING; 9]).only_cells(|row, asset| !(5..7).contains(&row) || asset > 1);
+    let coin = scored(&[FALLING; 9]).only_cells(|row, asset| !(5..7).contains(&row) || asset == 0);
+    let coin = changed(
+        &coin,
+        |name, row, _, own| if name == "s" && (5..7).contains(&row) { NAN } else { own },
+    );
+    for bars in [shares, coin] {
+        assert_eq!(run(&free(&bars), &by("s", Portfolio::top(2))).metrics().fills, 2);
+    }
+}
+
+#[test]
+fn a_halted_asset_keeps_its_seat_only_if_it_is_held() {
+    let pairs = |halted: usize| {
+        let scores = [[3.0, 4.0, 6.0, 1.0, 2.0, 5.0], FALLING, FALLING, FALLING, FALLING];
+        let bars =
+            scored(&scores).only_cells(|row, asset| asset != halted || !(2..4).contains(&row));
+        let portfolio =
+            Portfolio::top(1).with_long_short(true).with_buffer(0.0).with_rebalancing(2);
+        run(&free(&bars), &by("s", portfolio)).positions()[18..24].to_vec()
+    };
+    assert_near(&pairs(5), &[0.5, 0.0, 0.0, 0.0, -0.5, 0.0]);
+    assert_near(&pairs(3), &[0.5, 0.0, 0.0, -0.5, 0.0, 0.0]);
 }
 
 #[test]

@@ -88,5 +88,11 @@ fn longs_pay_funding_and_shorts_receive_it() {
         &[990.0, 1010.0, 1000.0],
     );
     let bars = with(simulated(100, 2, 1), "funding_rate", &[1e-3; 200]);
-    assert_live_replays(&usual(&bars), &Playbook::signal("delta(close)").unwrap(), 10..100, 1e-10);
+    let follow = Playbook::signal("delta(close)").unwrap();
+    assert_live_replays(&usual(&bars), &follow, 10..100, 1e-10);
+    let result = run(&market(&bars, paying, thousand()), &follow);
+    assert_near(
+        &[1000.0 + result.trades().iter().map(|own| own.profit).sum::<f64>()],
+        &[result.equity()[99]],
+    );
 }

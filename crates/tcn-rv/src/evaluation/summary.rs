@@ -10,9 +10,6 @@ use serde::{Serialize, Serializer};
 use super::{Evaluation, Model, Scores};
 use crate::{Blend, Quantity};
 
-/// A part with less weight than this has no say in a forecast.
-const NEGLIGIBLE: f64 = 0.005;
-
 impl Evaluation {
     /// Whether the gap between the model and its [rival](Self::rival) is more than chance would give.
     pub fn is_significant(&self) -> bool {
@@ -25,7 +22,7 @@ impl Evaluation {
     }
 
     fn has_network(&self) -> bool {
-        self.blends.is_empty() || self.blends.iter().any(|blend| blend.tcn >= NEGLIGIBLE)
+        self.blends.is_empty() || self.blends.iter().any(|blend| blend.has_network())
     }
 
     /// What a forecast is called. The model is named for what really ran.
@@ -60,7 +57,7 @@ impl Evaluation {
                 format!("That gap is more than chance would give (Diebold-Mariano {value:.1}).")
             }
             Some(value) => format!("That gap could be chance (Diebold-Mariano {value:.1})."),
-            None => "The test period is too short to tell that from chance.".into(),
+            None => "That cannot be told from chance, as the test is too short or the losses never differ.".into(),
         };
         let network = match Some(loss(Model::Linear)).filter(|_| self.has_network()) {
             Some(plain) if own < plain => format!(" Without its TCN it scored {}.", figure(plain)),
@@ -71,7 +68,7 @@ impl Evaluation {
         };
         let little = match self.blends.last() {
             Some(blend) if blend.naive + blend.ewma > 0.5 => {
-                " With so little data to learn from, it mostly repeats the simple forecasts."
+                " Most of its weight is on the simple forecasts."
             }
             _ => "",
         };
@@ -146,6 +143,9 @@ impl Evaluation {
                 "The model and the baselines were fitted {fits} times. Its last weights: {blend}."
             ),
         });
+        let is_signed = self.target.quantity() == Quantity::Signed;
+        let weights =
+            weights.map(|text| if is_signed { text.replace("log-HAR", "HAR") } else { text });
         weights.into_iter().chain(coverage).chain(left_out).collect()
     }
 }

@@ -11,6 +11,9 @@ const HALFWAY_OUTCOMES: f64 = 40.0;
 /// How much one outcome in validation moves the weights. Losses have heavy tails, so it is little.
 const LEARNING_RATE: f64 = 0.05;
 
+/// A part with less weight than this has no say in a forecast.
+const NEGLIGIBLE: f64 = 0.005;
+
 /// One figure for each part, in the order of [`Blend`]'s fields.
 pub(super) type Parts = [f64; 5];
 
@@ -65,6 +68,10 @@ impl Blend {
         }))
     }
 
+    pub(crate) fn has_network(self) -> bool {
+        self.tcn >= NEGLIGIBLE
+    }
+
     pub(crate) fn without_network(self) -> Self {
         Self { tcn: 0.0, linear: self.linear + self.tcn, ..self }
     }
@@ -86,7 +93,7 @@ impl Blend {
 impl fmt::Display for Blend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let parts = ["TCN", "linear", "log-HAR", "naive", "EWMA"].into_iter().zip(self.weights());
-        let shown = parts.filter(|&(_, weight)| weight >= 0.005);
+        let shown = parts.filter(|&(_, weight)| weight >= NEGLIGIBLE);
         let texts: Vec<_> =
             shown.map(|(name, own)| format!("{name} {:.0}%", 100.0 * own)).collect();
         f.write_str(&texts.join(", "))

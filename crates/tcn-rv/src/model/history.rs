@@ -97,9 +97,19 @@ impl History {
     /// A forecast from an input's last known value would pass for one from today's.
     fn require_fresh(&self, measures: &Panel, reading: &Reading, ends: &[Tracker]) -> Result<()> {
         for input in &reading.inputs {
-            let has_value = measures.require(&input.column)?.iter().any(|value| value.is_finite());
+            let first = measures.require(&input.column)?.iter().position(|value| value.is_finite());
             let cause = format!("the input `{}` has no value", input.column);
-            require(has_value || measures.rows() == 0, &cause)?;
+            require(first.is_some() || measures.rows() == 0, &cause)?;
+            let (first, unseen) =
+                (first.unwrap_or(0) / measures.assets().max(1), measures.row_at(reading.last_seen));
+            if first > unseen + crate::series::WARM_UP {
+                return Err(Error::Invalid(format!(
+                    "the input `{}` begins on {}, and forecasts on {}; give its earlier values",
+                    input.column,
+                    format_time(measures.times()[first]),
+                    format_time(measures.times()[unseen])
+                )));
+            }
         }
         for ((tracker, series), symbol) in ends.iter().zip(&self.series).zip(measures.symbols()) {
             if let Some((input, missing)) = tracker.stale_input() {

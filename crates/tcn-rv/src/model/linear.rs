@@ -13,6 +13,9 @@ use crate::{
 const PRIOR: [f64; 3] = [0.0, 0.2, 0.5];
 /// They weigh as much as this many independent outcomes.
 const PRIOR_OUTCOMES: f64 = 60.0;
+/// In training an outcome counts as at most 20 times its forecast, here in logs. QLIKE grows with that
+/// ratio, so one bad print would otherwise lift every asset's forecasts.
+pub(super) const LARGEST_ERROR: f64 = 3.0;
 
 /// The HAR-type forecast of one horizon, pooled over assets, that the network corrects.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,7 +61,7 @@ impl LinearBase {
             base.unit = centre_and_spread(errors).1;
         } else {
             // A fit in logs gives a median. Duan's (1983) smearing makes it a mean, and minimises QLIKE.
-            base.line.intercept += mean(errors.map(f64::exp)).ln();
+            base.line.intercept += mean(errors.map(|own| own.min(LARGEST_ERROR).exp())).ln();
         }
         base
     }

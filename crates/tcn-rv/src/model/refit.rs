@@ -133,7 +133,12 @@ impl Forecaster {
             0 => TimeSplit::without_validation(measures.rows(), rows, purge)?,
             some => TimeSplit::at(measures.rows(), rows.saturating_sub(some + purge), rows, purge)?,
         };
-        let trained = train(measures, &split, &config, device, progress)?;
+        // Loading another asset must change no forecast.
+        let is_peer =
+            |&asset: &usize| self.peers().binary_search(&measures.symbols()[asset]).is_ok();
+        let known =
+            measures.select_assets(&(0..measures.assets()).filter(is_peer).collect::<Vec<_>>())?;
+        let trained = train(&known, &split, &config, device, progress)?;
         if trained.was_stopped() {
             return Err(Error::Stopped);
         }

@@ -12,12 +12,12 @@ use super::{
     fit::{Description, Fit, Head},
     history::{History, Period, RUN, Run},
     in_folds,
-    linear::LinearBase,
+    linear::{LARGEST_ERROR, LinearBase},
     task::SeriesTask,
     validation::Record,
 };
 use crate::{
-    Error, Result, Trained,
+    Error, Quantity, Result, Trained,
     error::require,
     forecasts::Errors,
     least_squares::mean,
@@ -124,6 +124,9 @@ pub fn train(
     if validated {
         settle(&mut trained, &opened, &history, periods, config.least_evidence)?;
     }
+    if !trained.model.description.head.blend.has_network() {
+        trained.best_epoch = 0;
+    }
     if trained.best_epoch == 0 {
         trained
             .model
@@ -193,13 +196,14 @@ fn heads(history: &History, period: &Period, reading: &Reading) -> Vec<Head> {
 
 /// What the networks should say of each day, with NaN where its outcome is not known in its own period.
 fn residuals(description: &Description, history: &History, periods: &[Period]) -> Vec<f32> {
-    let outputs = description.network.outputs;
+    let (outputs, quantity) = (description.network.outputs, description.reading.target.quantity());
+    let largest = if quantity == Quantity::Signed { f64::INFINITY } else { LARGEST_ERROR };
     let mut residuals = vec![f32::NAN; history.len() * outputs];
     for (index, Head { base, .. }) in description.heads().enumerate() {
         for (asset, day, label) in periods.iter().flat_map(|period| history.labels(period, index)) {
             let own = history.day(asset, day);
             let error = (label - base.forecast(own.anchors, own.features)) / base.unit;
-            residuals[history.cell(asset, day) * outputs + index] = error as f32;
+            residuals[history.cell(asset, day) * outputs + index] = error.min(largest) as f32;
         }
     }
     residuals

@@ -59,8 +59,11 @@ impl<M> Trained<M> {
         let what = match (self.best_epoch, best) {
             (0, _) if trained == 0 => "the TCN was not trained, so it is off".into(),
             (0, Some((best @ 1.., _))) => {
-                format!("epoch {best} did best in validation, but by too little, so the TCN is off")
+                format!(
+                    "epoch {best} did best in validation, but on too little evidence, so the TCN is off"
+                )
             }
+            (0, None) => "there was too little data to trust the TCN, so it is off".into(),
             (0, _) => {
                 "no epoch improved on the linear forecast in validation, so the TCN is off".into()
             }

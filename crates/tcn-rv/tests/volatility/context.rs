@@ -151,3 +151,33 @@ fn an_input_that_has_gone_stale_is_an_error() {
     let mut push = |vix| stepper.push(1e-4, 0.0, &[vix]).is_ok();
     assert!(push(20.0) && (0..11).all(|_| push(f64::NAN)) && !push(f64::NAN) && push(20.0));
 }
+
+#[test]
+fn one_bad_print_does_not_lift_the_other_assets_forecasts() {
+    let mut draw = normal_draws(5);
+    let clean: Vec<f64> = (0..3 * 1000).map(|_| 1e-4 * (0.5 * draw()).exp()).collect();
+    let mut spoiled = clean.clone();
+    spoiled[3 * 200] = 2.0;
+    let [clean, spoiled] = [clean, spoiled].map(|values| {
+        let (measures, config) =
+            (panel(3, &[("rv", values)]), tcn_rv::SeriesConfig::default().with_epochs(2));
+        let split = quantkiln_data::TimeSplit::at(1000, 700, 900, 21).unwrap();
+        let trained =
+            tcn_rv::train(&measures, &split, &config, Device::Cpu, &tcn_rv::Progress::default());
+        variances(trained.unwrap().model(), &measures)[2999].sqrt()
+    });
+    assert_relative_eq!(spoiled, clean, max_relative = 0.15);
+}
+
+#[test]
+fn an_input_that_begins_long_after_the_forecasts_do_is_refused() {
+    let with_input_from = |row: usize| {
+        let input = (0..400).map(|day| if day < row { f64::NAN } else { 20.0 + (day % 5) as f64 });
+        planted(400, 1).with_column("vix", input.collect::<Vec<_>>()).unwrap()
+    };
+    let known = with_input_from(0).slice_rows(0..250).unwrap();
+    let model = fit(&known, &linear().with_input("vix"), Device::Cpu).unwrap().into_model();
+    assert!(model.predict(&with_input_from(100), Device::Cpu).is_ok());
+    let refusal = model.predict(&with_input_from(350), Device::Cpu).unwrap_err().to_string();
+    assert!(refusal.contains("`vix` begins on"), "{refusal}");
+}

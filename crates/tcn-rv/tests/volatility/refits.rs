@@ -22,6 +22,17 @@ fn in_use_a_model_gets_the_fit_that_a_longer_test_would_have_given_it() {
     let short = Forecaster::from_bytes(&short.to_bytes().unwrap()).unwrap();
     let refit = |measures: Panel| short.refitted(&measures, Device::Cpu, quiet).unwrap();
     assert_eq!(refit(measures.clone()), Some(long.clone()));
+    let with_another = planted(450, 3).require("rv").unwrap().to_vec();
+    let wider = measures.column_names().fold(planted(450, 3).without_columns(), |wider, name| {
+        let rows = measures.require(name).unwrap().chunks(2).zip(with_another.chunks(3));
+        wider
+            .with_column(
+                name,
+                rows.flat_map(|(own, more)| [own[0], own[1], more[2]]).collect::<Vec<_>>(),
+            )
+            .unwrap()
+    });
+    assert_eq!(refit(wider), Some(long.clone()));
     assert_eq!(long.last_seen(), measures.times()[299]);
     // Not yet due, and due without the history that it would need.
     assert_eq!(refit(measures.slice_rows(0..400).unwrap()), None);

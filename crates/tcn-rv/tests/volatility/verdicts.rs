@@ -49,7 +49,7 @@ fn the_sentence_on_the_kept_epoch_is_true() {
     );
     let doubted = kept(next_day().with_epochs(6).with_least_evidence(9.0));
     assert!(
-        doubted.kept().contains(&format!("epoch {best} did best in validation, but by too little"))
+        doubted.kept().contains(&format!("epoch {best} did best in validation, but on too little"))
     );
     assert_eq!(doubted.model().blend().tcn, 0.0);
     let split = TimeSplit::without_validation(400, 300, 1).unwrap();

@@ -15,7 +15,7 @@ pub struct PortfolioFlags {
     #[arg(long, value_name = "GROUP")]
     neutral: Option<String>,
     /// Have no beta to this symbol of the data, or else to the mean of all
-    #[arg(long, value_name = "SYMBOL", num_args = 0..=1, requires = "long_short")]
+    #[arg(long, value_name = "SYMBOL", num_args = 0..=1)]
     beta_neutral: Option<Option<String>>,
     /// Keep what is held until it is out of the best K x (1 + this) [default: 1]
     #[arg(long, value_name = "FRACTION")]
@@ -42,9 +42,15 @@ impl PortfolioFlags {
         let labels = self.neutral.as_ref().and_then(|name| bars.group(&name.trim().to_lowercase()));
         let groups = labels.filter(|_| !self.long_short).unwrap_or_default();
         let groups = groups.iter().collect::<std::collections::BTreeSet<_>>().len();
-        Portfolio::top(self.top.unwrap_or((bars.assets() / 5).max(groups).max(1)))
-            .with_rebalancing(rebalancing)
-            .with_long_short(self.long_short)
+        self.applied_to(
+            Portfolio::top((bars.assets() / 5).max(groups).max(1)).with_rebalancing(rebalancing),
+        )
+    }
+
+    pub fn applied_to(&self, portfolio: Portfolio) -> Portfolio {
+        portfolio
+            .maybe(self.top, Portfolio::with_top)
+            .maybe(self.long_short.then_some(true), Portfolio::with_long_short)
             .maybe(self.neutral.as_deref(), Portfolio::with_neutral_groups)
             .maybe(self.beta_neutral.as_ref().map(Option::as_deref), Portfolio::with_neutral_beta)
             .maybe(self.buffer, Portfolio::with_buffer)

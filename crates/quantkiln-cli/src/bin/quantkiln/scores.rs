@@ -94,6 +94,9 @@ pub fn run(flags: Flags, progress: &Progress) -> Result {
         )
         .into());
     }
+    if model.trained_to.is_some() && model.import.is_none() {
+        return Err("--trained-to needs --import".into());
+    }
     let bars = beside
         .joined(read.options()?.read_bars(&flags.data, read.resample, progress)?, progress)?;
     let market = flags.account.market(&bars, None)?;

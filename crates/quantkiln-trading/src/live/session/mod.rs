@@ -102,8 +102,9 @@ impl<'a> Session<'a> {
         if outcome.is_ok() && self.flushes {
             self.flush()?;
         }
-        self.save()?;
-        outcome.and_then(|()| self.conclude())
+        // A model that failed cannot be saved, and its own error says why.
+        let saved = self.save();
+        outcome.and(saved).and_then(|()| self.conclude())
     }
 
     /// What has become of the bars so far.

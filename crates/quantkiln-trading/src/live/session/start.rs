@@ -59,7 +59,7 @@ impl SessionConfig {
         if !state.exists() {
             let bundle = model?;
             let mut live = match self.history(&bundle, progress)? {
-                Some(history) => Live::warmed_up(&bundle, &history)?,
+                Some(history) => Live::warmed_up(&bundle, &bundle.with_later_listings(history)?)?,
                 None if self.symbols.is_empty() => Live::new(&bundle, bundle.symbols())?,
                 None => Live::new(&bundle, &self.symbols)?,
             };

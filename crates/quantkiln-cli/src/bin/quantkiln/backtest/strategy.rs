@@ -17,7 +17,7 @@ const USUAL_VOLATILITY_TARGET: f64 = 0.1;
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("formula").args(["signal", "weights", "strategy"]))]
 #[command(group = clap::ArgGroup::new("what").args(["signal", "weights", "strategy", "model"]).required(true).multiple(true))]
-#[command(group = clap::ArgGroup::new("rebalanced").args(["weights", "top"]).multiple(true))]
+#[command(group = clap::ArgGroup::new("rebalanced").args(["weights", "top", "model"]).multiple(true))]
 pub struct StrategyFlags {
     /// Fully invested in each asset while this is true or positive, and short while it is negative
     #[arg(long, value_name = "FORMULA", allow_hyphen_values = true)]
@@ -115,17 +115,20 @@ impl StrategyFlags {
         let playbook = playbook?
             .maybe(&model.forecast, Playbook::with_forecast)
             .maybe(&model.scored, Playbook::with_models_of);
-        if self.portfolio.top.is_none() {
-            let needs_top = self.portfolio.has_details();
-            return match playbook.portfolio().cloned().zip(self.vol_target) {
-                _ if needs_top => Err("a portfolio's flags need --top".into()),
-                Some((own, target)) => {
-                    Ok(playbook.with_portfolio(own.with_volatility_target(target))?)
-                }
-                None => Ok(playbook),
-            };
-        }
-        let portfolio = self.portfolio.portfolio(bars, self.rebalance.unwrap_or(1));
+        let portfolio = match (playbook.portfolio(), self.portfolio.top) {
+            (Some(own), _) => self
+                .portfolio
+                .applied_to(own.clone())
+                .maybe(self.rebalance, Portfolio::with_rebalancing),
+            (None, Some(_)) => self.portfolio.portfolio(bars, self.rebalance.unwrap_or(1)),
+            _ if self.portfolio.has_details() => {
+                return Err("a portfolio's flags need --top".into());
+            }
+            _ if self.rebalance.is_some() && self.weights.is_none() => {
+                return Err("--rebalance needs --weights or a portfolio".into());
+            }
+            _ => return Ok(playbook),
+        };
         let target = self.vol_target.filter(|_| model.forecast.is_none());
         Ok(playbook.with_portfolio(portfolio.maybe(target, Portfolio::with_volatility_target))?)
     }
