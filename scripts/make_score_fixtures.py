@@ -49,12 +49,20 @@ def scores(random: np.random.Generator) -> None:
         [labels(0, VALIDATION_START), labels(VALIDATION_START, TEST_START)]
     )
     ranked = pd.DataFrame(
-        {name: ranks(wide[name].astype("float32")).fillna(0).stack() for name in FEATURES}
+        {
+            name: ranks(wide[name].astype("float32")).fillna(0).stack()
+            for name in FEATURES
+        }
     )
     ridge = Ridge(alpha=PENALTY * len(known)).fit(ranked.loc[known.index], known)
     # In another order than the file's, so that the names must be read. It has to split on `c`.
     raw = long[["c", "a", "b"]]
-    settings = {"min_data_in_leaf": 10, "num_leaves": 6, "verbose": -1, "feature_contri": [1, 0.01, 1]}
+    settings = {
+        "min_data_in_leaf": 10,
+        "num_leaves": 6,
+        "verbose": -1,
+        "feature_contri": [1, 0.01, 1],
+    }
     booster = lightgbm.train(settings, lightgbm.Dataset(raw.loc[known.index], known), 8)
     booster.save_model(folder / "lightgbm.txt")
     tested = long.index.get_level_values("date") >= dates[TEST_START]

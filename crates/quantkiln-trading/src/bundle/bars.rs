@@ -1,0 +1,87 @@
+//! Fitting other bars to a bundle.
+
+use std::collections::BTreeMap;
+
+use quantkiln_data::Panel;
+
+use super::Bundle;
+use crate::{Error, Result, playbook::Logic};
+
+impl Bundle {
+    /// The bars, in the bundle's order of symbols if that matters.
+    pub(crate) fn accept(&self, bars: &Panel) -> Result<Panel> {
+        let bars = &self.grouped(bars.clone())?;
+        self.columns().iter().try_for_each(|name| bars.require(name).map(drop))?;
+        bars.require_one_length()?;
+        // Two or three rows may lie on either side of a night, which says nothing of their length.
+        let given = bars.interval().filter(|_| bars.rows() > 3);
+        if let Some((own, given)) = self.interval().zip(given).filter(|(own, given)| own != given) {
+            let remedy = if given.nanos() < own.nanos() {
+                format!("; resample them to {own}")
+            } else {
+                String::new()
+            };
+            return Err(Error::Invalid(format!(
+                "the strategy was made for bars of {own}, and these are of {given}{remedy}"
+            )));
+        }
+        if !matches!(&self.playbook.logic, Logic::Policy(policy) if policy.needs_its_symbols()) {
+            return Ok(bars.clone());
+        }
+        let places = places(bars.symbols());
+        let place = |symbol: &String| {
+            places.get(symbol).copied().ok_or_else(|| {
+            Error::Invalid(format!("a portfolio policy needs the symbols that it was trained on, and `{symbol}` is missing"))
+        })
+        };
+        Ok(bars.select_assets(&self.symbols().iter().map(place).collect::<Result<Vec<_>>>()?)?)
+    }
+
+    /// No rows, but the columns, the zone, and the groups of those symbols that it knows.
+    pub(crate) fn layout(&self, symbols: &[String]) -> Result<Panel> {
+        let layout = Panel::new(Vec::new(), symbols.to_vec())?.with_zone(self.setting.zone.clone());
+        let layout = self.grouped(layout)?;
+        Ok(self.columns().iter().try_fold(layout, |layout, name| layout.with_column(name, []))?)
+    }
+
+    /// A history of its own symbols, with those that it knows to list only after that has ended.
+    pub(crate) fn with_later_listings(&self, history: Panel) -> Result<Panel> {
+        let (given, end) = (places(history.symbols()), history.times().last().copied());
+        let belongs = |(symbol, listed): &(&String, &Option<i64>)| {
+            given.contains_key(symbol) || **listed > end
+        };
+        let symbols = self.symbols().iter().zip(&self.setting.listed).filter(belongs);
+        let symbols: Vec<String> = symbols.map(|(symbol, _)| symbol.clone()).collect();
+        let sources: Vec<_> = symbols.iter().map(|own| given.get(own).copied()).collect();
+        if symbols.len() == history.assets() || sources.iter().flatten().count() < history.assets()
+        {
+            return Ok(history);
+        }
+        let mut wider =
+            Panel::new(history.times().to_vec(), symbols)?.with_zone(history.zone().cloned());
+        for name in history.column_names() {
+            let rows = history.require(name)?.chunks(history.assets());
+            let cells =
+                rows.flat_map(|row| sources.iter().map(|own| own.map_or(f64::NAN, |own| row[own])));
+            wider = wider.with_column(name, cells.collect::<Vec<_>>())?;
+        }
+        Ok(wider)
+    }
+
+    /// The bars with each of its groupings that they lack.
+    fn grouped(&self, mut bars: Panel) -> Result<Panel> {
+        let places = places(self.symbols());
+        for (name, labels) in &self.setting.groups {
+            if bars.group(name).is_none() {
+                let label = |symbol| labels.get(*places.get(symbol)?)?.clone();
+                let labels = bars.symbols().iter().map(label).collect();
+                bars = bars.with_group(name, labels)?;
+            }
+        }
+        Ok(bars)
+    }
+}
+
+fn places(symbols: &[String]) -> BTreeMap<&String, usize> {
+    symbols.iter().zip(0..).collect()
+}

@@ -1,0 +1,193 @@
+//! A strategy with all that it needs, in one file.
+
+mod bars;
+mod saved;
+
+use std::{collections::BTreeMap, path::Path, sync::Arc};
+
+use quantkiln_core::{
+    RunFolder, files,
+    run_folder::names::{BUNDLE, SYNTHETIC},
+};
+use quantkiln_data::{Interval, Panel, Zone};
+pub(crate) use saved::Code;
+use serde::{Deserialize, Serialize};
+
+use crate::{Costs, Market, OHLC, OwnCode, Playbook, Result, Rules, playbook::Logic};
+
+/// A [`Playbook`] with the kind of bars that it was made for, its costs and its rules.
+///
+/// It saves as one versioned file that holds the formulas in order, the bar interval, any forecast
+/// model, scorers, tick encoder and policy with their scalers, and what the policy's actions mean.
+#[derive(Clone, Debug)]
+pub struct Bundle {
+    playbook: Playbook,
+    setting: Setting,
+    /// The file as it was made or read, so that its checksum outlasts a release.
+    file: Arc<[u8]>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Setting {
+    symbols: Vec<String>,
+    /// The time of each one's first bar. Versions 1 and 2 did not say.
+    #[serde(default)]
+    listed: Vec<Option<i64>>,
+    groups: BTreeMap<String, Vec<Option<String>>>,
+    columns: Vec<String>,
+    interval: Option<Interval>,
+    zone: Option<Zone>,
+    synthetic: bool,
+    /// Whether its prices were adjusted, so that a feed's adjusted close counts. Version 1 did not say.
+    #[serde(default)]
+    adjusted: Option<bool>,
+    costs: Costs,
+    rules: Rules,
+}
+
+impl Bundle {
+    /// Bundles a playbook with the market that it was made on.
+    pub fn new(playbook: &Playbook, market: &Market) -> Result<Self> {
+        let (bars, has_forecast) = (market.bars(), playbook.forecast.is_some());
+        let mut columns: Vec<&str> =
+            OHLC.into_iter().filter(|name| has_forecast || bars.column(name).is_some()).collect();
+        let adjusted = bars.column("raw_close").is_some();
+        let is_derived = |name: &str| {
+            playbook.columns_added().any(|own| own == name)
+                || adjusted && ["raw_close", "adj_close"].contains(&name)
+        };
+        let is_own = matches!(playbook.logic, Logic::Own(_));
+        let shown = (is_own && bars.column("volume").is_some()).then_some("volume");
+        let others = market.cost_columns().chain(shown).map(|name| name as &str);
+        for name in playbook.columns_read().filter(|name| !is_derived(name)).chain(others) {
+            columns.extend(Some(name).filter(|name| !columns.contains(name)));
+        }
+        playbook.portfolio().iter().try_for_each(|own| own.require_on(bars))?;
+        columns.iter().try_for_each(|name| bars.require(name).map(drop))?;
+        let labels = |name: &str| Some((name.to_owned(), bars.group(name)?.to_vec()));
+        let setting = Setting {
+            symbols: bars.symbols().to_vec(),
+            listed: (0..bars.assets()).map(|asset| bars.times_of(asset).next()).collect(),
+            groups: bars.group_names().filter_map(labels).collect(),
+            columns: columns.into_iter().map(String::from).collect(),
+            interval: bars.interval(),
+            zone: bars.zone().cloned(),
+            synthetic: bars.is_synthetic(),
+            adjusted: Some(adjusted),
+            costs: market.costs(),
+            rules: market.rules().clone(),
+        };
+        Self::encode(playbook, setting)
+    }
+
+    /// Writes `strategy.json` in a folder, whole or not at all.
+    pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
+        Ok(files::write_atomic(folder.as_ref().join(BUNDLE), &self.file)?)
+    }
+
+    /// As [`save`](Self::save), with any policy and forecast also in files of their own.
+    pub fn save_with_models(&self, folder: impl AsRef<Path>) -> Result<()> {
+        let (folder, label) = (folder.as_ref(), if self.is_synthetic() { SYNTHETIC } else { "" });
+        if let Logic::Policy(policy) = &self.playbook.logic {
+            policy.save(folder, label)?;
+        }
+        self.playbook.forecast.iter().try_for_each(|forecast| forecast.save(folder, label))?;
+        self.save(folder)
+    }
+
+    /// Reads what [`save`](Self::save) wrote, from its folder or from the file itself.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::load_with(path, &OwnCode::default())
+    }
+
+    /// The same for one that names a strategy or a model of your own.
+    pub fn load_with(path: impl AsRef<Path>, own: &OwnCode) -> Result<Self> {
+        let path = RunFolder::find(path, &[BUNDLE], "strategy")?;
+        Self::decode(files::read_text(&path)?.into_bytes(), &path, Code::Given(own))
+    }
+
+    /// The strategy.
+    pub fn playbook(&self) -> &Playbook {
+        &self.playbook
+    }
+
+    /// The symbols that it was made on.
+    pub fn symbols(&self) -> &[String] {
+        &self.setting.symbols
+    }
+
+    /// The columns that its bars must have.
+    pub fn columns(&self) -> &[String] {
+        &self.setting.columns
+    }
+
+    /// The length of its bars, if they had one.
+    pub fn interval(&self) -> Option<Interval> {
+        self.setting.interval
+    }
+
+    /// The zone of its bars, if their times were UTC.
+    pub fn zone(&self) -> Option<&Zone> {
+        self.setting.zone.as_ref()
+    }
+
+    /// The costs that it was made with.
+    pub fn costs(&self) -> Costs {
+        self.setting.costs
+    }
+
+    /// The rules that it trades by.
+    pub fn rules(&self) -> &Rules {
+        &self.setting.rules
+    }
+
+    /// Whether it was made on synthetic bars.
+    pub fn is_synthetic(&self) -> bool {
+        self.setting.synthetic
+    }
+
+    /// A market on other bars, with the bundle's costs and rules. Bars of another length, or without
+    /// a column that it needs, are refused. So are other symbols if the policy holds a portfolio.
+    pub fn market(&self, bars: &Panel) -> Result<Market> {
+        Market::new(&self.accept(bars)?, self.costs())?.with_rules(self.rules().clone())
+    }
+
+    pub(crate) fn is_adjusted(&self) -> bool {
+        self.setting.adjusted.unwrap_or(true)
+    }
+
+    /// The prices that a live session works out for itself.
+    pub(crate) fn derived_prices(&self) -> impl Iterator<Item = &str> {
+        let is_read = |name: &&str| self.playbook.columns_read().any(|own| own == *name);
+        let prices = ["raw_close", "adj_close"].into_iter().filter(is_read);
+        prices.filter(|name| !self.columns().iter().any(|own| own == name))
+    }
+
+    /// Its file.
+    pub(crate) fn text(&self) -> String {
+        String::from_utf8_lossy(&self.file).into_owned()
+    }
+
+    /// Whether it is the same strategy, with the same costs and rules.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.checksum() == other.checksum()
+    }
+
+    /// Whether its factors and models compute the same from the same bars.
+    pub(crate) fn thinks_like(&self, other: &Self) -> Result<bool> {
+        let mind = |bundle: &Self| -> Result<_> {
+            let bars = (bundle.columns(), bundle.interval(), bundle.is_adjusted());
+            Ok((
+                bundle.playbook.model_files()?,
+                serde_json::json!((&bundle.playbook.formulas, bars)),
+            ))
+        };
+        Ok(mind(self)? == mind(other)?)
+    }
+
+    /// Of the file, whatever an editor has done to its blanks.
+    pub(crate) fn checksum(&self) -> u32 {
+        let text = self.file.iter().copied();
+        crc32fast::hash(&text.filter(|byte| !byte.is_ascii_whitespace()).collect::<Vec<_>>())
+    }
+}
