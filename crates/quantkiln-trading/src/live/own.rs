@@ -9,6 +9,8 @@ use crate::{
     error::{from_json, require},
 };
 
+type SavedColumn = (String, Vec<Option<f64>>);
+
 /// A [`Turn`] shows all the past, so that is kept.
 pub(super) struct Hosted {
     strategy: Box<dyn Strategy + Send>,
@@ -59,8 +61,7 @@ impl Hosted {
     }
 
     pub fn restore(&mut self, state: Value, assets: usize) -> Result<()> {
-        let (own, times, columns): (String, Vec<i64>, Vec<(String, Vec<Option<f64>>)>) =
-            from_json(state)?;
+        let (own, times, columns): (String, Vec<i64>, Vec<SavedColumn>) = from_json(state)?;
         let fits = columns.iter().all(|(_, values)| values.len() == times.len() * assets);
         require(fits, "the saved bars do not fit the session's symbols")?;
         let whole = |values: Vec<Option<f64>>| {

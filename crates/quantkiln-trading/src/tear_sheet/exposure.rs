@@ -7,13 +7,16 @@ use crate::Backtest;
 /// A grouping with more is not followed.
 const MOST_GROUPS: usize = 100;
 
+/// A group's name, and its net exposure on each row.
+type Group = (String, Vec<f64>);
+
 /// Shares of the equity.
 #[derive(Clone, Debug)]
 pub(super) struct Exposure {
     pub gross: Vec<f64>,
     pub net: Vec<f64>,
     /// For each grouping, each group's net.
-    pub groupings: Vec<(String, Vec<(String, Vec<f64>)>)>,
+    pub groupings: Vec<(String, Vec<Group>)>,
 }
 
 impl Exposure {

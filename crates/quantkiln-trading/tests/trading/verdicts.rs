@@ -22,12 +22,12 @@ fn walk(rows: usize, drift: f64, autocorrelation: f64) -> Market {
     let of_bars = |pick: fn(f64, f64) -> f64| -> Vec<f64> {
         prices.array_windows().map(|&[open, close]| pick(open, close)).collect()
     };
-    let columns: [(_, fn(f64, f64) -> f64); 4] =
-        [("open", |own, _| own), ("high", f64::max), ("low", f64::min), ("close", |_, own| own)];
+    let picks: [fn(f64, f64) -> f64; 4] = [|own, _| own, f64::max, f64::min, |_, own| own];
     let bars =
         Panel::new((0..rows as i64).map(|row| row * DAY).collect(), vec!["A".into()]).unwrap();
-    let bars = columns
+    let bars = crate::support::OHLC
         .into_iter()
+        .zip(picks)
         .fold(bars, |all, (name, pick)| all.with_column(name, of_bars(pick)).unwrap());
     Market::new(&bars.with_synthetic(true), Costs::default()).unwrap()
 }

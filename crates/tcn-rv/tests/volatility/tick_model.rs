@@ -225,3 +225,37 @@ fn training_freezing_resuming_and_forecasts_on_a_gpu_agree_with_the_cpu() {
     assert!(found.model().encoder() == encoder && expected.model().encoder() == encoder);
     assert_relative_eq!(losses(&found)[..], losses(&expected)[..], max_relative = 1e-3);
 }
+
+#[test]
+fn a_bar_has_the_embeddings_of_its_own_ticks_once_the_encoder_has_not_seen_its_day() {
+    let (files, unseen) = (TickFiles::drifting(12, 999), FIRST_DAY + 10 * DAY);
+    let config =
+        small_tick_config().with_test_from(unseen).with_validation_share(0.0).with_epochs(1);
+    let encoder = train(&files, &config).unwrap().model().encoder();
+    assert!(ticks::BarEncoder::new(encoder.clone(), "1d".parse().unwrap()).is_err());
+    let encoder = ticks::BarEncoder::new(encoder, "1h".parse().unwrap()).unwrap();
+    let bars = encoder.bars(&files.store, Device::Cpu).unwrap();
+    let (row, embeddings) = (bars.row_at(unseen), bars.require("embedding_1").unwrap());
+    assert!(
+        embeddings[..row].iter().all(|own| own.is_nan())
+            && embeddings[row..].iter().all(|own| own.is_finite())
+    );
+
+    // A live session has no tick after the bar's end.
+    let (start, day) = (bars.times()[row], files.store.read_day(unseen).unwrap());
+    let all = &day.instruments()[0];
+    let count = all.times().partition_point(|&time| time < start + 60 * MINUTE);
+    let (prices, sizes) = (&all.prices()[..count], &all.sizes().unwrap()[..count]);
+    let own = quantkiln_data::Ticks::new(
+        all.symbol(),
+        all.times()[..count].into(),
+        prices.into(),
+        sizes.into(),
+    );
+    let bar = encoder.bar(start, &own.unwrap(), day.zone(), Device::Cpu).unwrap().unwrap();
+    assert!(
+        bars.column_names().all(|name| bar.value(name) == Some(bars.require(name).unwrap()[row]))
+    );
+    let expected = [prices[0], prices[count - 1], sizes.iter().sum()];
+    assert_eq!(["open", "close", "volume"].map(|name| bar.value(name).unwrap()), expected);
+}
