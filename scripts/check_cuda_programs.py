@@ -55,8 +55,8 @@ def check_series(programs: Programs) -> None:
     )
     metrics = (programs.work / "series/metrics.jsonl").read_text().splitlines()
     calls = more(few, many, *CALLS) / (json.loads(metrics[-1])["updates"] * 2 / 3)
-    # An upload and its copy, a replay, the rate, and the optimiser's replay.
-    expect(calls == 5, f"series model: {calls:.0f} calls a batch", many)
+    # For each of three networks: an upload and its copy, a replay, the rate, and the optimiser's replay.
+    expect(calls == 3 * 5, f"series model: {calls:.0f} calls a batch", many)
 
 
 def check_auto(programs: Programs) -> None:
