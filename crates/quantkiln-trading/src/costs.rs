@@ -6,7 +6,7 @@ const BASIS_POINT: f64 = 1e-4;
 /// Above this much starting cash an account's size counts unless it is told otherwise. A smaller one moves
 /// few markets, and a column of volume is often in lots or ticks.
 const LARGE_ACCOUNT: f64 = 1e6;
-/// The square-root law's coefficient is of this order in most markets (Tóth and others, 2011).
+/// Published estimates of the square-root law's coefficient run from about 0.5 to 1.
 const USUAL_IMPACT: f64 = 0.5;
 const USUAL_VOLUME_SHARE: f64 = 0.1;
 
