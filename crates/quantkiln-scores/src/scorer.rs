@@ -78,11 +78,15 @@ impl Scorer {
         self.fits.get(fit).map_or(bars.rows(), |own| bars.row_at(own.last_seen.saturating_add(1)))
     }
 
+    /// The rows that one fit scores.
+    fn rows_of(&self, fit: usize, bars: &Panel) -> std::ops::Range<usize> {
+        self.first_row(fit, bars)..self.first_row(fit + 1, bars)
+    }
+
     pub(crate) fn column_of(&self, matrix: &Matrix, bars: &Panel) -> Result<Vec<f64>> {
         let mut column = vec![f64::NAN; bars.rows() * bars.assets()];
         for (index, fit) in self.fits.iter().enumerate() {
-            let samples =
-                matrix.samples_in(self.first_row(index, bars)..self.first_row(index + 1, bars));
+            let samples = matrix.samples_in(self.rows_of(index, bars));
             let pieces = matrix.features(samples.clone()).par_chunks(PIECE * matrix.width);
             let scores: Vec<_> =
                 pieces.map(|piece| fit.scores(piece, matrix.width)).collect::<Result<_>>()?;
@@ -96,8 +100,7 @@ impl Scorer {
     pub(crate) fn importances(&self, matrix: &Matrix, bars: &Panel) -> Result<Vec<f64>> {
         let (width, mut totals) = (matrix.width, vec![0.0; matrix.width]);
         for (index, fit) in self.fits.iter().enumerate() {
-            let samples =
-                matrix.samples_in(self.first_row(index, bars)..self.first_row(index + 1, bars));
+            let samples = matrix.samples_in(self.rows_of(index, bars));
             let (all, count) = (matrix.features(samples.clone()), samples.len().min(PROBES));
             if count < 2 {
                 continue;

@@ -169,8 +169,7 @@ impl World {
         let forecast = agent.forecast.as_ref().map(|own| own.model.to_bytes().unwrap_or_default());
         let scorers = agent.scorers.encode().unwrap_or_default().into_iter().map(|(_, file)| file);
         let models: Vec<u8> = forecast.into_iter().chain(scorers).flatten().collect();
-        let funding = market.cost_columns().filter(|&name| name == crate::FUNDING);
-        let read = read.chain(funding.map(|name| name as &str));
+        let read = read.chain(market.funding_rates().map(|_| crate::FUNDING));
         Identity::default()
             .with_data("the prices", values(vec!["open", "close"]))
             .with_data("the bars", values(read.collect()))

@@ -42,10 +42,9 @@ impl Comparison {
         if !market.bars().column("volume").is_some_and(|all| all.iter().any(|&own| own > 0.0)) {
             return Ok(self);
         }
+        let costs = market.costs_in_effect().at_size().with_funding(market.costs().pays_funding());
         let at = |(capital, _)| {
-            let market = market.clone().with_costs(
-                market.costs_in_effect().at_size().with_funding(market.costs().pays_funding()),
-            );
+            let market = market.clone().with_costs(costs);
             let rules = market.rules().clone().with_cash(capital);
             let own = *run(&market.with_rules(rules)?)?.metrics();
             let crate::Metrics { total_return, sharpe, costs_paid, exposure, .. } = own;

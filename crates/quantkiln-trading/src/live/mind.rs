@@ -8,10 +8,10 @@ use serde_json::Value;
 
 use super::own::Hosted;
 use crate::{
-    Bundle, FORECAST, FUNDING, OHLC, Result,
+    Bundle, FORECAST, FUNDING, Result,
     book::Book,
     error::require,
-    playbook::{Decider, LiveForecast, Logic},
+    playbook::{Decider, LiveForecast, Logic, is_read},
 };
 
 pub(super) struct Mind {
@@ -86,8 +86,7 @@ impl Mind {
             columns.push((name, values));
         }
         let mut columns = borrowed(&columns);
-        let is_read =
-            |name: &str| OHLC.contains(&name) || playbook.formulas.columns().any(|own| own == name);
+        let is_read = |name: &str| is_read(&playbook.formulas, name);
         let read: Vec<_> = columns.iter().copied().filter(|(name, _)| is_read(name)).collect();
         self.stream.push(time, &read)?;
         if let Some(own) = &mut self.own {

@@ -118,10 +118,14 @@ impl Playbook {
     }
 }
 
+/// Whether a column is a price or one that the formulas name.
+pub(crate) fn is_read(formulas: &FactorSet, name: &str) -> bool {
+    OHLC.contains(&name) || formulas.columns().any(|own| own == name)
+}
+
 /// A value that the formulas do not read makes no bar, as a live session would not be given it.
 pub(crate) fn only_what_is_read(formulas: &FactorSet, bars: Panel) -> Panel {
-    let read =
-        bars.only_columns(|name| OHLC.contains(&name) || formulas.columns().any(|own| own == name));
+    let read = bars.only_columns(|name| is_read(formulas, name));
     let is_whole = formulas.columns().all(|name| bars.column(name).is_some());
     if is_whole && read.calendar().cells() != bars.calendar().cells() { read } else { bars }
 }

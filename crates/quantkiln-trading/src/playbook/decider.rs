@@ -17,7 +17,8 @@ pub(crate) struct Decider {
     pub longest_hold: Option<u32>,
 }
 
-fn side(value: f64) -> f64 {
+/// 1, -1, or 0 for zero and NaN.
+pub(crate) fn side(value: f64) -> f64 {
     f64::from(i8::from(value > 0.0) - i8::from(value < 0.0))
 }
 

@@ -8,8 +8,8 @@ mod player;
 
 use std::sync::Arc;
 
-pub(crate) use columns::{SavedEncoder, Scorers, only_what_is_read};
-pub(crate) use decider::Decider;
+pub(crate) use columns::{SavedEncoder, Scorers, is_read, only_what_is_read};
+pub(crate) use decider::{Decider, side};
 use factor_engine::{Engine, FactorSet, Factors};
 pub(crate) use models::{Controller, ForecastModel, LiveForecast, PolicyModel};
 pub use own::OwnCode;

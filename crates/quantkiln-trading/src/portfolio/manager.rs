@@ -15,7 +15,7 @@ use crate::{
     DAY, Error, Result,
     book::Book,
     error::{from_json, require},
-    playbook::Controller,
+    playbook::{Controller, side},
     present, weekday,
 };
 
@@ -105,7 +105,7 @@ impl Manager {
             if let Some(score) =
                 score.filter(|_| !holding.delisted && self.benchmark != Some(asset))
             {
-                let held = f64::from(i8::from(holding.units > 0.0) - i8::from(holding.units < 0.0));
+                let held = side(holding.units);
                 let is_halted = is_halted(last_bar, memory.time);
                 groups[self.groups[asset]].push(Candidate { asset, score, held, is_halted });
             }

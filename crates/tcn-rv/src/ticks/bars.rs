@@ -2,20 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use quantkiln_core::{Device, Progress};
+use quantkiln_core::Device;
 use quantkiln_data::{Bar, Interval, Panel, TickStore, Ticks, Zone, format_time};
-use quantkiln_runtime::{
-    Opened,
-    internal::{Effort, open_for},
-};
+use quantkiln_runtime::internal::{Effort, open_for};
 
 use super::TickEncoder;
-use crate::{
-    Error, Result,
-    error::require,
-    measures::Cleaned,
-    nn::{self, TickNetwork},
-};
+use crate::{Error, Result, error::require, measures::Cleaned, nn::TickNetwork};
 
 /// Turns ticks into bars with `open`, `high`, `low`, `close`, `volume`, and the mean of their frames'
 /// embeddings as `embedding_0` and so on.
@@ -72,7 +64,8 @@ impl BarEncoder {
                 "the encoder learned from the days up to {seen}, and there are no later ones to embed"
             )));
         }
-        let mut network = self.network(&self.encoder.network().open(store, unseen, device)?)?;
+        let mut network =
+            self.encoder.on_device(&self.encoder.network().open(store, unseen, device)?)?;
         let (mut found, mut zone) = (BTreeMap::<String, Vec<_>>::new(), None);
         for day in store.stream(store.dates(), 1) {
             let day = day?;
@@ -122,22 +115,12 @@ impl BarEncoder {
             (start - hours.start) % self.interval.nanos() == 0,
             &format!("{} is not the start of a bar of {}", format_time(start), self.interval),
         )?;
-        let mut network = self.network(&open_for(device, Effort::default())?)?;
+        let mut network = self.encoder.on_device(&open_for(device, Effort::default())?)?;
         let network = (date > self.encoder.description.last_seen).then_some(&mut *network);
         let (values, names) = (self.values(ticks, start, hours.end, network)?, self.names());
         Ok(values.map(|own| {
             Bar::new(start, names.iter().map(String::as_str).zip(own)).with_symbol(ticks.symbol())
         }))
-    }
-
-    fn network(&self, opened: &Opened) -> Result<Box<dyn TickNetwork>> {
-        nn::tick_network(
-            opened,
-            self.encoder.network(),
-            self.encoder.weights(),
-            true,
-            &Progress::default(),
-        )
     }
 
     fn values(

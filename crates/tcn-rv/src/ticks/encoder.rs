@@ -3,13 +3,13 @@ use std::{path::Path, sync::Arc};
 use burn::prelude::Backend;
 use quantkiln_core::{Device, Progress, RunFolder, files::Format, run_folder::names};
 use quantkiln_data::{TickDay, TickStore};
-use quantkiln_runtime::{Weights, nn::load_weights};
+use quantkiln_runtime::{Opened, Weights, nn::load_weights};
 use serde::{Deserialize, Serialize};
 
 use super::{Encoding, scaler::InputScaler};
 use crate::{
     Result,
-    nn::{self, FrameEncoder, Frames, TickNetConfig},
+    nn::{self, FrameEncoder, Frames, TickNetConfig, TickNetwork},
 };
 
 const FORMAT: Format = Format::new("tcn-tick-encoder", 1);
@@ -83,13 +83,7 @@ impl TickEncoder {
         dates: &[i64],
         device: Device,
     ) -> Result<impl Iterator<Item = Result<Vec<Embedding>>>> {
-        let mut network = nn::tick_network(
-            &self.network().open(store, dates, device)?,
-            self.network(),
-            &self.weights,
-            true,
-            &Progress::default(),
-        )?;
+        let mut network = self.on_device(&self.network().open(store, dates, device)?)?;
         Ok(store.stream(dates, 1).map(move |day| {
             let (frames, mut embeddings) = (self.encoding().frames(day?)?, Vec::new());
             for sample in self.encoding().cut(&frames) {
@@ -104,6 +98,11 @@ impl TickEncoder {
             }
             Ok(embeddings)
         }))
+    }
+
+    /// Its network on the device.
+    pub(super) fn on_device(&self, opened: &Opened) -> Result<Box<dyn TickNetwork>> {
+        nn::tick_network(opened, self.network(), &self.weights, true, &Progress::default())
     }
 
     /// Writes one safetensors file, atomically.
