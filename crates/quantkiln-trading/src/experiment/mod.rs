@@ -103,8 +103,9 @@ impl Experiment {
         let rows = market.bars().rows_between(self.period[0], self.period[1])?;
         let kind = if self.search.is_some() { Kind::Search } else { Kind::Backtest };
         let closes = market.bars().require("close")?;
-        let open = |folder: &RunFolder| {
-            folder.open(kind, folder.inputs(closes.iter().copied()).and(self.settings(market)))
+        let open = |folder: &RunFolder| -> Result<_> {
+            Ok(folder
+                .open(kind, folder.inputs(closes.iter().copied()).and(self.settings(market)?))?)
         };
         let run = self.folder.as_ref().map(open).transpose()?;
         self.playbook.formulas.notes().iter().for_each(|note| progress.warn(note));
@@ -128,14 +129,16 @@ impl Experiment {
         Ok(outcome)
     }
 
-    fn settings(&self, market: &Market) -> Identity {
+    fn settings(&self, market: &Market) -> Result<Identity> {
         let [from, to] = self.period.map(|time| time.map(|time| time.to_string()));
         let from = from.unwrap_or("the first bar".into());
         let to = to.unwrap_or("the last bar".into());
         let style = self.playbook.logic.encode().map(|(settings, _)| settings).unwrap_or_default();
         let search =
             self.search.iter().map(|(search, walk)| format!("{} {walk:?}", search.settings()));
-        Identity::default()
+        let models: Vec<u8> =
+            self.playbook.model_files()?.into_iter().flat_map(|(_, file)| file).collect();
+        Ok(Identity::default()
             .with_checksum(
                 "the strategy",
                 json!((&self.playbook.formulas, style, self.volatility_target)).to_string(),
@@ -147,6 +150,9 @@ impl Experiment {
             .maybe(search, |all, search| all.with_checksum("the search", search))
             .maybe(&self.source, |all, own| all.with_checksum("the scorer", own.to_string()))
             .maybe(&self.benchmark, |all, own| all.with_checksum("the benchmark", own.identity()))
+            .maybe((!models.is_empty()).then_some(models), |all, own| {
+                all.with_checksum("the model", own)
+            }))
     }
 
     fn backtest(

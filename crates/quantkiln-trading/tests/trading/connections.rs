@@ -1,8 +1,8 @@
 //! Models and code of the user's own in formulas, bundles and live sessions.
 
 use quantkiln_trading::{
-    Accounts, Bundle, Experiment, Live, OwnCode, Playbook, Portfolio, Progress, Result, Strategy,
-    Style, Turn, backtest,
+    Accounts, Bundle, Experiment, Live, OwnCode, Playbook, Portfolio, Progress, Result, RunFolder,
+    Strategy, Style, Turn, backtest,
     data::Panel,
     factors::FactorSet,
     scores::{Ridge, Scorer, Scoring},
@@ -42,6 +42,27 @@ fn a_scored_portfolio_is_out_of_sample_and_replays_live() {
         early.with_period(from, None).run(&market, &Progress::default()),
         "must start after",
     );
+}
+
+#[test]
+fn a_test_of_another_model_does_not_replace_the_first() {
+    let (bars, folder) = (simulated(250, 10, 9), tempfile::tempdir().unwrap());
+    let run = |more: &str, overwrite: bool| {
+        let own = playbook(Style::Signal, "signal = score");
+        Experiment::new(own.with_scorer("score", &scorer(&bars, more)).unwrap())
+            .with_folder(RunFolder::new(folder.path()).with_overwrite(overwrite))
+            .run(&usual(&bars), &Progress::default())
+    };
+    let (other, saved) = ("day = pct_change(close, 1)", || {
+        std::fs::read(folder.path().join("strategy.json")).unwrap()
+    });
+    run("", false).unwrap();
+    run("", false).unwrap();
+    let first = saved();
+    assert_refused(run(other, false), "the model was");
+    assert!(saved() == first);
+    run(other, true).unwrap();
+    assert!(saved() != first);
 }
 
 #[test]
