@@ -8,6 +8,8 @@ use crate::{
 };
 
 const QUANTILES: usize = 200;
+/// Ends that are closer than this share of their size are one point.
+const ROUNDING: f64 = 1e-12;
 
 /// How far outcomes fell from forecasts before the test period, as evenly spaced quantiles.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,7 +44,13 @@ impl Errors {
         };
         let (errors, quantity) = (errors.ok_or_else(none)?, target.quantity());
         let end = |share| quantity.unlink(quantity.link(forecast) + interpolate(&errors.0, share));
-        Ok([end((1.0 - level) / 2.0), end((1.0 + level) / 2.0)])
+        let [low, high] = [end((1.0 - level) / 2.0), end((1.0 + level) / 2.0)];
+        let is_a_point = high - low <= ROUNDING * high.abs();
+        require(
+            !is_a_point,
+            "the model's errors before the test period did not vary, so they give no interval",
+        )?;
+        Ok([low, high])
     }
 }
 

@@ -143,6 +143,17 @@ fn an_extra_input_is_used_and_the_intervals_hold_what_they_claim() {
 }
 
 #[test]
+fn a_series_that_was_constant_gets_no_interval() {
+    let mut draw = normal_draws(3);
+    let variance = |day: usize| if day < 950 { 1e-4 } else { 1e-4 * draw().exp() };
+    let measures = panel(1, &[("rv", (0..1000).map(variance).collect())]);
+    let trained = fit(&measures, &next_day().with_epochs(2), Device::Cpu).unwrap();
+    let forecasts = trained.model().predict(&measures, Device::Cpu).unwrap();
+    assert!(forecasts.interval(1e-4, 0.9).unwrap_err().to_string().contains("did not vary"));
+    assert_eq!(forecasts.latest()[0].interval, None);
+}
+
+#[test]
 fn a_bias_in_validation_does_not_shift_the_intervals() {
     // The hint means little, but it jumps in validation, where a base fitted before is thrown off.
     let mut draw = normal_draws(9);
