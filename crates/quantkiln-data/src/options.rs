@@ -1,7 +1,7 @@
 use std::{path::PathBuf, str::FromStr};
 
 use crate::{
-    DateOrder, EpochUnit, Error, Interval, Limits, Result, Session, Zone,
+    DateOrder, EpochUnit, Error, Interval, Limits, Result, Session, Stamps, VolumeUnit, Zone,
     error::{excerpt, invalid},
 };
 
@@ -41,6 +41,8 @@ pub struct LoadOptions {
     pub(crate) missing: Vec<String>,
     pub(crate) price_divisor: Option<f64>,
     pub(crate) end_stamps: Option<Interval>,
+    pub(crate) stamps: Option<Stamps>,
+    pub(crate) volume_unit: Option<VolumeUnit>,
     pub(crate) date: Option<i64>,
     pub(crate) date_order: Option<DateOrder>,
     pub(crate) epoch_unit: Option<EpochUnit>,
@@ -110,6 +112,16 @@ impl LoadOptions {
     /// TradeStation's are. Their times move to their start.
     pub fn with_end_stamps(self, length: Interval) -> Self {
         Self { end_stamps: Some(length), ..self }
+    }
+
+    /// Says whether weekly or longer bars are dated by their first or their last day. No time changes.
+    pub fn with_stamps(self, stamps: Stamps) -> Self {
+        Self { stamps: Some(stamps), ..self }
+    }
+
+    /// Says what the volume counts, for the volume cap and market impact of a backtest.
+    pub fn with_volume_unit(self, unit: VolumeUnit) -> Self {
+        Self { volume_unit: Some(unit), ..self }
     }
 
     /// The day of a file whose rows have no date, in place of the one in its path.
@@ -204,7 +216,7 @@ impl LoadOptions {
     /// or on [`Limits`], as in `date-order=dmy`, `column=Settle:close` or `header=time,price,size`.
     pub fn with_setting(self, setting: &str) -> Result<Self> {
         const KEYS: &str = "separator, encoding, title-lines, header, column, decimal-comma, missing, \
-            price-divisor, end-stamps, date, date-order, epoch-unit, newest-first, zone, daily, symbol, wide, \
+            price-divisor, end-stamps, stamps, volume-unit, date, date-order, epoch-unit, newest-first, zone, daily, symbol, wide, \
             ticks, interval, session, groups, conflicts, skip-damaged, line-bytes, columns, file-bytes, \
             pipe-bytes, expansion, cells, sparsity";
         let (key, value) = setting.split_once('=').unwrap_or((setting, "true"));
@@ -223,6 +235,8 @@ impl LoadOptions {
             "missing" => self.with_missing(value),
             "price-divisor" => self.with_price_divisor(parsed(key, value)?),
             "end-stamps" => self.with_end_stamps(value.parse()?),
+            "stamps" => self.with_stamps(value.parse()?),
+            "volume-unit" => self.with_volume_unit(value.parse()?),
             "date" => self.with_date(crate::parse_time(value)?),
             "date-order" => self.with_date_order(value.parse()?),
             "epoch-unit" => self.with_epoch_unit(value.parse()?),

@@ -5,7 +5,7 @@ use std::{
 };
 
 use crate::{
-    Calendar, Result, Zone,
+    Calendar, GroupChange, Interval, Result, Session, Stamps, VolumeUnit, Zone,
     error::{excerpt, invalid, list},
 };
 
@@ -15,6 +15,17 @@ struct Column {
     /// The name as it was given, for file headers.
     title: String,
     values: Arc<Vec<f64>>,
+}
+
+/// What a panel knows of its bars beyond their values. Assets go by symbol, so that it outlasts a selection.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Details {
+    /// The bars' length, where it was stated and need not be inferred.
+    pub length: Option<Interval>,
+    pub stamps: Option<Stamps>,
+    pub session: Option<Session>,
+    pub volume_unit: Option<VolumeUnit>,
+    pub group_changes: BTreeMap<String, Vec<GroupChange>>,
 }
 
 /// Numeric columns over times and assets. A column is stored row by row, so the value of `asset`
@@ -31,6 +42,7 @@ pub struct Panel {
     /// By symbol, where the assets' clocks differ.
     own_zones: Arc<BTreeMap<String, Zone>>,
     synthetic: bool,
+    pub(crate) details: Arc<Details>,
     calendar: Arc<OnceLock<Calendar>>,
 }
 
@@ -54,6 +66,7 @@ impl Panel {
             zone: None,
             own_zones: Arc::default(),
             synthetic: false,
+            details: Arc::default(),
             calendar: Arc::default(),
         })
     }

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Gives daily bars their dates. For other rows, returns the zone that their offsets make.
-pub(super) fn settle(
+pub(crate) fn settle(
     batches: &mut [&mut Batch],
     options: &LoadOptions,
     notes: &mut Notes,
@@ -48,7 +48,7 @@ pub(super) fn settle(
     zone
 }
 
-fn is_midnight(stamp: Stamp) -> bool {
+pub(crate) fn is_midnight(stamp: Stamp) -> bool {
     stamp.nanos % DAY == 0 || stamp.as_written() % DAY == 0
 }
 

@@ -18,7 +18,7 @@ use crate::{
     },
 };
 
-pub(super) struct Table {
+pub(crate) struct Table {
     file: String,
     header: Row,
     symbol: usize,

@@ -6,16 +6,16 @@ pub(crate) mod days;
 pub(crate) mod folder;
 pub(crate) mod groups;
 mod live_rows;
-mod part;
+pub(crate) mod part;
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 use quantkiln_core::Progress;
 use rayon::prelude::*;
 
 use self::part::{Content, Part, own_zones};
 use crate::{
-    Account, DateOrder, Error, Interval, LoadOptions, NoteKind, Panel, Result,
+    Account, DateOrder, Error, LoadOptions, NoteKind, Panel, Result,
     account::{Notes, counted},
     error::{Fault, list},
     format_time,
@@ -55,38 +55,24 @@ impl Loaded {
     }
 }
 
-impl Panel {
-    /// [Adjusted](Self::adjusted) if that is asked for and it has an adjusted close, and then resampled.
-    pub fn prepared(
-        mut self,
-        adjust: bool,
-        resampling: Option<Interval>,
-        progress: &Progress,
-    ) -> Result<Self> {
-        if adjust {
-            if self.column("adj_close").is_some() {
-                progress
-                    .note("Prices are adjusted for splits and dividends, from the adjusted close.");
-            }
-            self = self.adjusted()?;
-        }
-        match resampling {
-            Some(interval) => self.resample(interval),
-            None => Ok(self),
-        }
-    }
-}
-
 impl LoadOptions {
     /// As [`load`], with these options.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Loaded> {
-        let path = path.as_ref();
+        let (contents, tables, notes) = self.contents(path.as_ref())?;
+        self.finish(path.as_ref(), contents, tables, notes)
+    }
+
+    /// The rows of each file, and a folder's tables of groups.
+    pub(crate) fn contents(
+        &self,
+        path: &Path,
+    ) -> Result<(Vec<Content>, Vec<groups::Table>, Notes)> {
         let mut notes = Notes::default();
         if !path.is_dir() {
             let source = Source::of(path, self.limits).map_err(|fault| fault.in_file(path))?;
             let content =
                 Content::read(&source, path, self).map_err(|fault| fault.in_file(path))?;
-            return self.finish(path, vec![content], Vec::new(), notes);
+            return Ok((vec![content], Vec::new(), notes));
         }
 
         let files = folder::data_files(path, &mut notes)?;
@@ -108,7 +94,7 @@ impl LoadOptions {
         if contents.is_empty() {
             return Err(nothing_readable(path));
         }
-        self.finish(path, contents, tables, notes)
+        Ok((contents, tables, notes))
     }
 
     /// As [`load`](Self::load), with the account sent to `progress`.
@@ -116,16 +102,6 @@ impl LoadOptions {
         let Loaded { panel, account } = self.load(path)?;
         progress.note(&account.to_string());
         Ok(panel)
-    }
-
-    /// Bars to trade on: [read](Self::read), [adjusted](Panel::adjusted) and then resampled.
-    pub fn read_bars(
-        &self,
-        path: impl AsRef<Path>,
-        resampling: Option<Interval>,
-        progress: &Progress,
-    ) -> Result<Panel> {
-        self.read(path, progress)?.prepared(true, resampling, progress)
     }
 
     /// The file of groups, which is an input too.
@@ -158,7 +134,7 @@ impl LoadOptions {
         Ok(fault.in_file(file))
     }
 
-    fn finish(
+    pub(crate) fn finish(
         &self,
         path: &Path,
         contents: Vec<Content>,
@@ -225,6 +201,10 @@ impl LoadOptions {
         for table in tables {
             panel = table.apply(panel, &mut notes)?;
         }
+        let details = Arc::make_mut(&mut panel.details);
+        details.stamps = self.stamps.or(details.stamps);
+        details.volume_unit = self.volume_unit.or(details.volume_unit);
+        details.session = self.session.clone();
         panel = checks::run(panel, &mut notes)?;
         panel = match (self.interval, &self.session) {
             _ if !has_bars => panel,

@@ -22,7 +22,7 @@ use crate::{
 
 /// Rows of bars or of a series.
 #[derive(Default)]
-pub(super) struct Part {
+pub(crate) struct Part {
     pub path: PathBuf,
     pub has_lines: bool,
     pub batch: Batch,
@@ -70,7 +70,7 @@ pub(super) fn own_zones(parts: &[Part], common: Option<&Zone>) -> BTreeMap<Strin
     of_offsets.chain(named).chain(saved).filter(|(_, zone)| !zone.is_utc()).collect()
 }
 
-pub(super) struct Content {
+pub(crate) struct Content {
     /// With no rows if the file has ticks.
     pub part: Part,
     pub ticks: Option<TickBars>,

@@ -67,6 +67,62 @@ const POLYGON_CONDITIONS: Codes =
 const CORRECTIONS: Codes = Codes::Numbers(&[7, 8, 10, 11, 12]);
 const ALPACA_UPDATES: Codes = Codes::Words(&["canceled", "incorrect"]);
 
+/// What a column says of an asset's life or of its payments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// Cash for each share, on its ex-date.
+    Dividend,
+    /// New shares for each old one.
+    Split,
+    /// A split that the prices beside it allow for already, as they do for the dividends.
+    AppliedSplit,
+    /// Multiplies a traded price into an adjusted one.
+    Factor,
+    /// Divides a traded price into an adjusted one.
+    Divisor,
+    /// The previous close, restated for this bar's corporate action.
+    PreviousClose,
+    /// The return since the previous close, with all distributions.
+    TotalReturn,
+    /// The return from the last close to what holders received.
+    DelistingReturn,
+    /// A number for the futures contract, which changes at a roll.
+    Contract,
+    /// What a perpetual's longs pay its shorts.
+    Funding,
+    /// The value traded.
+    Amount,
+}
+
+/// Each role's columns, by their [keys](names::key), best first.
+const ROLES: &[(Role, &[&str])] = &[
+    (
+        Role::Dividend,
+        &["dividends", "dividend", "divcash", "dividendamount", "exdividend", "capitalgains"],
+    ),
+    (Role::Split, &["splitfactor", "splitcoefficient", "splitratio", "split", "splits"]),
+    // yfinance's.
+    (Role::AppliedSplit, &["stocksplits"]),
+    (Role::Factor, &["adjfactor", "复权因子"]),
+    (Role::Divisor, &["cfacpr", "dlycumfacpr", "mthcumfacpr"]),
+    (Role::PreviousClose, &["preclose", "前收盘", "前收盘价"]),
+    // A file's `ret` may be anything, such as a label, so only a known vendor's is given this name.
+    (Role::TotalReturn, &["holdingperiodreturn"]),
+    (Role::DelistingReturn, &["delistingreturn", "dlret", "delret"]),
+    (Role::Contract, &["contractid"]),
+    (Role::Funding, &["fundingrate", "lastfundingrate", "realizedfundingrate"]),
+    (Role::Amount, &["amount", "money", "turnover", "成交额", "売買代金"]),
+];
+
+impl Role {
+    /// The role of a column, by its name in a panel.
+    pub fn of(name: &str) -> Option<Self> {
+        let letters = || name.bytes().filter(|&letter| letter != b'_');
+        let has = |keys: &[&str]| keys.iter().any(|key| key.bytes().eq(letters()));
+        ROLES.iter().find(|(_, keys)| has(keys)).map(|&(role, _)| role)
+    }
+}
+
 /// Columns that tell a symbol's instruments apart.
 pub(crate) const SERIES: [&str; 3] = ["series", "sctysrs", "symsuffix"];
 /// NSE's series for a company's share, which moves between them.

@@ -1,5 +1,6 @@
 //! Times as nanoseconds since 1970: dates, zones, sessions, intervals and their spellings.
 
+pub(crate) mod bar_ends;
 mod interval;
 pub(crate) mod order;
 mod session;
@@ -10,6 +11,7 @@ mod zone;
 
 use std::io::Write;
 
+pub use bar_ends::Stamps;
 pub use interval::Interval;
 use jiff::{Timestamp, civil::Date, tz::Offset};
 pub(crate) use session::Buckets;
