@@ -27,7 +27,12 @@ fn unreadable(what: &str) -> Fault {
 }
 
 fn tables(archive: &ZipArchive<impl Read + Seek>) -> Vec<String> {
-    archive.file_names().filter(|name| is_table(name.as_ref())).map(String::from).collect()
+    archive
+        .file_names()
+        .flatten()
+        .map(String::from)
+        .filter(|name| is_table(name.as_ref()))
+        .collect()
 }
 
 /// The names of the tables in an archive.
