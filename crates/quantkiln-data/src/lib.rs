@@ -57,7 +57,7 @@ pub use panel::Panel;
 pub use period::When;
 pub use simulate::Simulator;
 pub use split::TimeSplit;
-pub use ticks::{TickDay, TickStore, TickStream, Ticks};
+pub use ticks::{TickDay, TickStore, TickStream, Ticks, tick_outliers};
 pub use time::{DateOrder, EpochUnit, Interval, Session, Stamps, Zone, format_time, parse_time};
 pub use volume::VolumeUnit;
 #[doc(hidden)]

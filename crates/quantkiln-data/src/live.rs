@@ -13,11 +13,12 @@ use crate::{
     load::days,
     read::{
         LastQuotes, LocalTimes,
-        batch::Batch,
+        batch::{Batch, composed},
         cells::Outcome,
         fields,
         layout::{self, Layout},
         names, number,
+        placeholders::Placeholders,
         plan::Plan,
         source::unknown_encoding,
         table::{Row, Table},
@@ -61,7 +62,7 @@ impl Bar {
     /// Names its asset, which a feed of one asset need not.
     #[must_use]
     pub fn with_symbol(self, symbol: &str) -> Self {
-        Self { symbol: Some(symbol.into()), ..self }
+        Self { symbol: Some(composed(symbol)), ..self }
     }
 
     /// The time, as a panel has it.
@@ -141,6 +142,7 @@ pub struct BarParser {
     header: String,
     format: Option<(Plan, u8)>,
     local_times: LocalTimes,
+    placeholders: Placeholders,
     /// The fewest cells of a bar's line, and the shortest last cell among those.
     shortest: Option<(usize, usize)>,
 }
@@ -156,6 +158,7 @@ impl BarParser {
             header: String::new(),
             format: None,
             local_times,
+            placeholders: Placeholders::default(),
             shortest: None,
         }
     }
@@ -202,9 +205,9 @@ impl BarParser {
             self.shortest = Some(self.shortest.map_or(extent, |shortest| shortest.min(extent)));
         }
         self.local_times.convert(&mut batch, plan)?;
-        plan.conventions.apply(&mut batch, &mut LastQuotes::new());
-        let mut names = plan.names();
-        let mut batch = plan.unpivot(batch, &names);
+        let mut batch = plan.finish(batch, &mut LastQuotes::new());
+        let mut names = plan.names().to_vec();
+        self.placeholders.blank(&mut batch, &names, &mut Notes::default());
         for (from, to) in names::stand_ins(|name| {
             names.iter().position(|n| n == name).map(|at| &batch.values[at][..])
         }) {

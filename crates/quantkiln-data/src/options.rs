@@ -3,6 +3,7 @@ use std::{path::PathBuf, str::FromStr};
 use crate::{
     DateOrder, EpochUnit, Error, Interval, Limits, Result, Session, Stamps, VolumeUnit, Zone,
     error::{excerpt, invalid},
+    read::batch::composed,
 };
 
 /// What to do with two rows that have the same symbol and time but other values.
@@ -43,6 +44,9 @@ pub struct LoadOptions {
     pub(crate) end_stamps: Option<Interval>,
     pub(crate) stamps: Option<Stamps>,
     pub(crate) volume_unit: Option<VolumeUnit>,
+    pub(crate) converted: bool,
+    pub(crate) keep_outliers: bool,
+    pub(crate) sheet: Option<String>,
     pub(crate) date: Option<i64>,
     pub(crate) date_order: Option<DateOrder>,
     pub(crate) epoch_unit: Option<EpochUnit>,
@@ -86,7 +90,8 @@ impl LoadOptions {
     }
 
     /// Reads the file's column `from` (in any case) as `to`: `time`, `symbol`, `close`, `size`
-    /// or any other name. An empty `to` leaves the column out, and `series` adds it to the symbol.
+    /// or any other name. An empty `to` leaves the column out, `series` adds it to the symbol,
+    /// and `contract` makes it the futures contract, `contract_id`.
     pub fn with_column(mut self, from: &str, to: &str) -> Self {
         self.renames.push((from.trim().to_lowercase(), to.trim().to_lowercase()));
         self
@@ -109,7 +114,7 @@ impl LoadOptions {
     }
 
     /// Says that bars have this length and are stamped at their end, as NinjaTrader's and
-    /// TradeStation's are. Their times move to their start.
+    /// TradeStation's are. The times of bars of up to a day move to their start. Longer bars keep their dates.
     pub fn with_end_stamps(self, length: Interval) -> Self {
         Self { end_stamps: Some(length), ..self }
     }
@@ -122,6 +127,21 @@ impl LoadOptions {
     /// Says what the volume counts, for the volume cap and market impact of a backtest.
     pub fn with_volume_unit(self, unit: VolumeUnit) -> Self {
         Self { volume_unit: Some(unit), ..self }
+    }
+
+    /// Says that all prices are in one currency, whatever a column `currency` shows.
+    pub fn with_converted(self, converted: bool) -> Self {
+        Self { converted, ..self }
+    }
+
+    /// Keeps the [outliers](crate::tick_outliers) among ticks that are made into bars.
+    pub fn with_keep_outliers(self, keep_outliers: bool) -> Self {
+        Self { keep_outliers, ..self }
+    }
+
+    /// The sheet of a workbook, by its name in any case.
+    pub fn with_sheet(self, name: &str) -> Self {
+        Self { sheet: Some(name.into()), ..self }
     }
 
     /// The day of a file whose rows have no date, in place of the one in its path.
@@ -158,7 +178,7 @@ impl LoadOptions {
 
     /// The symbol for files with no symbol column, in place of their names.
     pub fn with_symbol(self, symbol: &str) -> Self {
-        Self { symbol: Some(symbol.into()), ..self }
+        Self { symbol: Some(composed(symbol)), ..self }
     }
 
     /// Reads a table such as `date,AAPL,MSFT` as one column, called `column`, of several assets.
@@ -187,7 +207,8 @@ impl LoadOptions {
         Self { session: Some(session), ..self }
     }
 
-    /// A text table with a symbol column, whose other columns become groups such as `sector`.
+    /// A table with a symbol column, whose other columns become groups such as `sector`. With a
+    /// column `date` or `start`, a symbol may have a row for each change.
     pub fn with_groups(self, path: impl Into<PathBuf>) -> Self {
         Self { groups: Some(path.into()), ..self }
     }
@@ -216,7 +237,8 @@ impl LoadOptions {
     /// or on [`Limits`], as in `date-order=dmy`, `column=Settle:close` or `header=time,price,size`.
     pub fn with_setting(self, setting: &str) -> Result<Self> {
         const KEYS: &str = "separator, encoding, title-lines, header, column, decimal-comma, missing, \
-            price-divisor, end-stamps, stamps, volume-unit, date, date-order, epoch-unit, newest-first, zone, daily, symbol, wide, \
+            price-divisor, end-stamps, stamps, volume-unit, converted, keep-outliers, sheet, date, \
+            date-order, epoch-unit, newest-first, zone, daily, symbol, wide, \
             ticks, interval, session, groups, conflicts, skip-damaged, line-bytes, columns, file-bytes, \
             pipe-bytes, expansion, cells, sparsity";
         let (key, value) = setting.split_once('=').unwrap_or((setting, "true"));
@@ -237,6 +259,9 @@ impl LoadOptions {
             "end-stamps" => self.with_end_stamps(value.parse()?),
             "stamps" => self.with_stamps(value.parse()?),
             "volume-unit" => self.with_volume_unit(value.parse()?),
+            "converted" => self.with_converted(parsed(key, value)?),
+            "keep-outliers" => self.with_keep_outliers(parsed(key, value)?),
+            "sheet" => self.with_sheet(value),
             "date" => self.with_date(crate::parse_time(value)?),
             "date-order" => self.with_date_order(value.parse()?),
             "epoch-unit" => self.with_epoch_unit(value.parse()?),

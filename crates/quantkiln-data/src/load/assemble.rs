@@ -1,13 +1,10 @@
 //! Rows in any order into a panel, with repeats merged and contradictions refused.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    path::Path,
-};
+use std::{collections::HashMap, path::Path};
 
 use rayon::prelude::*;
 
-use super::{folder::file_name, part::Part};
+use super::{folder::file_name, groups::Groupings, part::Part};
 use crate::{
     Conflicts, Error, LoadOptions, NoteKind, Panel, Result,
     account::Notes,
@@ -22,7 +19,7 @@ pub(super) fn panel(
     path: &Path,
     options: &LoadOptions,
     notes: &mut Notes,
-) -> Result<Panel> {
+) -> Result<(Panel, Groupings)> {
     let (mut symbols, mut names) = (Symbols::default(), Symbols::default());
     let mut assets: Vec<Vec<u32>> = Vec::new();
     for part in &parts {
@@ -31,15 +28,7 @@ pub(super) fn panel(
         kept.for_each(|(name, _)| _ = names.id(name));
     }
     let (symbols, names) = (symbols.names, names.names);
-    let mut groups: BTreeMap<String, Vec<Option<String>>> = BTreeMap::new();
-    for (part, assets) in parts.iter().zip(&assets) {
-        for (&(group, id), label) in &part.batch.labels {
-            let labels = groups
-                .entry(part.groups[group].clone())
-                .or_insert_with(|| vec![None; symbols.len()]);
-            labels[assets[id as usize] as usize].get_or_insert_with(|| label.clone());
-        }
-    }
+    let groupings = Groupings::of_rows(&parts, &assets, symbols.len());
 
     let (times, columns) = match &mut parts[..] {
         [Part { batch, .. }] if is_in_panel_order(batch) => {
@@ -77,7 +66,7 @@ pub(super) fn panel(
     for (name, values) in names.iter().zip::<Vec<Vec<f64>>>(columns) {
         panel = panel.with_column(name, values)?;
     }
-    groups.into_iter().try_fold(panel, |panel, (name, labels)| panel.with_group(&name, labels))
+    Ok((panel, groupings))
 }
 
 /// Whether every time has a row for each symbol in turn, so that the columns can be used as read.

@@ -1,160 +1,144 @@
-//! Tables that give each symbol its sector and other labels.
+//! Each asset's sector and other labels over time, from rows, saved panels and tables.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    path::Path,
-};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::folder::file_name;
+pub(crate) use super::group_table::Table;
+use super::part::Part;
 use crate::{
-    LoadOptions, NoteKind, Panel, Result,
+    GroupChange, LoadOptions, NoteKind, Panel, Result,
     account::Notes,
-    error::{Fault, excerpt, invalid},
+    error::{excerpt, list},
     read::{
-        layout, names,
+        labels::{CURRENCY, currency_code},
         saved::Saved,
-        source::{self, Source, read_more},
-        table::Row,
     },
 };
 
-pub(crate) struct Table {
-    file: String,
-    header: Row,
-    symbol: usize,
-    /// By [`key`] of the symbol.
-    rows: HashMap<String, Row>,
-}
+/// The time of a label that has no date.
+pub(super) const ALWAYS: i64 = i64::MIN;
 
-/// Lists write `$BRK.B` where files are called `BRK-B`.
-fn key(symbol: &str) -> String {
-    symbol.trim_start_matches('$').replace(['.', '/', '_', ' '], "-").to_uppercase()
-}
+/// One asset's labels, each with the time from which it holds, in any order.
+pub(super) type History = Vec<(i64, String)>;
 
-pub(crate) fn group_key(label: &str) -> String {
-    label.split_whitespace().collect::<String>().to_lowercase()
-}
+/// By the grouping's name, each asset's history.
+#[derive(Default)]
+pub(super) struct Groupings(BTreeMap<String, Vec<History>>);
 
-/// Gives labels that differ only in case or spaces the spelling of the first.
-pub(super) fn spelled_alike(
-    mut labels: Vec<Option<String>>,
-    notes: &mut Notes,
-) -> Vec<Option<String>> {
-    let mut spellings = HashMap::new();
-    for label in labels.iter_mut().flatten() {
-        let key = group_key(label);
-        let first = spellings.entry(key).or_insert_with(|| label.clone());
-        if first != label {
-            notes.guessed(format!("the group `{}` is `{}`", excerpt(&*label), excerpt(&*first)));
-            label.clone_from(first);
-        }
-    }
-    labels
-}
-
-/// Adds the groups that saved panels carry.
-pub(super) fn restore(mut panel: Panel, saved: &[Saved]) -> Result<Panel> {
-    for name in saved.iter().flat_map(|saved| saved.groups.keys()).collect::<BTreeSet<_>>() {
-        let label =
-            |symbol| saved.iter().find_map(|saved| saved.groups.get(name)?.get(symbol)).cloned();
-        let labels = panel.symbols().iter().map(label).collect();
-        panel = panel.with_group(name, labels)?;
-    }
-    Ok(panel)
-}
-
-impl Table {
-    pub fn read(path: &Path, options: &LoadOptions) -> Result<Self, Fault> {
-        const LARGEST: usize = 32 << 20;
-        let input = Source::of(path, options.limits)?.open(options.limits)?;
-        let mut text = Vec::new();
-        if read_more(&mut source::text(input, options.encoding.as_deref())?.0, &mut text, LARGEST)?
-        {
-            return Err(Fault::new(
-                "a table of groups may have 32 MiB at most",
-                "keep one row a symbol",
-            ));
-        }
-        std::str::from_utf8(&text).map_err(|_| crate::read::cells::not_text())?;
-        let symbol_column = |row: &Row| {
-            let fits = row
-                .cells
-                .iter()
-                .enumerate()
-                .filter_map(|(at, name)| Some((names::symbol_fit(name)?, at)));
-            fits.min().map(|(_, at)| at).filter(|_| row.width() > 1)
-        };
-        let header_with = |separator| {
-            let top = layout::rows(&text, separator, 20).into_iter().enumerate();
-            { top }.find_map(|(at, row)| Some((separator, at, symbol_column(&row)?, row)))
-        };
-        let (separator, at, symbol, header) =
-            b",\t;|".iter().copied().find_map(header_with).ok_or_else(|| {
-                Fault::new(
-                    "there is no symbol column with groups beside it",
-                    "give it a header such as `symbol,sector`",
-                )
-            })?;
-
-        let mut rows: HashMap<String, Row> = HashMap::new();
-        for row in layout::rows(&text, separator, usize::MAX).into_iter().skip(at + 1) {
-            let name = row.cell(symbol);
-            if row.width() > header.cells.len() {
-                let remedy = "put quotes around any value that holds the separator";
-                return Err(
-                    Fault::new("the row has more fields than the header", remedy).at(row.line)
-                );
+impl Groupings {
+    /// `assets` has the panel's asset for each symbol of each part.
+    pub fn of_rows(parts: &[Part], assets: &[Vec<u32>], width: usize) -> Self {
+        let mut rows: BTreeMap<&String, Vec<Vec<(i64, &String)>>> = BTreeMap::new();
+        for (Part { batch, groups, .. }, assets) in parts.iter().zip(assets) {
+            for (name, labels) in groups.iter().zip(&batch.labels) {
+                for row in 0..batch.len() {
+                    let Some(id) = labels.id(row) else { continue };
+                    let by_asset = rows.entry(name).or_insert_with(|| vec![Vec::new(); width]);
+                    by_asset[assets[batch.id(row)] as usize]
+                        .push((batch.times[row], &labels.spellings.names[id]));
+                }
             }
-            if rows
-                .get(&key(name))
-                .is_some_and(|known| known.cells != row.cells && !name.is_empty())
-            {
-                let cause = format!("`{}` is listed twice, with different groups", excerpt(name));
-                return Err(Fault::new(cause, "keep one row a symbol").at(row.line));
-            }
-            rows.insert(key(name), row);
         }
-        Ok(Self { file: file_name(path), header, symbol, rows })
-    }
-
-    /// A folder's file that is not market data, if it is a table of sectors or the like.
-    pub fn in_folder(path: &Path, options: &LoadOptions) -> Option<Self> {
-        let has =
-            |table: &Self, test: fn(&str) -> bool| table.header.cells.iter().any(|name| test(name));
-        let is_groups = |table: &Self| {
-            has(table, names::is_group) && !has(table, |n| names::time_fit(n).is_some())
+        let history = |mut rows: Vec<(i64, &String)>| {
+            rows.sort_by_key(|&(time, _)| time);
+            rows.dedup_by_key(|&mut (time, _)| time);
+            rows.dedup_by_key(|&mut (_, label)| label);
+            rows.into_iter().map(|(time, label)| (time, label.clone())).collect()
         };
-        Self::read(path, options).ok().filter(is_groups)
+        let histories = |by_asset: Vec<_>| by_asset.into_iter().map(history).collect();
+        Self(rows.into_iter().map(|(name, by_asset)| (name.clone(), histories(by_asset))).collect())
     }
 
-    pub fn apply(&self, mut panel: Panel, notes: &mut Notes) -> Result<Panel> {
-        let rows: Vec<Option<&Row>> =
-            panel.symbols().iter().map(|symbol| self.rows.get(&key(symbol))).collect();
-        let unlisted = rows.iter().filter(|row| row.is_none()).count();
-        if unlisted == rows.len() {
-            invalid!(
-                "{} lists none of the data's symbols, such as `{}`",
-                self.file,
-                excerpt(&panel.symbols()[0])
-            );
+    pub fn set(&mut self, name: String, histories: Vec<History>) {
+        self.0.insert(name, histories);
+    }
+
+    /// Adds the groups that saved panels carry, each of which starts at a time.
+    pub fn restore(&mut self, symbols: &[String], saved: &[(i64, Saved)]) {
+        let assets: HashMap<&String, usize> = symbols.iter().zip(0..).collect();
+        for (start, saved) in saved {
+            for (name, labels) in &saved.groups {
+                let histories =
+                    self.0.entry(name.clone()).or_insert_with(|| vec![Vec::new(); symbols.len()]);
+                let first = labels.iter().map(|(symbol, label)| (symbol, *start, label));
+                let changes = saved.group_changes.get(name).into_iter().flatten();
+                // A slice of a panel keeps the changes from before its first row.
+                let changes =
+                    changes.map(|change| (&change.symbol, change.time.max(*start), &change.label));
+                for (symbol, time, label) in first.chain(changes) {
+                    if let Some(&asset) = assets.get(symbol) {
+                        histories[asset].push((time, label.clone()));
+                    }
+                }
+            }
         }
-        let first =
-            rows.iter().position(Option::is_none).map(|asset| excerpt(&panel.symbols()[asset]));
-        notes.add(
-            NoteKind::Suspicious,
-            format!("symbols that {} does not list", self.file),
-            unlisted,
-            first,
-        );
-        for (column, name) in self.header.cells.iter().enumerate() {
-            if column != self.symbol && !name.is_empty() {
-                let label = |row: &Option<&Row>| {
-                    Some((*row)?.cell(column).to_owned()).filter(|label| !label.is_empty())
-                };
-                let labels = spelled_alike(rows.iter().map(label).collect(), notes);
-                panel = panel.with_group(&names::plain(name), labels)?;
+    }
+
+    /// Gives the panel each asset's first label, and the later ones as changes.
+    pub fn attach(
+        self,
+        mut panel: Panel,
+        options: &LoadOptions,
+        notes: &mut Notes,
+    ) -> Result<Panel> {
+        let start = panel.times().first().copied().unwrap_or(ALWAYS);
+        for (name, mut histories) in self.0 {
+            let labels = histories.iter_mut().flatten().map(|(_, label)| label);
+            match name == CURRENCY {
+                true => labels.for_each(|label| *label = currency_code(label)),
+                false => spell_alike(labels, notes),
+            }
+            histories.iter_mut().for_each(|history| keep_changes(history, start));
+            if name == CURRENCY && (options.converted || !note_currencies(&histories, notes)) {
+                continue;
+            }
+            let first = histories.iter().map(|history| Some(history.first()?.1.clone())).collect();
+            let mut changes = Vec::new();
+            for (symbol, history) in panel.symbols().iter().zip(histories) {
+                let change = |(time, label)| GroupChange { time, symbol: symbol.clone(), label };
+                changes.extend(history.into_iter().skip(1).map(change));
+            }
+            panel = panel.with_group(&name, first)?;
+            if let Some(change) = changes.first() {
+                let (text, count) = (format!("`{}` changes", excerpt(&name)), changes.len());
+                let text =
+                    format!("{text} over time ({count}, as for {})", excerpt(&change.symbol));
+                notes.add(NoteKind::Guessed, text, 1, None);
+                panel = panel.with_group_changes(&name, changes)?;
             }
         }
         Ok(panel)
+    }
+}
+
+/// Leaves the label that holds at `start`, or else the earliest, and each later one that differs.
+fn keep_changes(history: &mut History, start: i64) {
+    history.sort_by_key(|&(time, _)| time);
+    history.drain(..history.partition_point(|&(time, _)| time <= start).saturating_sub(1));
+    history.dedup_by(|later, earlier| later.1 == earlier.1);
+}
+
+/// Whether there are several currencies.
+fn note_currencies(histories: &[History], notes: &mut Notes) -> bool {
+    let currencies: BTreeSet<&String> = histories.iter().flatten().map(|(_, code)| code).collect();
+    if currencies.len() > 1 {
+        let text = format!(
+            "prices are in several currencies ({}); if they are converted, set `converted=true`",
+            list(&currencies)
+        );
+        notes.suspicious(text, None);
+    }
+    currencies.len() > 1
+}
+
+/// Gives labels that differ only in case or spaces the spelling of the first.
+fn spell_alike<'a>(labels: impl Iterator<Item = &'a mut String>, notes: &mut Notes) {
+    let (mut spellings, mut noted) = (HashMap::new(), BTreeSet::new());
+    for label in labels {
+        let key = label.split_whitespace().collect::<String>().to_lowercase();
+        let first = spellings.entry(key).or_insert_with(|| label.clone());
+        if first != label && noted.insert(label.clone()) {
+            notes.guessed(format!("the group `{}` is `{}`", excerpt(&*label), excerpt(&*first)));
+        }
+        label.clone_from(first);
     }
 }

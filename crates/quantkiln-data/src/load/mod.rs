@@ -2,8 +2,10 @@
 
 mod assemble;
 pub(crate) mod checks;
+mod contracts;
 pub(crate) mod days;
 pub(crate) mod folder;
+mod group_table;
 pub(crate) mod groups;
 mod live_rows;
 pub(crate) mod part;
@@ -15,12 +17,13 @@ use rayon::prelude::*;
 
 use self::part::{Content, Part, own_zones};
 use crate::{
-    Account, DateOrder, Error, LoadOptions, NoteKind, Panel, Result,
+    Account, DateOrder, Error, LoadOptions, NoteKind, Panel, Result, Stamps, VolumeUnit,
     account::{Notes, counted},
     error::{Fault, list},
     format_time,
     read::{names, pages, saved::Saved, source::Source},
     ticks::bars::TickBars,
+    time::DAY,
 };
 
 /// Reads a file, or a folder of files for symbols or for days, guessing its layout.
@@ -159,11 +162,14 @@ impl LoadOptions {
             parts.push(Part::of_ticks(bars, path, &mut notes).map_err(in_path)?);
         }
 
-        let saved: Vec<Saved> = parts.iter().filter_map(|part| part.saved.clone()).collect();
+        let with_start = |part: &Part| {
+            part.saved.clone().and_then(|saved| Some((*part.batch.times.iter().min()?, saved)))
+        };
+        let saved: Vec<(i64, Saved)> = parts.iter().filter_map(with_start).collect();
         let is_exact = saved.len() == parts.len();
         let daily = match () {
             _ if !has_bars => Some(false),
-            _ if is_exact => self.daily.or(Some(saved.iter().all(|saved| saved.daily))),
+            _ if is_exact => self.daily.or(Some(saved.iter().all(|(_, saved)| saved.daily))),
             _ => self.daily,
         };
         let options = &Self { daily, ..self.clone() };
@@ -176,10 +182,22 @@ impl LoadOptions {
         let zone = zone.map(|of_offsets| named_zone.unwrap_or(of_offsets));
         let own_zones = own_zones(&parts, zone.as_ref());
 
-        let mut panel = assemble::panel(parts, path, self, &mut notes)?
+        let length = agreed(parts.iter().map(|part| part.saved.as_ref()?.length));
+        let stamps = agreed(parts.iter().map(|part| part.saved.as_ref()?.stamps));
+        let units = || parts.iter().map(|part| part.volume_unit);
+        let volume_unit =
+            units().find(|&unit| unit == Some(VolumeUnit::Ticks)).unwrap_or(agreed(units()));
+
+        let (panel, mut groupings) = assemble::panel(parts, path, self, &mut notes)?;
+        let mut panel = panel
             .with_zone(zone)
             .with_own_zones(own_zones)
-            .with_synthetic(saved.iter().any(|saved| saved.synthetic));
+            .with_synthetic(saved.iter().any(|(_, saved)| saved.synthetic));
+        let details = Arc::make_mut(&mut panel.details);
+        let long_bars = self.end_stamps.filter(|length| has_bars && length.nanos() > DAY);
+        details.length = long_bars.or(length);
+        details.stamps = long_bars.map(|_| Stamps::End).or(self.stamps).or(stamps);
+        details.volume_unit = volume_unit;
         if !is_exact {
             panel = with_stand_ins(panel, &mut notes)?;
             if panel.column("close").is_none() {
@@ -189,20 +207,15 @@ impl LoadOptions {
                 );
             }
         }
-        for name in panel.group_names().map(str::to_owned).collect::<Vec<_>>() {
-            let labels =
-                groups::spelled_alike(panel.group(&name).unwrap_or_default().to_vec(), &mut notes);
-            panel = panel.with_group(&name, labels)?;
-        }
-        panel = groups::restore(panel, &saved)?;
+        groupings.restore(panel.symbols(), &saved);
         if let Some(path) = &self.groups {
             tables.push(groups::Table::read(path, self).map_err(|fault| fault.in_file(path))?);
         }
         for table in tables {
-            panel = table.apply(panel, &mut notes)?;
+            table.apply(&panel, &mut groupings, &mut notes)?;
         }
+        panel = groupings.attach(panel, self, &mut notes)?;
         let details = Arc::make_mut(&mut panel.details);
-        details.stamps = self.stamps.or(details.stamps);
         details.volume_unit = self.volume_unit.or(details.volume_unit);
         details.session = self.session.clone();
         panel = checks::run(panel, &mut notes)?;
@@ -219,6 +232,12 @@ impl LoadOptions {
         }
         Ok(Loaded { account: Account::new(summary(&panel, files), notes), panel })
     }
+}
+
+/// What all files say, if they say the same.
+fn agreed<T: PartialEq>(mut values: impl Iterator<Item = Option<T>>) -> Option<T> {
+    let first = values.next()?;
+    values.all(|value| value == first).then_some(first)?
 }
 
 pub(crate) fn note_empty(file: &Path, notes: &mut Notes) {
@@ -257,6 +276,9 @@ fn with_stand_ins(mut panel: Panel, notes: &mut Notes) -> Result<Panel> {
         if let Some(values) = panel.shared_column(from).cloned() {
             notes.guessed(format!("`{from}` is also {to}"));
             panel = panel.with_shared_column(to, values)?;
+            if from == "tick_volume" {
+                panel = panel.with_volume_unit(VolumeUnit::Ticks);
+            }
         }
     }
     Ok(panel)

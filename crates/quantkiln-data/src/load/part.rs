@@ -5,15 +5,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{folder, live_rows};
+use super::{contracts, folder, live_rows};
 use crate::{
-    DateOrder, LoadOptions, Zone,
+    DateOrder, LoadOptions, Stamps, VolumeUnit, Zone,
     account::Notes,
     error::Fault,
     read::{
         Reader,
         batch::{Batch, zone_of},
+        labels::CURRENCY,
         pages::Page,
+        placeholders::Placeholders,
         saved::Saved,
         source::Source,
     },
@@ -32,13 +34,15 @@ pub(crate) struct Part {
     /// A zone that the user, the format or the vendor names.
     pub zone: Option<Zone>,
     pub saved: Option<Saved>,
+    /// Where the layout shows it.
+    pub volume_unit: Option<VolumeUnit>,
 }
 
 impl Part {
     pub fn of_ticks(bars: TickBars, path: &Path, notes: &mut Notes) -> Result<Self, Fault> {
-        let zone = bars.zone();
+        let (zone, volume_unit, groups) = (bars.zone(), bars.volume_unit(), vec![CURRENCY.into()]);
         let (batch, names) = bars.finish(notes)?;
-        Ok(Self { path: path.into(), batch, names, zone, ..Self::default() })
+        Ok(Self { path: path.into(), batch, names, groups, zone, volume_unit, ..Self::default() })
     }
 
     /// Where a row is, for a message.
@@ -93,7 +97,7 @@ impl Content {
             options.limits.check_cells(batch.len().saturating_mul(reader.names.len()))?;
         }
 
-        let Reader { names, has_lines, mut notes, saved, mut pages, .. } = reader;
+        let Reader { mut names, has_lines, mut notes, saved, mut pages, .. } = reader;
         notes.absorb(std::mem::take(&mut batch.notes), None);
         let is_out_of_order = |&row: &usize| {
             let (before, time) = (batch.times[row - 1], batch.times[row]);
@@ -104,13 +108,19 @@ impl Content {
             let line = has_lines.then(|| batch.lines[row].into());
             notes.suspicious("rows out of time order, now sorted", line);
         }
+        if plan.has_contract_symbols && ticks.is_none() {
+            contracts::chain(&mut batch, &mut names, &mut notes);
+        }
         let mut lone = String::new();
         let mut name = |times| {
             lone = folder::symbol_of(path, times, options);
             lone.clone()
         };
         match &mut ticks {
-            Some(bars) => bars.name_lone_symbol(name),
+            Some(bars) => {
+                bars.end_file()?;
+                bars.name_lone_symbol(name);
+            }
             None if batch.symbols.names.is_empty() || plan.has_only_series() => {
                 let (first, last) = (batch.times.iter().min(), batch.times.iter().max());
                 let symbol = name(first.copied().unwrap_or(0)..=last.copied().unwrap_or(0));
@@ -121,11 +131,29 @@ impl Content {
             None => {}
         }
         pages.iter_mut().for_each(|page| page.place(path, &lone));
-        if saved.is_none() && options.end_stamps.is_none() {
+        if saved.is_none() {
+            Placeholders::default().blank(&mut batch, &names, &mut notes);
+        }
+        if saved.is_none() && options.end_stamps.is_none() && options.stamps != Some(Stamps::End) {
             live_rows::merge(&mut batch, &names, &mut notes);
         }
         let (groups, zone, unused) = (plan.groups.clone(), plan.zone.clone(), plan.unused.clone());
-        let part = Part { path: path.into(), has_lines, batch, names, groups, unused, zone, saved };
+        let counts_ticks = plan.vendor.is_some_and(|vendor| vendor.counts_ticks);
+        let volume_unit = match &saved {
+            Some(saved) => saved.volume_unit,
+            None => counts_ticks.then_some(VolumeUnit::Ticks),
+        };
+        let part = Part {
+            path: path.into(),
+            has_lines,
+            batch,
+            names,
+            groups,
+            unused,
+            zone,
+            saved,
+            volume_unit,
+        };
         Ok(Self { part, ticks, notes, pages, date_order: plan.date_order() })
     }
 

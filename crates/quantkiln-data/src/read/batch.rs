@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use rayon::prelude::*;
+use unicode_normalization::UnicodeNormalization;
 
-use crate::load::groups::group_key;
+use super::labels::Labels;
 use crate::{
     Zone,
     account::Notes,
@@ -14,7 +15,12 @@ use crate::{
 /// The offset of a time that has none.
 const NAIVE: i32 = i32::MIN;
 
-/// Names, numbered in the order first seen.
+/// Text in Unicode's composed form (NFC). macOS writes file names decomposed.
+pub(crate) fn composed(text: &str) -> String {
+    text.nfc().collect()
+}
+
+/// Names, numbered in the order first seen. Those that differ only in Unicode form are one.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Symbols {
     pub names: Vec<String>,
@@ -42,9 +48,12 @@ impl Symbols {
             return id;
         }
         let id = self.ids.get(name).copied().unwrap_or_else(|| {
-            self.ids.insert(name.into(), self.names.len() as u32);
-            self.names.push(name.into());
-            self.names.len() as u32 - 1
+            let id = *self.ids.entry(composed(name)).or_insert_with_key(|composed| {
+                self.names.push(composed.clone());
+                self.names.len() as u32 - 1
+            });
+            self.ids.insert(name.into(), id);
+            id
         });
         self.last = id as usize;
         id
@@ -64,8 +73,8 @@ pub(crate) struct Batch {
     pub values: Vec<Vec<f64>>,
     /// Which columns of `values` held text, and are not to be used.
     pub spoiled: Vec<bool>,
-    /// The first label by group and symbol.
-    pub labels: HashMap<(usize, u32), String>,
+    /// By group.
+    pub labels: Vec<Labels>,
     pub notes: Notes,
 }
 
@@ -133,17 +142,13 @@ impl Batch {
         retain(&mut self.offsets, keeps);
         retain(&mut self.ids, keeps);
         retain(&mut self.lines, keeps);
+        self.labels.iter_mut().for_each(|labels| retain(&mut labels.ids, keeps));
         self.values.iter_mut().for_each(|values| retain(values, keeps));
     }
 
-    pub fn label(&mut self, group: usize, id: u32, label: &str) {
-        if label.is_empty() || label.eq_ignore_ascii_case("n/a") {
-            return;
-        }
-        let first = self.labels.entry((group, id)).or_insert_with(|| label.into());
-        if first != label && group_key(first) != group_key(label) {
-            self.notes.suspicious("an asset's group changes, and its first is kept", None);
-        }
+    pub fn labels_of(&mut self, group: usize) -> &mut Labels {
+        self.labels.resize_with(self.labels.len().max(group + 1), Labels::default);
+        &mut self.labels[group]
     }
 
     pub fn shift_lines(&mut self, by: u64) {
@@ -171,15 +176,16 @@ impl Batch {
                 self.offsets.resize(self.len(), NAIVE);
                 self.offsets.extend(other.offsets);
             }
+            let start = self.len();
+            for (group, labels) in other.labels.iter().enumerate() {
+                self.labels_of(group).append(start, labels);
+            }
             self.times.extend(other.times);
             self.lines.extend(other.lines);
             let ids: Vec<u32> =
                 other.symbols.names.iter().map(|name| self.symbols.id(name)).collect();
             self.ids.extend(other.ids.iter().map(|&id| ids[id as usize]));
             self.spoiled.iter_mut().zip(other.spoiled).for_each(|(all, one)| *all |= one);
-            for ((group, id), label) in other.labels {
-                self.label(group, ids.get(id as usize).copied().unwrap_or(0), &label);
-            }
             self.notes.absorb(other.notes, None);
         }
     }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::{
     batch::Batch,
     fields, names, number,
-    plan::{Plan, Slot},
+    plan::{Plan, Reading, Slot, contract_id},
     vendors::SHARE_SERIES,
 };
 use crate::{
@@ -69,11 +69,10 @@ impl Plan {
             }
         }
         batch.push(stamp, line);
-        let id = symbol.map(|symbol| batch.symbols.id(&symbol));
-        batch.ids.extend(id);
+        batch.ids.extend(symbol.map(|symbol| batch.symbols.id(&symbol)));
         for (column, slot) in self.slots.iter().enumerate() {
             if let Slot::Group(group) = *slot {
-                batch.label(group, id.unwrap_or(0), &fields::text(cell(column)));
+                batch.labels_of(group).set(rows, &fields::text(cell(column)));
             }
         }
         Ok(Outcome::Data)
@@ -111,6 +110,11 @@ impl Plan {
         line: u64,
         batch: &mut Batch,
     ) -> Result<f64, Fault> {
+        match self.values[index].reading {
+            Reading::Number => {}
+            Reading::Contract => return Ok(contract_id(&fields::text(cell))),
+            Reading::Delisted { codes, .. } => return Ok(u8::from(codes.any_in(cell)).into()),
+        }
         if self.missing.iter().any(|missing| missing.as_bytes() == cell) {
             return Ok(f64::NAN);
         }

@@ -3,7 +3,12 @@
 
 use std::collections::HashMap;
 
-use super::{batch::Batch, names, number, table::Table, vendors::Vendor};
+use super::{
+    batch::Batch,
+    names, number,
+    table::{Declared, Table},
+    vendors::Vendor,
+};
 use crate::{
     LoadOptions,
     account::Notes,
@@ -67,12 +72,12 @@ impl Conventions {
 
         let has = |wanted: &str| plan.header.iter().any(|name| names::key(name) == wanted);
         let mut divisor = options.price_divisor;
-        if divisor.is_none()
-            && has("rtype")
-            && has("publisherid")
-            && are_whole
-            && cells.iter().any(|cell| cell.len() >= 8)
-        {
+        let is_unscaled = divisor.is_none() && are_whole && !cells.is_empty();
+        // pandas has floats for real prices, and for scaled ones if some are missing.
+        let are_floats =
+            prices.iter().any(|&index| table.declared(plan.values[index].0) == Declared::Float);
+        let are_real = are_floats && cells.iter().all(|cell| cell.len() < 8);
+        if is_unscaled && !are_real && has("rtype") && has("publisherid") {
             notes.guessed("prices are in billionths, as Databento's are");
             divisor = Some(1e9);
         }
@@ -80,11 +85,9 @@ impl Conventions {
             let remedy = "correct `price-divisor`";
             return Err(Fault::new("the price divisor is not a number above zero", remedy));
         }
-        let stamp_delay = options.end_stamps.filter(|_| !plan.ticks).map_or(0, |it| it.nanos());
-        if stamp_delay > 7 * DAY {
-            let remedy = "leave out `end-stamps`";
-            return Err(Fault::new("bars of over a week cannot be moved to their start", remedy));
-        }
+        // Longer bars keep their dates, and the panel says that those are ends.
+        let length = options.end_stamps.map_or(0, |length| length.nanos());
+        let stamp_delay = if plan.ticks || length > DAY { 0 } else { length };
 
         let column = |name: &str| plan.values.iter().position(|value| value.1 == name);
         let quote = column("bid").zip(column("ask")).map(<[usize; 2]>::from);

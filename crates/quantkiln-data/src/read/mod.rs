@@ -9,15 +9,18 @@ pub(crate) mod cells;
 #[cfg(feature = "parquet")]
 mod columnar;
 mod conventions;
+pub(crate) mod derived;
 pub(crate) mod fields;
 mod headerless;
 mod json;
+pub(crate) mod labels;
 pub(crate) mod layout;
 mod local_times;
 pub(crate) mod names;
 pub(crate) mod number;
 pub(crate) mod pages;
 mod path_date;
+pub(crate) mod placeholders;
 mod plain;
 pub(crate) mod plan;
 pub(crate) mod saved;
@@ -25,7 +28,7 @@ pub(crate) mod source;
 pub(crate) mod table;
 mod text;
 mod time_columns;
-mod vendors;
+pub(crate) mod vendors;
 
 use std::{path::Path, sync::Arc};
 
@@ -89,7 +92,7 @@ impl Reader {
         let Opened { saved, plan, rows, has_lines, pages } =
             open_format(source, options, &mut notes)?;
         let (names, local_times, last_quotes) =
-            (plan.names(), LocalTimes::default(), LastQuotes::new());
+            (plan.names().to_vec(), LocalTimes::default(), LastQuotes::new());
         Ok(Self {
             plan,
             names,
@@ -115,9 +118,9 @@ impl Reader {
         let mut batches = self.rows.next()?;
         for batch in &mut batches {
             self.rows_read += batch.len();
-            self.notes.absorb(std::mem::take(&mut batch.notes), None);
             self.local_times.convert(batch, &self.plan)?;
-            self.plan.conventions.apply(batch, &mut self.last_quotes);
+            *batch = self.plan.finish(std::mem::take(batch), &mut self.last_quotes);
+            self.notes.absorb(std::mem::take(&mut batch.notes), None);
             if self.plan.ticks {
                 self.notes.add(
                     NoteKind::Suspicious,
@@ -126,7 +129,6 @@ impl Reader {
                     None,
                 );
             }
-            *batch = self.plan.unpivot(std::mem::take(batch), &self.names);
         }
         if batches.is_empty() && self.rows_read == 0 {
             return Err(no_rows());

@@ -1,6 +1,6 @@
 //! What column names mean.
 
-use super::fields::narrow;
+use super::{fields::narrow, labels::CURRENCY, vendors::CURRENCIES};
 use crate::DateOrder;
 
 /// For each name in a panel, its spellings as [`key`]s, best first. Those after `|` mean other
@@ -55,7 +55,8 @@ const TICK_VALUES: &[(&str, &str)] = &[
 const TIMES: &str = "siptimestamp windowstart tsevent datetime timestamp opentime timeopen starttime \
     gmttime utctime timeutc localtime dateandtime dateutc time date tradedate tradingdate tradingday \
     observationdate dtyyyymmdd dtyymmdd unixtime unix unixtimestamp timestampms datum fecha дата tarih 日期 交易日期 日付 日時 \
-    날짜 일자 时间 | t ts epoch dt dates data day week month year period index";
+    날짜 일자 时间 | t ts epoch dt dates data day week month year period index \
+    fundingtime fundingratetimestamp calctime";
 const CLOCKS: &str = "time timem timeofday timeutc uhrzeit zeit hora heure ora czas время 时间 時刻 時間 hour minute";
 const SYMBOLS: &str = "symbol ticker sym tickersymbol tscode instrument symbols tickers permno tic gvkey secid \
     pair tckrsymb symroot ric productid instrumentname 股票代码 证券代码 代码 銘柄コード コード 종목코드 \
@@ -144,7 +145,16 @@ pub(crate) fn is_clock(name: &str) -> bool {
 }
 
 pub(crate) fn is_group(name: &str) -> bool {
-    GROUPS.contains(&plain(name).as_str())
+    GROUPS.contains(&plain(name).as_str()) || is_currency(name)
+}
+
+pub(crate) fn is_currency(name: &str) -> bool {
+    CURRENCIES.contains(&key(name).as_str())
+}
+
+/// The name of the grouping that a column holds.
+pub(crate) fn group_name(name: &str) -> String {
+    if is_currency(name) { CURRENCY.into() } else { plain(name) }
 }
 
 /// Whether `name` is one of a bar's or a tick's values.

@@ -14,23 +14,25 @@ pub(super) struct PlainRows<'a> {
     plan: &'a Plan,
     separator: u8,
     values: Vec<f64>,
+    labels: Vec<&'a str>,
 }
 
 impl<'a> PlainRows<'a> {
     /// None if no row of this table can be plain.
     pub fn new(plan: &'a Plan, separator: u8) -> Option<Self> {
-        let special = plan.decimal_comma || !plan.missing.is_empty() || !plan.groups.is_empty();
+        let special = plan.decimal_comma || !plan.missing.is_empty();
         (!special && b",;\t|".contains(&separator)).then(|| Self {
             plan,
             separator,
             values: vec![0.0; plan.values.len()],
+            labels: vec![""; plan.groups.len()],
         })
     }
 
     /// Adds the row at the start of `text` and gives its length, or adds nothing and leaves it to
     /// [`Plan::read_row`], with which it must agree.
     #[inline]
-    pub fn read(&mut self, text: &[u8], line: u64, batch: &mut Batch) -> Option<usize> {
+    pub fn read(&mut self, text: &'a [u8], line: u64, batch: &mut Batch) -> Option<usize> {
         let (mut date, mut clock, mut symbol) = (self.plan.time.day.map(Stamp::naive), None, None);
         let mut rest = text;
         for (column, slot) in self.plan.slots.iter().enumerate() {
@@ -67,7 +69,12 @@ impl<'a> PlainRows<'a> {
                 }
                 Slot::TimePart | Slot::Series => return None,
                 Slot::Flag(codes) => self.field(rest).filter(|field| !codes.any_in(field))?.len(),
-                Slot::Group(_) | Slot::Skip => self.field(rest)?.len(),
+                Slot::Group(group) => {
+                    let field = self.field(rest).filter(|field| !field.starts_with(b"'"))?;
+                    self.labels[group] = std::str::from_utf8(field).ok()?;
+                    field.len()
+                }
+                Slot::Skip => self.field(rest)?.len(),
             };
             rest = &rest[used..];
         }
@@ -79,6 +86,10 @@ impl<'a> PlainRows<'a> {
                 None => batch.symbols.id(std::str::from_utf8(symbol).ok()?),
             };
             batch.ids.push(id);
+        }
+        let row = batch.len();
+        for (group, label) in self.labels.iter().enumerate() {
+            batch.labels_of(group).set(row, label);
         }
         batch.push(stamp, line);
         batch.values.iter_mut().zip(&self.values).for_each(|(values, &value)| values.push(value));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Zone;
+use crate::{GroupChange, Interval, Stamps, VolumeUnit, Zone};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Saved {
@@ -16,6 +16,14 @@ pub(crate) struct Saved {
     pub own_zones: BTreeMap<String, Zone>,
     /// Labels by group and symbol.
     pub groups: BTreeMap<String, BTreeMap<String, String>>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub group_changes: BTreeMap<String, Vec<GroupChange>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub length: Option<Interval>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stamps: Option<Stamps>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub volume_unit: Option<VolumeUnit>,
 }
 
 #[cfg(feature = "parquet")]
@@ -25,7 +33,7 @@ mod metadata {
     use quantkiln_core::{Error, files::Format};
 
     use super::Saved;
-    use crate::{Panel, Result, error::Fault};
+    use crate::{Panel, Result, error::Fault, read::batch::composed};
 
     const FORMAT: Format = Format::new("quantkiln-panel", 1);
 
@@ -49,11 +57,17 @@ mod metadata {
                 zone: panel.zone().cloned(),
                 own_zones: panel.own_zones().clone(),
                 groups: panel.group_names().map(group).collect(),
+                group_changes: panel.details.group_changes.clone(),
+                length: panel.details.length,
+                stamps: panel.details.stamps,
+                volume_unit: panel.details.volume_unit,
             };
             Ok(FORMAT.encode(Path::new(Self::KEY), &saved)?)
         }
 
         pub fn decode(json: &str) -> Result<Self, Fault> {
+            // The rows' symbols are composed as they are read, and these must match them.
+            let json = composed(json);
             FORMAT.decode(Path::new("its metadata"), json.as_bytes()).map_err(|error| match error {
                 Error::NewerVersion { found, .. } => Fault::new(
                     format!("it has version {found} of the panel format"),

@@ -68,6 +68,8 @@ pub(crate) enum Declared {
     /// A number, or a cell of a format with no types.
     #[default]
     Open,
+    /// A number that need not be whole, even if it is written so.
+    Float,
     Text,
     Time,
     Clock,

@@ -6,14 +6,24 @@ use crate::DateOrder;
 /// Columns are given by their [keys](names::key).
 #[derive(Debug)]
 pub(crate) struct Vendor {
-    /// For the account.
+    /// For the load report, unless it is empty.
     pub reading: &'static str,
     has: &'static [&'static str],
     lacks: &'static [&'static str],
-    /// A column, and what some cell of it must have in it.
-    shows: Option<(&'static str, char)>,
+    /// A column, and a test that some cell of it must pass.
+    shows: Option<(&'static str, CellTest)>,
     /// An empty name leaves the column out.
     renames: &'static [(&'static str, &'static str)],
+    /// Columns that keep their names, and fill what is missing in a column of the panel.
+    pub copies: &'static [(&'static str, &'static str)],
+    /// The traded close, where the other prices and the volume are adjusted for splits.
+    pub traded_close: Option<&'static str>,
+    /// A column that flags delistings, its codes, and whether they have rows of their own.
+    pub delisting: Option<(&'static str, Codes, bool)>,
+    /// Whether its volume is a count of ticks.
+    pub counts_ticks: bool,
+    /// What it multiplies the prices of stocks by, in files with no header.
+    pub price_scale: Option<f64>,
     /// Whether its rows are quotes, however regular their times.
     pub are_quotes: bool,
     /// Text that stands for no value.
@@ -27,6 +37,8 @@ pub(crate) struct Vendor {
     /// Of the date in a file's name.
     pub date_order: Option<DateOrder>,
 }
+
+type CellTest = fn(&str) -> bool;
 
 /// What a cell may hold, alone or in a list.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -128,12 +140,56 @@ pub(crate) const SERIES: [&str; 3] = ["series", "sctysrs", "symsuffix"];
 /// NSE's series for a company's share, which moves between them.
 pub(crate) const SHARE_SERIES: [&str; 5] = ["EQ", "BE", "BZ", "SM", "ST"];
 
+/// Columns that name a futures contract.
+pub(crate) const CONTRACTS: [&str; 11] = [
+    "contractid",
+    "contract",
+    "contractmonth",
+    "contractcode",
+    "contractname",
+    "deliverymonth",
+    "activecontract",
+    "frontcontract",
+    "dominantcontract",
+    "mappingtscode",
+    "合约代码",
+];
+/// Columns that tell futures contracts apart by their last day.
+pub(crate) const EXPIRIES: [&str; 6] =
+    ["expiry", "expirydate", "expirydt", "xprydt", "expiration", "expirationdate"];
+/// Columns with the currency of the prices.
+pub(crate) const CURRENCIES: [&str; 5] = ["currency", "ccy", "curcdd", "currencycode", "crncy"];
+/// Minor units that only case tells from their currency, and their other codes.
+pub(crate) const MINOR_UNITS: [(&str, &str); 3] = [("GBp", "GBX"), ("USd", "USX"), ("EUr", "EUX")];
+/// Numbers that vendors write for a price that does not exist.
+pub(crate) const MARKERS: [f64; 8] =
+    [-0.001, -1.0, -99.0, -99.99, -999.0, -999.99, -9999.0, -99999.0];
+
+/// Databento's symbols such as `CL.c.0`, whose `instrument_id` changes at each roll.
+pub(crate) fn is_continuous_symbol(symbol: &str) -> bool {
+    let mut parts = symbol.rsplitn(3, '.');
+    parts.next().is_some_and(|rank| rank.parse::<u8>().is_ok())
+        && matches!((parts.next(), parts.next()), (Some("c" | "n" | "v"), Some(_)))
+}
+
+/// Whether `cell` starts as `pattern` does, in which `0` stands for any digit.
+fn starts_like(cell: &str, pattern: &str) -> bool {
+    let fits =
+        |(found, wanted): (u8, u8)| found == wanted || wanted == b'0' && found.is_ascii_digit();
+    cell.len() >= pattern.len() && cell.bytes().zip(pattern.bytes()).all(fits)
+}
+
 const PLAIN: Vendor = Vendor {
     reading: "",
     has: &[],
     lacks: &[],
     shows: None,
     renames: &[],
+    copies: &[],
+    traded_close: None,
+    delisting: None,
+    counts_ticks: false,
+    price_scale: None,
     are_quotes: false,
     missing: &[],
     marked: &[],
@@ -142,7 +198,70 @@ const PLAIN: Vendor = Vendor {
     date_order: None,
 };
 
+const CRSP_DAILY: Vendor = Vendor {
+    reading: "CRSP's CIZ layout: `PERMNO` is the symbol, `DlyPrc` is the close where `DlyClose` is missing, and a delisting row has only its return",
+    has: &["permno", "dlycaldt"],
+    renames: &[("permno", "symbol"), ("dlycaldt", "date")],
+    copies: &[
+        ("dlyopen", "open"),
+        ("dlyhigh", "high"),
+        ("dlylow", "low"),
+        ("dlyclose", "close"),
+        ("dlyprc", "close"),
+        ("dlyvol", "volume"),
+        ("dlyret", "holding_period_return"),
+    ],
+    delisting: Some(("dlydelflg", Codes::Letters(b"Y"), true)),
+    ..PLAIN
+};
+
+const CRSP_MONTHLY: Vendor = Vendor {
+    reading: "CRSP's CIZ layout: `PERMNO` is the symbol and `MthPrc` is the close",
+    has: &["permno", "mthcaldt"],
+    renames: &[("permno", "symbol"), ("mthcaldt", "date")],
+    copies: &[("mthprc", "close"), ("mthvol", "volume"), ("mthret", "holding_period_return")],
+    // The last month's return includes the delisting's. Any code but N marks that month.
+    delisting: Some(("mthdelflg", Codes::Letters(b"AGMPVY"), false)),
+    ..PLAIN
+};
+
+const METATRADER: Vendor = Vendor {
+    reading: "MetaTrader's layout, whose volume counts ticks",
+    has: &["date", "time", "open", "high", "low", "close", "volume"],
+    lacks: &["tickvol", "tickvolume"],
+    shows: Some(("date", |cell| starts_like(cell, "0000.00.00"))),
+    counts_ticks: true,
+    ..PLAIN
+};
+
 const VENDORS: &[Vendor] = &[
+    CRSP_DAILY,
+    Vendor { has: &["permno", "dlyprc"], ..CRSP_DAILY },
+    CRSP_MONTHLY,
+    Vendor { has: &["permno", "mthprc"], ..CRSP_MONTHLY },
+    Vendor {
+        reading: "prices and volume are restored to traded values by `closeunadj`, as the file's are adjusted for splits",
+        has: &["close", "closeunadj"],
+        traded_close: Some("closeunadj"),
+        ..PLAIN
+    },
+    METATRADER,
+    Vendor {
+        has: &["open", "high", "low", "close", "volume"],
+        shows: Some(("date", |cell| starts_like(cell, "0000.00.00 00:00"))),
+        ..METATRADER
+    },
+    Vendor {
+        has: &["open", "high", "low", "close", "volume"],
+        shows: Some(("time", |cell| starts_like(cell, "0000.00.00 00:00"))),
+        ..METATRADER
+    },
+    Vendor {
+        reading: "OANDA's candles, whose volume counts ticks",
+        has: &["time", "complete", "volume"],
+        counts_ticks: true,
+        ..PLAIN
+    },
     Vendor {
         reading: "Databento's sampled quotes, whose `price`, `size` and `ts_event` only repeat the last sale",
         has: &["rtype", "tsrecv", "bidpx00", "askpx00"],
@@ -176,6 +295,7 @@ const VENDORS: &[Vendor] = &[
             ("bidlo", "low"),
             ("vol", "volume"),
         ],
+        copies: &[("ret", "holding_period_return")],
         missing: &["A", "B", "C", "D", "E", "P", "S", "T"],
         marked: &["prc", "openprc", "askhi", "bidlo", "altprc", "dlprc"],
         coded: &["ret", "retx", "dlret", "dlretx", "vol"],
@@ -239,7 +359,7 @@ const VENDORS: &[Vendor] = &[
     Vendor {
         reading: "the US tapes' sale conditions",
         has: &["price"],
-        shows: Some(("conditions", '@')),
+        shows: Some(("conditions", |cell| cell.contains('@'))),
         flags: &[("conditions", SIP_CONDITIONS)],
         ..PLAIN
     },
@@ -255,13 +375,19 @@ const VENDORS: &[Vendor] = &[
 impl Vendor {
     pub fn of(table: &Table) -> Option<&'static Self> {
         let keys: Vec<String> = table.header.names.iter().map(|name| names::key(name)).collect();
-        let is_there = |key: &&str| keys.iter().any(|own| own == key);
-        let is_shown = |(key, mark): (&str, char)| {
-            let column = keys.iter().position(|own| own == key);
-            column.is_some_and(|at| table.filled(at).iter().any(|cell| cell.contains(mark)))
+        let is_there = |key: &&str| keys.iter().any(|found| found == key);
+        let is_shown = |(key, test): (&str, CellTest)| {
+            let column = keys.iter().position(|found| found == key);
+            column.is_some_and(|at| table.filled(at).into_iter().any(test))
         };
-        let fits = |own: &&Self| own.has.iter().all(is_there) && !own.lacks.iter().any(is_there);
-        VENDORS.iter().filter(fits).find(|own| own.shows.is_none_or(is_shown))
+        let fits =
+            |vendor: &&Self| vendor.has.iter().all(is_there) && !vendor.lacks.iter().any(is_there);
+        VENDORS.iter().filter(fits).find(|vendor| vendor.shows.is_none_or(is_shown))
+    }
+
+    /// Whether a column holds numbers, even if its first rows have only codes.
+    pub fn is_numeric(&self, key: &str) -> bool {
+        self.coded.contains(&key) || self.marked.contains(&key)
     }
 
     /// Renames the columns that the user has not, unless the user has given their new name to another.

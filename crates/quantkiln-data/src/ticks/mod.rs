@@ -3,17 +3,20 @@
 pub(crate) mod bars;
 mod cursor;
 mod day;
+mod outliers;
+mod pending;
 mod scan;
 mod store;
 
 pub use day::{TickDay, Ticks};
+pub use outliers::tick_outliers;
 pub use store::{TickStore, TickStream};
 
 use crate::{
     Zone,
     read::{
         batch::{Batch, zone_of},
-        plan::Plan,
+        plan::{Plan, Reading},
     },
 };
 
@@ -38,13 +41,15 @@ struct TickColumns {
     /// The price twice, or the bid and the ask.
     price: [usize; 2],
     size: Option<usize>,
+    contract: Option<usize>,
 }
 
 impl TickColumns {
     fn of(plan: &Plan) -> Self {
         let column = |name: &str| plan.values.iter().position(|value| value.name == name);
         let side = |name| column("price").or(column(name)).unwrap_or(0);
-        Self { price: [side("bid"), side("ask")], size: column("size") }
+        let contract = plan.values.iter().position(|value| value.reading == Reading::Contract);
+        Self { price: [side("bid"), side("ask")], size: column("size"), contract }
     }
 
     #[inline]

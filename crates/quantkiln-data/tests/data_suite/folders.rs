@@ -44,7 +44,7 @@ fn groups_come_from_a_column_or_a_table() {
         loaded.panel().group("size_class").unwrap(),
         [Some("large".into()), Some("small".into())]
     );
-    assert_mentions(loaded.account(), &["group changes"]);
+    assert_mentions(loaded.account(), &["`sector` changes over time"]);
 }
 
 #[test]

@@ -5,9 +5,11 @@ mod clocks;
 #[cfg(feature = "parquet")]
 mod columnar;
 mod conventions;
+mod details;
 mod folders;
 mod live;
 mod panels;
+mod prices;
 mod properties;
 mod refusals;
 mod replies;

@@ -44,7 +44,14 @@ fn panels() -> impl Strategy<Value = Panel> {
             let zone = zone.filter(|_| !panel.is_daily()).map(|zone| zone.parse().unwrap());
             let columns = names.iter().zip(values.chunks(panel.rows() * panel.assets()));
             columns.fold(panel.with_zone(zone), |panel, (name, values)| {
-                panel.with_column(name, values).unwrap()
+                // A negative volume, and a price of zero with no volume, are read as missing.
+                let is_traded = names.contains(&"volume");
+                let sound = |&value: &f64| match *name {
+                    "volume" => value.abs(),
+                    "open" | "close" if is_traded && value == 0.0 => 1.0,
+                    _ => value,
+                };
+                panel.with_column(name, values.iter().map(sound).collect::<Vec<_>>()).unwrap()
             })
         },
     )

@@ -153,7 +153,7 @@ fn only_trades_at_the_markets_price_make_bars() {
         store.stream(store.dates(), 1).next().unwrap().unwrap().instruments()[0].prices().len(),
         117
     );
-    let all = options(&["column=conditions:", "column=correction:"])
+    let all = options(&["column=conditions:", "column=correction:", "keep-outliers"])
         .load(case("sources").join("pg_trades.csv"));
     assert_column(all.unwrap().panel(), "low", &[90.0, 95.0]);
 

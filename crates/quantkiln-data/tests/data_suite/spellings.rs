@@ -378,7 +378,7 @@ fn the_account_reports_what_looks_wrong() {
             "prices not above zero (2024-03-01)",
             "bars with some prices missing (2024-03-04)",
             "outside the range (2024-03-04)",
-            "negative volume (2024-03-04)",
+            "negative volumes",
             "spreadsheet errors are read as missing (line 6)",
             "dropped: column `note`, which holds text too (line 6)",
         ],

@@ -114,3 +114,52 @@ fn a_scan_finds_damage_at_the_end_of_a_file_and_can_skip_it() {
         "2024-01-02 spy[9.0, 10.0, 12.0, 0.0, 11.0, 13.0]"
     );
 }
+
+/// A trade every four seconds from 10:00 on a day in March 2024.
+fn trades(symbol: &str, day: i64, prices: impl Iterator<Item = f64>) -> Vec<String> {
+    let start = 1_709_200_800 + day * 86_400;
+    prices
+        .zip(0..)
+        .map(|(price, row)| format!("{},{symbol},{price},100\n", start + 4 * row))
+        .collect()
+}
+
+fn lowest(panel: &quantkiln_data::Panel) -> f64 {
+    panel.require("low").unwrap().iter().copied().fold(f64::MAX, f64::min)
+}
+
+#[test]
+fn bars_are_made_without_outliers_wherever_they_lie() {
+    let bad = [0, 486, 487, 511, 512, 947, 948, 1499];
+    let price =
+        |row: usize| if bad.contains(&row) { 95.0 } else { 100.0 + 0.01 * (row % 3) as f64 };
+    let others = trades("B", 1, std::iter::repeat_n(300.0, 1500));
+    let mut rows: Vec<String> =
+        trades("A", 1, (0..1500).map(price)).into_iter().zip(others).map(|(a, b)| a + &b).collect();
+    for _ in ["forwards", "backwards"] {
+        let text = format!("time,symbol,price,size\n{}", rows.concat());
+        let loaded = read(&text, &[]);
+        assert_eq!(lowest(loaded.panel()), 100.0);
+        assert_eq!(loaded.panel().require("volume").unwrap().iter().sum::<f64>(), 299_200.0);
+        assert_mentions(loaded.account(), &["outliers (`keep-outliers=true` keeps them) (8)"]);
+        assert_eq!(lowest(read(&text, &["keep-outliers=true"]).panel()), 95.0);
+
+        let files = folder(&[("trades.csv", &text)]);
+        let store = TickStore::scan(&files).unwrap();
+        assert_eq!(store.read_day(store.dates()[0]).unwrap().instruments()[0].prices()[512], 95.0);
+        rows.reverse();
+    }
+}
+
+#[test]
+fn a_jump_over_a_night_or_a_break_is_no_outlier() {
+    let before = trades("A", 1, std::iter::repeat_n(100.0, 100)).concat();
+    let next_day = trades("A", 2, std::iter::repeat_n(90.0, 5)).concat();
+    let after_lunch = trades("A", 1, std::iter::repeat_n(90.0, 1105)).split_off(1100).concat();
+    for after in [next_day, after_lunch] {
+        assert_eq!(
+            lowest(read(&format!("time,symbol,price,size\n{before}{after}"), &[]).panel()),
+            90.0
+        );
+    }
+}

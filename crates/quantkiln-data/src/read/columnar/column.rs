@@ -73,6 +73,7 @@ pub(super) fn declared(field: &Field) -> Declared {
         Date32 | Date64 | Timestamp(..) => Declared::Time,
         Time32(_) | Time64(_) => Declared::Clock,
         Utf8 | LargeUtf8 | Utf8View | Binary | LargeBinary | BinaryView => Declared::Text,
+        _ if own.is_numeric() && !own.is_integer() => Declared::Float,
         _ if own.is_numeric() || matches!(own, Boolean | Null) => Declared::Open,
         _ => Declared::Other(own.to_string().split('(').next().unwrap_or_default().into()),
     }

@@ -262,9 +262,8 @@ impl ColumnarRows {
                     batch.values[index] = values;
                 }
                 Slot::Group(group) => {
-                    rows.clone().for_each(|row| {
-                        batch.label(group, batch.id(row) as u32, column.text(row).trim())
-                    });
+                    let labels = batch.labels_of(group);
+                    rows.clone().for_each(|row| labels.set(row, column.text(row).trim()));
                 }
                 _ => {}
             }

@@ -1,6 +1,6 @@
 //! Whether a table's numbers have decimal commas.
 
-use super::{Plan, Slot};
+use super::Plan;
 use crate::{
     account::Notes,
     error::{Fault, excerpt},
@@ -23,7 +23,7 @@ impl Plan {
         let mut see = |row: &Row, evidence: &mut MarkEvidence| {
             let cells = self.slots.iter().zip(&row.cells).enumerate();
             cells
-                .filter(|(_, (slot, _))| matches!(slot, Slot::Value(_)))
+                .filter(|(_, (slot, _))| self.is_number(**slot))
                 .for_each(|(column, (_, cell))| evidence.see(column, cell));
             first_unclear = first_unclear.or(evidence.example.as_ref().map(|_| row.line));
             evidence.comma().is_some()

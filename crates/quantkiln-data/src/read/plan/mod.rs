@@ -1,13 +1,16 @@
 //! What each column of a table means and how its cells are read, whatever the file's format.
 
+mod contract;
 mod decimal_mark;
 mod ticks;
 
 use std::collections::{HashMap, HashSet};
 
+pub(crate) use self::contract::contract_id;
 use super::{
     batch::Batch,
-    conventions::{Columns, Conventions},
+    conventions::{Columns, Conventions, LastQuotes},
+    derived::{DELISTING_RETURN, Derived},
     names::{self, Rivals},
     number,
     table::{Declared, Header, Rescan, Row, Table, falls},
@@ -36,9 +39,21 @@ pub(crate) enum Slot {
     Skip,
 }
 
-#[derive(Clone, Debug)]
+/// How a cell becomes a number.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Reading {
+    #[default]
+    Number,
+    /// By [`contract_id`].
+    Contract,
+    /// As 1 if it has one of the codes.
+    Delisted { codes: Codes, has_separate_row: bool },
+}
+
+#[derive(Clone, Debug, Default)]
 pub(crate) struct ValueColumn {
     pub name: String,
+    pub reading: Reading,
     /// In a table with a column for each asset.
     pub symbol: Option<String>,
     /// Text in a required column is an error; in another it drops the column.
@@ -52,7 +67,7 @@ pub(crate) struct Plan {
     pub time: TimeColumns,
     pub values: Vec<ValueColumn>,
     pub groups: Vec<String>,
-    /// The names of the columns that are left out.
+    /// The names of the columns that are left out, or that may tell instruments apart.
     pub unused: Vec<String>,
     pub decimal_comma: bool,
     pub missing: Vec<String>,
@@ -61,7 +76,10 @@ pub(crate) struct Plan {
     pub ticks: bool,
     pub newest_first: bool,
     pub vendor: Option<&'static Vendor>,
-    pub conventions: Conventions,
+    conventions: Conventions,
+    derived: Derived,
+    /// Whether the symbols are those of a column `contract`.
+    pub has_contract_symbols: bool,
     /// The clock that times with no offset are on, and whose midnight begins a day.
     pub zone: Option<Zone>,
 }
@@ -84,7 +102,9 @@ impl Plan {
         let vendor = Vendor::of(&table);
         let chosen = rename(&mut table, options)?;
         if let Some(vendor) = vendor {
-            notes.guessed(vendor.reading);
+            if !vendor.reading.is_empty() {
+                notes.guessed(vendor.reading);
+            }
             vendor.rename(&mut table.header.names, &chosen);
         }
         let codes = vendor.iter().flat_map(|vendor| vendor.missing).map(|&code| code.into());
@@ -112,7 +132,7 @@ impl Plan {
         plan.time.parts.iter().for_each(|&column| plan.slots[column] = Slot::TimePart);
         plan.time.clock.into_iter().for_each(|column| plan.slots[column] = Slot::Clock);
         if options.wide.is_none() {
-            plan.find_symbol(&table, notes);
+            plan.find_symbol(&table, &chosen, options, notes);
             plan.find_series(&table, &chosen, notes);
         }
         for (key, codes) in vendor.iter().flat_map(|vendor| vendor.flags) {
@@ -127,6 +147,10 @@ impl Plan {
         };
         let columns: Vec<usize> = (0..plan.slots.len()).filter(free).collect();
         plan.name_values(&table, &columns, &chosen, options, notes)?;
+        if options.wide.is_none() && table.header.symbols.is_empty() {
+            plan.find_contract(&table, &chosen, notes);
+            plan.find_delisting_flag(&table);
+        }
         if plan.ticks && plan.column_of(Slot::Symbol).is_none() {
             let series = plan.slots.iter_mut().filter(|slot| **slot == Slot::Series);
             series.for_each(|slot| *slot = Slot::Skip);
@@ -160,35 +184,45 @@ impl Plan {
             newest_first: plan.newest_first,
         };
         plan.conventions = Conventions::find(&columns, &table, options, notes)?;
+        let mut seen = HashSet::new();
+        let names = plan.values.iter().map(|value| &value.name).filter(|name| seen.insert(*name));
+        plan.derived = Derived::of(&plan, names.cloned().collect());
         Ok(plan)
     }
 
     /// For a file of this crate's own: a time, a symbol and values.
     #[cfg(feature = "parquet")]
     pub fn exact(header: Vec<String>, zone: Option<Zone>) -> Self {
-        let value =
-            |name: &String| ValueColumn { name: name.clone(), symbol: None, required: true };
+        let value = |name: &String| ValueColumn {
+            name: name.clone(),
+            required: true,
+            ..ValueColumn::default()
+        };
         let values: Vec<_> = header.iter().skip(2).map(value).collect();
         let slots = [Slot::Time, Slot::Symbol]
             .into_iter()
             .chain((0..values.len()).map(Slot::Value))
             .collect();
-        Self { header, slots, values, zone, ..Self::default() }
+        let derived = Derived::none(header.iter().skip(2).cloned().collect());
+        Self { header, slots, values, zone, derived, ..Self::default() }
     }
 
-    /// The value columns' names, each once.
-    pub fn names(&self) -> Vec<String> {
-        let mut seen = HashSet::new();
-        self.values
-            .iter()
-            .map(|value| &value.name)
-            .filter(|name| seen.insert(*name))
-            .cloned()
-            .collect()
+    /// The names of a [finished](Self::finish) batch's columns.
+    pub fn names(&self) -> &[String] {
+        &self.derived.names
+    }
+
+    /// Turns the values as they were written into those that they stand for.
+    pub fn finish(&self, mut batch: Batch, last_quotes: &mut LastQuotes) -> Batch {
+        self.conventions.apply(&mut batch, last_quotes);
+        let mut batch = self.unpivot(batch);
+        self.derived.apply(&mut batch);
+        batch
     }
 
     /// A row for each time and asset, also where the file has a column for each asset and value.
-    pub fn unpivot(&self, wide: Batch, names: &[String]) -> Batch {
+    fn unpivot(&self, wide: Batch) -> Batch {
+        let names = self.names();
         if self.values.iter().all(|value| value.symbol.is_none()) {
             return wide;
         }
@@ -239,8 +273,15 @@ impl Plan {
         self.column_of(Slot::Series).is_some() && self.column_of(Slot::Symbol).is_none()
     }
 
-    fn find_symbol(&mut self, table: &Table, notes: &mut Notes) {
+    fn find_symbol(
+        &mut self,
+        table: &Table,
+        chosen: &[bool],
+        options: &LoadOptions,
+        notes: &mut Notes,
+    ) {
         let names = &table.header.names;
+        let is_contract = |column: usize| names::key(&names[column]) == "contract";
         let candidate = |column: usize| {
             let fit = names::symbol_fit(&names[column])?;
             // `id` or `code` may be a row number or a quantity; a symbol repeats or is text.
@@ -250,13 +291,16 @@ impl Plan {
             let repeats = cells.iter().collect::<HashSet<_>>().len() < cells.len();
             let is_id = names::key(&names[column]) == "id";
             let is_text = table.is_text(column) || table.declared(column) == Declared::Text;
-            let likely = is_code || is_text && (repeats || !is_id);
+            let is_of_one_series =
+                is_contract(column) && (chosen[column] || options.symbol.is_some());
+            let likely = !is_of_one_series && (is_code || is_text && (repeats || !is_id));
             (self.slots[column] == Slot::Skip && (!fit.weak || likely)).then_some((fit, column))
         };
         let Some((fit, column)) = (0..names.len()).filter_map(candidate).min() else { return };
         if table.header.symbols.is_empty() {
             self.slots[column] = Slot::Symbol;
-            if fit.weak {
+            self.has_contract_symbols = is_contract(column);
+            if fit.weak && !self.has_contract_symbols {
                 notes.guessed(format!("`{}` is the symbol", excerpt(&names[column])));
             }
         }
@@ -345,7 +389,10 @@ impl Plan {
         if self.ticks && !meanings.contains(&Some("price")) {
             notes.guessed("prices are the middle of the bid and the ask");
         }
-        let has_prices = meanings.iter().flatten().any(|&name| name == "close");
+        let copies = self.vendor.map_or(&[][..], |vendor| vendor.copies);
+        let is_copied_close = |name: &str| copies.contains(&(&names::key(name), "close"));
+        let has_prices =
+            meanings.contains(&Some("close")) || distinct.iter().any(|name| is_copied_close(name));
         let meanings: HashMap<&str, &str> = distinct
             .iter()
             .zip(meanings)
@@ -356,7 +403,12 @@ impl Plan {
         for &column in columns {
             let (name, meaning) = (&names[column], meanings.get(names[column].as_str()));
             let symbol = symbols.get(column).cloned();
-            let plain = names::plain(name);
+            let (plain, group) = (names::plain(name), names::group_name(name));
+            let is_group = match names::is_currency(name) {
+                true => table.is_text(column) || table.filled(column).is_empty(),
+                false => names::is_group(name) && !self.ticks,
+            };
+            let is_numeric = self.vendor.is_some_and(|vendor| vendor.is_numeric(&names::key(name)));
             match meaning {
                 _ if symbol.as_ref().is_some_and(String::is_empty) => {}
                 Some(_) if let Declared::Other(name_of_type) = table.declared(column) => {
@@ -369,12 +421,12 @@ impl Plan {
                     }
                     self.add_value(column, meaning.into(), symbol, true);
                 }
-                None if self.ticks || plain.is_empty() || is_row_number(&plain) => {}
-                None if names::is_group(name) && !self.groups.contains(&plain) => {
+                None if is_group && symbol.is_none() && !self.groups.contains(&group) => {
                     self.slots[column] = Slot::Group(self.groups.len());
-                    self.groups.push(plain);
+                    self.groups.push(group);
                 }
-                None if table.is_text(column) && !chosen[column] => {}
+                None if self.ticks || plain.is_empty() || is_row_number(&plain) => {}
+                None if table.is_text(column) && !chosen[column] && !is_numeric => {}
                 None => {
                     let mut unique = plain.clone();
                     for number in 2.. {
@@ -384,8 +436,9 @@ impl Plan {
                         unique =
                             format!("{plain}_{}", if number == 2 { 2 } else { column + number });
                     }
-                    let required =
-                        chosen[column] || !has_prices && !table.filled(column).is_empty();
+                    let required = chosen[column]
+                        || is_copied_close(name)
+                        || !has_prices && !table.filled(column).is_empty();
                     self.add_value(column, unique, symbol, required);
                 }
             }
@@ -400,7 +453,33 @@ impl Plan {
 
     fn add_value(&mut self, column: usize, name: String, symbol: Option<String>, required: bool) {
         self.slots[column] = Slot::Value(self.values.len());
-        self.values.push(ValueColumn { name, symbol, required });
+        self.values.push(ValueColumn { name, reading: Reading::Number, symbol, required });
+    }
+
+    fn read_as(&mut self, column: usize, reading: Reading) {
+        if let Slot::Value(index) = self.slots[column] {
+            self.values[index].reading = reading;
+        }
+    }
+
+    /// The flag is read into the column that [`Derived`] then gives the delisting's return.
+    fn find_delisting_flag(&mut self, table: &Table) {
+        let Some((key, codes, has_separate_row)) = self.vendor.and_then(|vendor| vendor.delisting)
+        else {
+            return;
+        };
+        let column = table.header.names.iter().position(|name| names::key(name) == key);
+        if let Some(column) = column.filter(|&column| self.slots[column] == Slot::Skip)
+            && !self.values.iter().any(|value| value.name == DELISTING_RETURN)
+        {
+            self.add_value(column, DELISTING_RETURN.into(), None, false);
+            self.read_as(column, Reading::Delisted { codes, has_separate_row });
+        }
+    }
+
+    /// Whether a column holds numbers as such.
+    fn is_number(&self, slot: Slot) -> bool {
+        matches!(slot, Slot::Value(index) if self.values[index].reading == Reading::Number)
     }
 
     /// Gives the names of the columns that hold something and are left out.
@@ -419,7 +498,8 @@ impl Plan {
                 None,
             );
         }
-        names
+        let is_contract = |&column: &usize| matches!(self.slots[column], Slot::Value(index) if self.values[index].reading == Reading::Contract);
+        names.into_iter().chain((0..self.slots.len()).filter(is_contract).map(name)).collect()
     }
 }
 
