@@ -24,7 +24,7 @@ use crate::{
 
 const EXTENSIONS: &[&str] = &[
     "csv", "tsv", "txt", "tab", "psv", "prn", "dat", "json", "jsonl", "ndjson", "parquet", "pq",
-    "arrow", "arrows", "feather", "ipc",
+    "arrow", "arrows", "feather", "ipc", "xlsx", "xlsm", "xlsb", "xls", "ods",
 ];
 const SEPARATORS: [char; 4] = ['_', '-', '.', ' '];
 const NOT_DATA: &[&str] = &["readme", "license", "licence", "sources", "changelog", "notes"];
@@ -63,6 +63,21 @@ pub(crate) fn is_table(path: &Path) -> bool {
         && !name.starts_with("._")
         && !NOT_DATA.contains(&stem.to_lowercase().as_str())
         && !SIDE_FILES.contains(&name.as_str())
+}
+
+pub(crate) fn is_workbook_name(path: &Path) -> bool {
+    let end = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    end.starts_with("xls") || end == "ods"
+}
+
+/// Moves to `others` the workbooks that have been saved under the same name in another format.
+fn set_workbooks_aside(files: &mut Vec<PathBuf>, others: &mut Vec<PathBuf>) {
+    let bare = |file: &PathBuf| file.with_file_name(stem(file).0);
+    let exports: HashSet<_> =
+        files.iter().filter(|file| !is_workbook_name(file)).map(bare).collect();
+    others.extend(
+        files.extract_if(.., |file| is_workbook_name(file) && exports.contains(&bare(file))),
+    );
 }
 
 /// Moves to `others` the archives that hold no one table, or that have been unpacked.
@@ -115,6 +130,7 @@ pub(crate) fn data_files(root: &Path, notes: &mut Notes) -> Result<Vec<PathBuf>>
         }
     }
     set_archives_aside(&mut files, &mut others);
+    set_workbooks_aside(&mut files, &mut others);
     if files.is_empty() {
         let remedy = format!(
             "unpack any archives, and end the files' names in one of {}",

@@ -19,6 +19,7 @@ use crate::{
         layout, names, number,
         source::{self, Source, read_more},
         table::Row,
+        workbook,
     },
     time::{order::OrderEvidence, spelled::Stamp, stamps::StampFormat},
 };
@@ -70,10 +71,17 @@ fn starts(rows: &[Row], column: usize, options: &LoadOptions) -> Result<Vec<Opti
 impl Table {
     pub fn read(path: &Path, options: &LoadOptions) -> Result<Self, Fault> {
         const LARGEST: usize = 32 << 20;
-        let input = Source::of(path, options.limits)?.open(options.limits)?;
+        let mut input = Source::of(path, options.limits)?.open(options.limits)?;
         let mut text = Vec::new();
-        if read_more(&mut source::text(input, options.encoding.as_deref())?.0, &mut text, LARGEST)?
-        {
+        if workbook::may_start(&source::peek(&mut input, 4)?) {
+            // The setting `sheet` is for the market data.
+            let options = LoadOptions::default().with_limits(options.limits);
+            text = workbook::to_csv(input, &options, &mut Notes::default())?;
+        } else if read_more(
+            &mut source::text(input, options.encoding.as_deref())?.0,
+            &mut text,
+            LARGEST,
+        )? {
             return Err(Fault::new(
                 "a table of groups may have 32 MiB at most",
                 "keep one row a symbol",

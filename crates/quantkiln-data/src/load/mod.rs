@@ -28,8 +28,8 @@ use crate::{
 
 /// Reads a file, or a folder of files for symbols or for days, guessing its layout.
 ///
-/// It takes bars, ticks and numeric series as CSV and its relatives, JSON, Parquet and Arrow IPC,
-/// plain or in gzip, zstd or a ZIP of their own. [`LoadOptions`] overrides the guesses.
+/// It takes bars, ticks and numeric series as CSV and its relatives, JSON, Parquet, Arrow IPC and
+/// workbooks, plain or in gzip, zstd or a ZIP of their own. [`LoadOptions`] overrides the guesses.
 pub fn load(path: impl AsRef<Path>) -> Result<Loaded> {
     LoadOptions::default().load(path)
 }

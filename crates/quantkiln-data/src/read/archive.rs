@@ -7,8 +7,9 @@ use zip::{CompressionMethod, ZipArchive, result::ZipError};
 
 use super::source::{Input, io_fault};
 use crate::{
+    Limits,
     error::{Fault, list},
-    load::folder::is_table,
+    load::folder::{is_table, is_workbook_name},
 };
 
 fn open(stored: impl Read + Seek) -> Result<ZipArchive<impl Read + Seek>, Fault> {
@@ -27,12 +28,42 @@ fn unreadable(what: &str) -> Fault {
 }
 
 fn tables(archive: &ZipArchive<impl Read + Seek>) -> Vec<String> {
-    archive
+    let mut tables: Vec<String> = archive
         .file_names()
         .flatten()
         .map(String::from)
         .filter(|name| is_table(name.as_ref()))
-        .collect()
+        .collect();
+    // Beside another table, a workbook is a copy or a description of it.
+    if !tables.iter().all(|name| is_workbook_name(name.as_ref())) {
+        tables.retain(|name| !is_workbook_name(name.as_ref()));
+    }
+    tables
+}
+
+fn is_workbook(archive: &ZipArchive<impl Read + Seek>) -> bool {
+    let has = |name| archive.index_for_name(name).is_some();
+    has("[Content_Types].xml") || has("mimetype") && has("content.xml")
+}
+
+/// The names of a workbook's parts, once they are known to unpack within the limits.
+pub(super) fn workbook_parts(bytes: &[u8], limits: Limits) -> Result<Vec<String>, Fault> {
+    let mut archive = open(io::Cursor::new(bytes))?;
+    if !is_workbook(&archive) {
+        return Err(super::packed_twice());
+    }
+    // The sizes that the archive states may be false.
+    let mut unpacked = 0;
+    for index in 0..archive.len() {
+        let mut part = archive.by_index(index).map_err(fault)?;
+        while let count @ 1.. =
+            io::copy(&mut (&mut part).take(1 << 20), &mut io::sink()).map_err(io_fault)?
+        {
+            unpacked += count;
+            limits.check_size(unpacked, bytes.len() as u64)?;
+        }
+    }
+    Ok(archive.file_names().flatten().map(String::from).collect())
 }
 
 /// The names of the tables in an archive.
@@ -40,11 +71,15 @@ pub(crate) fn table_names(stored: impl Read + Seek) -> Result<Vec<String>, Fault
     Ok(tables(&open(BufReader::new(stored))?))
 }
 
+/// A workbook is itself the table.
+///
 /// The `zip` crate's own reader borrows its archive, and so cannot be kept between batches.
 pub(super) fn only_table(mut stored: impl Read + Seek + Send + 'static) -> Result<Input, Fault> {
     let mut archive = open(BufReader::new(&mut stored))?;
-    if archive.index_for_name("[Content_Types].xml").is_some() {
-        return Err(Fault::new("it is an Excel workbook", "save the sheet as CSV"));
+    if is_workbook(&archive) {
+        drop(archive);
+        stored.rewind().map_err(io_fault)?;
+        return Ok(Box::new(stored));
     }
     let index = match &tables(&archive)[..] {
         [name] => archive.index_for_name(name).unwrap_or_default(),

@@ -81,6 +81,28 @@ impl Conventions {
             notes.guessed("prices are in billionths, as Databento's are");
             divisor = Some(1e9);
         }
+        let is_headerless = table.header.line.is_none() && table.separator.is_some();
+        if let Some(scale) = plan.vendor.and_then(|vendor| vendor.price_scale)
+            && is_unscaled
+            && is_headerless
+        {
+            // Lean's futures have the same layout and real prices, which are seldom whole hundreds.
+            let whole_cents = cells.iter().filter(|cell| cell.ends_with("00")).count();
+            let has_whole_lots = plan
+                .values
+                .iter()
+                .all(|value| !table.filled(value.0).iter().any(|cell| cell.contains('.')));
+            if 4 * whole_cents > 3 * cells.len() && has_whole_lots {
+                notes.guessed(format!(
+                    "prices are divided by {scale}, as Lean's stocks' are (`price-divisor=1` keeps them)"
+                ));
+                divisor = Some(scale);
+            } else {
+                let text =
+                    format!("the layout is Lean's, whose stocks need `price-divisor={scale}`");
+                notes.suspicious(text, None);
+            }
+        }
         if divisor.is_some_and(|divisor| !(divisor > 0.0 && divisor.is_finite())) {
             let remedy = "correct `price-divisor`";
             return Err(Fault::new("the price divisor is not a number above zero", remedy));

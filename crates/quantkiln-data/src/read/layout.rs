@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::{
     fields, headerless, names, number,
     table::{Header, Row, SAMPLE_ROWS, is_time},
+    vendors,
 };
 use crate::{
     LoadOptions,
@@ -55,6 +56,7 @@ pub(crate) fn separators(text: &[u8], chosen: Option<char>) -> Result<Vec<u8>, F
 impl Layout {
     /// From whole records at the start of a file.
     pub fn find(text: &[u8], options: &LoadOptions, notes: &mut Notes) -> Result<Self, Fault> {
+        vendors::refuse_fixed_width(text)?;
         let mut best: Option<(usize, u8, Vec<Row>)> = None;
         for separator in separators(text, options.separator)? {
             if separator == b' ' && best.as_ref().is_some_and(|best| best.0 >= 1000) {
@@ -124,7 +126,9 @@ impl Layout {
         if let Some(names) = &options.header {
             header = Header { line: header.line, ..Header::of(names.clone()) };
         } else if header_at.is_none() {
-            header.names = match headerless::name_columns(&sample, notes) {
+            let names = vendors::refuse_times_since_midnight(&sample)
+                .and_then(|()| headerless::name_columns(&sample, notes));
+            header.names = match names {
                 Ok(names) => names,
                 Err(fault) => return Some(Err(fault.at(sample[0].line))),
             };

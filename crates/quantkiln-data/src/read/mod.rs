@@ -11,6 +11,7 @@ mod columnar;
 mod conventions;
 pub(crate) mod derived;
 pub(crate) mod fields;
+mod french;
 mod headerless;
 mod json;
 pub(crate) mod labels;
@@ -29,8 +30,14 @@ pub(crate) mod table;
 mod text;
 mod time_columns;
 pub(crate) mod vendors;
+pub(crate) mod workbook;
 
-use std::{path::Path, sync::Arc};
+use std::{
+    io::Cursor,
+    panic::{AssertUnwindSafe, catch_unwind},
+    path::Path,
+    sync::Arc,
+};
 
 use batch::Batch;
 pub(crate) use conventions::LastQuotes;
@@ -38,7 +45,7 @@ pub(crate) use local_times::LocalTimes;
 use pages::Page;
 use plan::Plan;
 use saved::Saved;
-use source::Source;
+use source::{Input, Source};
 
 use crate::{LoadOptions, NoteKind, account::Notes, error::Fault};
 
@@ -70,7 +77,7 @@ impl Opened {
     }
 }
 
-/// One file's rows in file order, in bounded memory for all formats but JSON.
+/// One file's rows in file order, in bounded memory for all formats but JSON and workbooks.
 pub(crate) struct Reader {
     pub plan: Arc<Plan>,
     /// The names of each batch's columns.
@@ -146,6 +153,36 @@ fn no_rows() -> Fault {
     Fault::empty("there are no rows of data")
 }
 
+fn packed_twice() -> Fault {
+    Fault::new("it is compressed, and not just once with gzip, zstd or ZIP", "decompress it first")
+}
+
+/// Other crates' decoders check most of what they read, and assert the rest.
+fn guarded<T>(decode: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
+    catch_unwind(AssertUnwindSafe(decode))
+        .unwrap_or_else(|_| Err(Fault::damaged("its parts do not fit together")))
+}
+
+fn in_memory(text: Vec<u8>) -> impl Fn() -> Result<Input, Fault> {
+    let text: Arc<[u8]> = text.into();
+    move || Ok(Box::new(Cursor::new(text.clone())))
+}
+
+/// `reopen` gives the text from its start.
+fn open_text(
+    mut input: Input,
+    reopen: &dyn Fn() -> Result<Input, Fault>,
+    options: &LoadOptions,
+    notes: &mut Notes,
+) -> Result<Opened, Fault> {
+    let Some(separator) = french::separator(&source::peek(&mut input, 16 << 10)?) else {
+        return text::open(input, reopen, options, notes);
+    };
+    let (table, options) = french::first_table(input, separator, options, notes)?;
+    let reopen = in_memory(table);
+    text::open(reopen()?, &reopen, &options, notes)
+}
+
 fn open_format(source: &Source, options: &LoadOptions, notes: &mut Notes) -> Result<Opened, Fault> {
     let mut input = source.open(options.limits)?;
     let start = source::peek(&mut input, 16 << 10)?;
@@ -165,20 +202,15 @@ fn open_format(source: &Source, options: &LoadOptions, notes: &mut Notes) -> Res
         [b'D', b'B', b'N', ..=9, ..] => {
             return unsupported("Databento's binary DBN", "download it as CSV or JSON");
         }
-        [0xd0, 0xcf, 0x11, 0xe0, ..] => {
-            return unsupported("an Excel workbook", "save the sheet as CSV");
+        _ if workbook::may_start(&start) => {
+            let reopen = in_memory(workbook::to_csv(input, options, notes)?);
+            return open_text(reopen()?, &reopen, &options.clone().with_separator(','), notes);
         }
         [0x28, 0xb5, 0x2f, 0xfd, ..]
         | [0xfd, b'7', b'z', b'X', b'Z', ..]
         | [b'7', b'z', 0xbc, 0xaf, ..]
         | [b'B', b'Z', b'h', b'1'..=b'9', b'1', ..]
-        | [b'P', b'K', 3, 4, ..]
-        | [0x1f, 0x8b, ..] => {
-            return unsupported(
-                "compressed, and not just once with gzip, zstd or ZIP",
-                "decompress it first",
-            );
-        }
+        | [0x1f, 0x8b, ..] => return Err(packed_twice()),
         [b'%', b'P', b'D', b'F', ..] => {
             return unsupported("a PDF document", "export the data as CSV");
         }
@@ -200,5 +232,5 @@ fn open_format(source: &Source, options: &LoadOptions, notes: &mut Notes) -> Res
     {
         return json::open(input, options, notes);
     }
-    text::open(input, &|| Ok(source::text(source.open(options.limits)?, label)?.0), options, notes)
+    open_text(input, &|| Ok(source::text(source.open(options.limits)?, label)?.0), options, notes)
 }

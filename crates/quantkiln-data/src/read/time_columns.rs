@@ -12,7 +12,7 @@ use crate::{
     account::Notes,
     error::{Fault, excerpt, list},
     time::{
-        DAY,
+        DAY, in_range,
         order::{self, OrderEvidence},
         spelled::{self, Stamp},
         stamps::{self, StampFormat},
@@ -26,6 +26,8 @@ pub(crate) struct TimeColumns {
     pub format: StampFormat,
     /// The date of all rows, where they have none of their own.
     pub day: Option<i64>,
+    /// The midnight that times are counted from, where it is not that of 1970.
+    origin: Option<i64>,
     /// Where `column` has only the year: those with the month, day, hour, minute and second.
     pub parts: Vec<usize>,
     /// A column with the time of day.
@@ -82,7 +84,9 @@ impl TimeColumns {
             ["utc", "gmt"].iter().any(|zone| name.starts_with(zone) || name.ends_with(zone))
                 && !name.contains(|c: char| c.is_ascii_digit())
         });
-        let time = Self { column, format, clock, clock_has_seconds, is_utc, ..Self::default() };
+        let origin = origin(table, column, format, options, notes)?;
+        let time =
+            Self { column, format, origin, clock, clock_has_seconds, is_utc, ..Self::default() };
         Ok(Self { is_utc: is_utc || time.has_epoch_twin(table), ..time })
     }
 
@@ -209,6 +213,9 @@ impl TimeColumns {
     #[inline]
     pub fn finish(&self, date: Stamp, clock: Option<&[u8]>) -> Option<Stamp> {
         let mut stamp = date;
+        if let Some(origin) = self.origin {
+            stamp = Stamp::naive(origin.checked_add(date.nanos).filter(|&nanos| in_range(nanos))?);
+        }
         if let Some(clock) = clock.filter(|clock| !clock.is_empty()) {
             let clock = read_clock(clock, self.clock_has_seconds)
                 .filter(|_| date.as_written() % DAY == 0)?;
@@ -227,6 +234,33 @@ impl TimeColumns {
         let date = self.date(self.text(|at| row.cell(at).into()).as_bytes())?;
         Some(self.finish(date, self.clock.map(|at| row.cell(at).as_bytes()))?.nanos)
     }
+}
+
+/// The file's date, if its times are counts of a stated unit that all lie within a day.
+fn origin(
+    table: &Table,
+    column: usize,
+    format: StampFormat,
+    options: &LoadOptions,
+    notes: &mut Notes,
+) -> Result<Option<i64>, Fault> {
+    let is_clock = |cell: &&str| {
+        format.parse(cell.as_bytes()).is_none_or(|stamp| (0..=DAY).contains(&stamp.nanos))
+    };
+    let is_stated = options.epoch_unit.is_some() && matches!(format, StampFormat::Epoch { .. });
+    if !is_stated || !table.filled(column).iter().all(is_clock) {
+        return Ok(None);
+    }
+    let date = match (options.date, &options.file) {
+        (None, Some(file)) => path_date::of(file, options.date_order)?.map(|(date, _)| date),
+        (date, _) => date.map(|date| date - date.rem_euclid(DAY)),
+    };
+    match date {
+        Some(_) => notes.guessed("times count from the midnight of the file's date"),
+        None => notes
+            .suspicious("times are on 1970-01-01; if they count from midnight, set `date=`", None),
+    }
+    Ok(date)
 }
 
 pub(crate) fn bad_clock(text: &[u8]) -> Fault {

@@ -1,7 +1,10 @@
 //! Sources whose columns do not mean what their names suggest.
 
-use super::{names, number, table::Table};
-use crate::DateOrder;
+use super::{
+    names, number,
+    table::{Row, Table},
+};
+use crate::{DateOrder, error::Fault};
 
 /// Columns are given by their [keys](names::key).
 #[derive(Debug)]
@@ -165,6 +168,51 @@ pub(crate) const MINOR_UNITS: [(&str, &str); 3] = [("GBp", "GBX"), ("USd", "USX"
 pub(crate) const MARKERS: [f64; 8] =
     [-0.001, -1.0, -99.0, -99.99, -999.0, -999.99, -9999.0, -99999.0];
 
+/// What the title or the header of one of Kenneth French's files has in it.
+pub(crate) const FRENCH_MARKS: [&str; 5] = [
+    "Mkt-RF",
+    "This file was created",
+    "CRSP database",
+    "Missing data are indicated by",
+    "Weighted Returns --",
+];
+pub(crate) const FRENCH_MISSING: [&str; 4] = ["-99.99", "-999", "-999.0", "-999.00"];
+
+/// Refuses B3's history, which has fields of fixed widths.
+pub(crate) fn refuse_fixed_width(start: &[u8]) -> Result<(), Fault> {
+    if !start.starts_with(b"00COTAHIST") {
+        return Ok(());
+    }
+    Err(Fault::new(
+        "it is B3's COTAHIST history, whose fixed-width records are not read",
+        "from the lines that start with 01 and have 010 at characters 25-27, write the characters \
+         `3-10,13-24,57-69,70-82,83-95,109-121,153-170` as CSV, and set \
+         `header=date,symbol,open,high,low,close,volume` and `price-divisor=100`",
+    ))
+}
+
+/// Refuses Lean's minute and second bars, whose rows have no header and no date.
+pub(crate) fn refuse_times_since_midnight(sample: &[Row]) -> Result<(), Fault> {
+    let is_clock = |millis: u32| millis < 86_400_000 && millis.is_multiple_of(1000);
+    let is_bar = |row: &Row| {
+        [6, 11].contains(&row.cells.len())
+            && row.cell(0).parse().is_ok_and(is_clock)
+            && row.cells.iter().all(|cell| cell.is_empty() || number::is_number(cell))
+    };
+    if !sample.iter().all(is_bar) {
+        return Ok(());
+    }
+    // Quote bars have the bid's prices and size, and then the ask's.
+    let rest = if sample[0].cells.len() == 6 { "volume" } else { "bid_size,,,,," };
+    Err(Fault::new(
+        "it looks like Lean's intraday bars, whose times are milliseconds since midnight",
+        format!(
+            "set `header=time,open,high,low,close,{rest}` and `epoch-unit=ms`, for stocks \
+             `price-divisor=10000`, and unless the path has them, date= and symbol="
+        ),
+    ))
+}
+
 /// Databento's symbols such as `CL.c.0`, whose `instrument_id` changes at each roll.
 pub(crate) fn is_continuous_symbol(symbol: &str) -> bool {
     let mut parts = symbol.rsplitn(3, '.');
@@ -255,6 +303,20 @@ const VENDORS: &[Vendor] = &[
         has: &["open", "high", "low", "close", "volume"],
         shows: Some(("time", |cell| starts_like(cell, "0000.00.00 00:00"))),
         ..METATRADER
+    },
+    // Lean's daily and hourly bars.
+    Vendor {
+        has: &["date", "open", "high", "low", "close", "volume"],
+        shows: Some(("date", |cell| cell.len() == 14 && starts_like(cell, "00000000 00:00"))),
+        price_scale: Some(1e4),
+        ..PLAIN
+    },
+    Vendor {
+        reading: "Coinbase's candles, whose `start` is the time",
+        has: &["start", "low", "high", "open", "close", "volume"],
+        lacks: &["date", "datetime", "time", "timestamp"],
+        renames: &[("start", "time")],
+        ..PLAIN
     },
     Vendor {
         reading: "OANDA's candles, whose volume counts ticks",

@@ -297,7 +297,7 @@ fn vendors_default_downloads_open() {
 
     let [mut one, two] =
         ["one.zip", "two.zip"].map(|name| std::fs::read(case("sources").join(name)).unwrap());
-    assert_mentions(load(case("sources").join("sheet.xlsx")).unwrap_err(), &["Excel workbook"]);
+    assert_mentions(load(case("sources").join("sheet.xlsx")).unwrap_err(), &["damaged"]);
     assert_mentions(refusal(&two, &[]), &["2 tables (A.csv, B.csv)"]);
     let files = folder(&[("A.csv", "date,close\n2024-03-04,1\n")]);
     std::fs::write(files.path().join("C.csv.zip"), &one).unwrap();

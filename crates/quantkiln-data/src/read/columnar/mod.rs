@@ -5,12 +5,7 @@ mod ipc;
 mod parquet;
 mod period;
 
-use std::{
-    io::Read,
-    panic::{AssertUnwindSafe, catch_unwind},
-    path::Path,
-    sync::Arc,
-};
+use std::{io::Read, path::Path, sync::Arc};
 
 use arrow_array::RecordBatch;
 use arrow_schema::{DataType, Schema, SchemaRef};
@@ -20,7 +15,7 @@ use super::{
     Opened, Rows,
     batch::Batch,
     cells::FLAGGED,
-    no_rows,
+    guarded, no_rows,
     plan::{Plan, Slot},
     saved::Saved,
     source::{Input, Source, io_fault},
@@ -58,12 +53,6 @@ fn decoding_fault(error: impl std::fmt::Display) -> Fault {
         format!("it has a type or an encoding that cannot be read ({what})"),
         "cast that column to a number of 64 bits, a time or text, or drop it, and write the file again",
     )
-}
-
-/// The decoders check most of what they read, and assert the rest.
-fn guarded<T>(decode: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
-    catch_unwind(AssertUnwindSafe(decode))
-        .unwrap_or_else(|_| Err(Fault::damaged("its parts do not fit together")))
 }
 
 pub(super) fn open(

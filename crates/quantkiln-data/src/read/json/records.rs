@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::replies::{self, LISTS, Object, Page, find};
 use crate::{
     LoadOptions,
+    calendar::OHLC,
     error::Fault,
     read::{names, table::Row},
     time::stamps,
@@ -72,11 +73,23 @@ fn flatten(record: &Object, path: &mut Vec<String>, see: &mut dyn FnMut(&[String
     }
 }
 
-/// Whether any value, down to `depth` keys, is named as a time.
-fn has_time(object: &Object, depth: usize) -> bool {
+/// A whole bar must have a time, under whatever name.
+fn has_time(object: &Object, depth: usize, options: &LoadOptions) -> bool {
+    let is_price = |name: &&str| find(object, name).is_some_and(|value| !is_container(value));
+    has_named_time(object, depth, options) || OHLC.iter().all(is_price)
+}
+
+/// Whether any value, down to `depth` keys, is named as a time, by the file or by the user.
+fn has_named_time(object: &Object, depth: usize, options: &LoadOptions) -> bool {
+    let is_chosen = |key: String| {
+        let mut renames = options.renames.iter();
+        renames.any(|(from, to)| *from == key.to_lowercase() && names::time_fit(to).is_some())
+    };
     let mut found = false;
     flatten(object, &mut Vec::new(), &mut |path, value| {
-        let is_named = |key: &String| names::time_fit(key).is_some();
+        let is_named = |key: &String| {
+            names::time_fit(key).is_some() || is_chosen(key.clone()) || is_chosen(path.join("_"))
+        };
         found |= path.len() <= depth && !is_container(value) && path.last().is_some_and(is_named);
     });
     found
@@ -152,7 +165,7 @@ impl Records {
         replies::refuse_error(object)?;
         let list = LISTS.iter().find_map(|key| find(object, key).filter(|it| is_container(it)));
         let is_plain = list.is_none() && !wraps_rows(object);
-        if is_plain && has_time(object, 1) {
+        if is_plain && has_time(object, 1, options) {
             // A failure may say when it happened.
             if replies::has_status_and_message(object)
                 && !object.keys().any(|key| names::is_value(key))
@@ -196,8 +209,8 @@ impl Records {
         let is_record = |value: &&Value| {
             value.as_object().is_some_and(|inner| {
                 !wraps_rows(inner)
-                    && has_time(object, 1)
-                    && !has_time(inner, 1)
+                    && has_named_time(object, 1, options)
+                    && !has_named_time(inner, 1, options)
                     && inner.keys().any(|key| names::is_value(key))
             })
         };
@@ -229,11 +242,11 @@ impl Records {
         }
         if replies::is_empty(object)
             && !object.keys().any(|key| names::is_price(key))
-            && !has_time(object, usize::MAX)
+            && !has_time(object, usize::MAX, options)
         {
             return Ok(());
         }
-        if has_time(object, usize::MAX) {
+        if has_time(object, usize::MAX, options) {
             return self.add_record(object, symbol, options);
         }
         object.values().filter_map(Value::as_object).try_for_each(replies::refuse_error)?;
@@ -275,6 +288,6 @@ impl Records {
 pub(super) fn unknown_shape() -> Fault {
     Fault::new(
         "the JSON is neither a Polygon response nor a list of records with a time",
-        "convert it to CSV, or to records like {\"date\": \"2024-03-01\", \"close\": 1.5}",
+        "name the time's key with `column=NAME:time`, or convert it to CSV or to records like {\"date\": \"2024-03-01\", \"close\": 1.5}",
     )
 }
