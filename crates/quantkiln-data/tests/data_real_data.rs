@@ -74,7 +74,8 @@ fn minutes_resample_to_the_sessions_quarter_hours() {
 fn streamed_ticks_agree_with_their_daily_bars() {
     let store = TickStore::scan(data("ticks")).unwrap();
     assert_eq!((store.dates().len(), store.tick_counts()[0]), (5, 250_601));
-    let options = LoadOptions::default().with_interval("1d".parse().unwrap());
+    let options =
+        LoadOptions::default().with_interval("1d".parse().unwrap()).with_keep_outliers(true);
     let bars = options.load(data("ticks")).unwrap().into_panel();
     assert_eq!(bars.times(), store.dates());
     for (row, day) in store.stream(store.dates(), 1).enumerate() {

@@ -89,11 +89,20 @@ impl Content {
         let plan = reader.plan.clone();
         let mut ticks = plan.ticks.then(|| TickBars::new(&plan, options));
         let mut batch = Batch::default();
-        while let Some(batches) = reader.next()? {
-            match &mut ticks {
-                Some(bars) => batches.iter().try_for_each(|batch| bars.add(batch, &plan))?,
-                None => batch.append(batches),
-            }
+        let mut next = reader.next()?;
+        while let Some(batches) = next {
+            next = match &mut ticks {
+                // Cleaning takes one thread, so the others parse ahead.
+                Some(bars) => {
+                    let add = || batches.iter().try_for_each(|batch| bars.add(batch, &plan));
+                    let (added, next) = rayon::join(add, || reader.next());
+                    added.and(next)?
+                }
+                None => {
+                    batch.append(batches);
+                    reader.next()?
+                }
+            };
             options.limits.check_cells(batch.len().saturating_mul(reader.names.len()))?;
         }
 

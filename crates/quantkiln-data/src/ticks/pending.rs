@@ -1,6 +1,6 @@
 //! One symbol's latest ticks, which wait for the neighbours that they are judged by.
 
-use super::outliers::{NEIGHBOURS, WIDTH, tick_outliers};
+use super::outliers::{NEIGHBOURS, WIDTH, outliers_in_part};
 use crate::time::{HOUR, spelled::Stamp};
 
 /// The most ticks that are held for a symbol.
@@ -24,6 +24,7 @@ pub(super) struct Pending {
     /// How many of the first have been released, and stay only as neighbours.
     released: usize,
     date: i64,
+    tick_size: Option<f64>,
 }
 
 impl Pending {
@@ -45,7 +46,9 @@ impl Pending {
     pub fn release(&mut self, has_ended: bool, mut see: impl FnMut(&Tick, bool)) {
         let prices: Vec<f64> = self.ticks.iter().map(|tick| tick.price).collect();
         let (waiting, kept) = if has_ended { (0, 0) } else { (NEIGHBOURS, WIDTH) };
-        let judged = self.ticks.iter().zip(tick_outliers(&prices)).take(prices.len() - waiting);
+        let verdicts = outliers_in_part(&prices, &mut self.tick_size);
+        self.tick_size.take_if(|_| has_ended);
+        let judged = self.ticks.iter().zip(verdicts).take(prices.len() - waiting);
         judged.skip(self.released).for_each(|(tick, is_outlier)| see(tick, is_outlier));
         self.ticks.drain(..prices.len() - kept);
         self.released = kept - waiting;

@@ -152,6 +152,17 @@ fn bars_are_made_without_outliers_wherever_they_lie() {
 }
 
 #[test]
+fn the_tick_size_is_remembered_through_a_flat_stretch() {
+    let price = |row| match row {
+        5 => 100.01,
+        1000 => 98.0,
+        _ => 100.0,
+    };
+    let text = format!("time,symbol,price,size\n{}", trades("A", 1, (0..1500).map(price)).concat());
+    assert_eq!(lowest(read(&text, &[]).panel()), 100.0);
+}
+
+#[test]
 fn a_jump_over_a_night_or_a_break_is_no_outlier() {
     let before = trades("A", 1, std::iter::repeat_n(100.0, 100)).concat();
     let next_day = trades("A", 2, std::iter::repeat_n(90.0, 5)).concat();
