@@ -114,6 +114,10 @@ impl Groupings {
 fn keep_changes(history: &mut History, start: i64) {
     history.sort_by_key(|&(time, _)| time);
     history.drain(..history.partition_point(|&(time, _)| time <= start).saturating_sub(1));
+    // Of labels with one time, the last holds.
+    history.reverse();
+    history.dedup_by_key(|&mut (time, _)| time);
+    history.reverse();
     history.dedup_by(|later, earlier| later.1 == earlier.1);
 }
 

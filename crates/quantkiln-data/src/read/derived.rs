@@ -2,6 +2,7 @@
 
 use super::{
     batch::Batch,
+    names::close_among,
     plan::{Plan, Reading},
     vendors::Role,
 };
@@ -115,7 +116,7 @@ impl Derived {
 
     /// Interactive Brokers writes -1 for a volume, a count or an average price that does not exist.
     fn blank_negative_counts(&self, batch: &mut Batch) {
-        let Some(close) = self.place("close") else { return };
+        let Some(close) = close_among(&self.names) else { return };
         let mut blanked = 0;
         let [volume, low] = ["volume", "low"].map(|name| self.place(name));
         for average in self.places(&["vwap", "wap", "average"]) {

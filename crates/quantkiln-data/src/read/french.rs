@@ -23,7 +23,9 @@ fn starts_a_table([header, first]: &[Row; 2]) -> bool {
 
 /// The separator, if a file that starts so is one of these.
 pub(super) fn separator(start: &[u8]) -> Option<u8> {
-    let mark = FRENCH_MARKS.iter().filter_map(|mark| memmem::find(start, mark.as_bytes())).min()?;
+    let lower = start.to_ascii_lowercase();
+    let mark =
+        FRENCH_MARKS.iter().filter_map(|mark| memmem::find(&lower, mark.as_bytes())).min()?;
     b",;\t".iter().copied().find(|&separator| {
         let rows = layout::rows(start, separator, 100);
         // pandas' row numbers also stand under no name.

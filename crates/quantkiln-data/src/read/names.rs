@@ -174,14 +174,21 @@ pub(crate) fn is_known(name: &str) -> bool {
     is_value(name) || time_fit(name).is_some() || symbol_fit(name).is_some()
 }
 
+/// Columns that serve as the close where there is none, best first.
+const LONE_PRICES: [&str; 5] = ["price", "last", "px_last", "last_price", "adj_close"];
+
+/// The place of the close, or of the column that will serve as it.
+pub(crate) fn close_among(names: &[String]) -> Option<usize> {
+    let place = |wanted: &str| names.iter().position(|name| name == wanted);
+    place("close").or_else(|| LONE_PRICES.into_iter().find_map(place))
+}
+
 /// Columns that stand in for others, as `(from, to)`: a lone price serves as the close,
 /// adjusted bars as the plain ones, and a count of ticks as the volume where there is no other.
 pub(crate) fn stand_ins<'a>(
     column: impl Fn(&str) -> Option<&'a [f64]>,
 ) -> Vec<(&'static str, &'static str)> {
-    let price = ["price", "last", "px_last", "last_price", "adj_close"]
-        .into_iter()
-        .find(|name| column(name).is_some());
+    let price = LONE_PRICES.into_iter().find(|name| column(name).is_some());
     let close = price.filter(|_| column("close").is_none()).map(|from| (from, "close"));
     let no_volume =
         || column("volume").is_none_or(|all| all.iter().all(|v| *v == 0.0 || v.is_nan()));

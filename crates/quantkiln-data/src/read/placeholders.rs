@@ -4,9 +4,10 @@ use std::collections::HashSet;
 
 use super::{
     batch::Batch,
+    names::close_among,
     vendors::{MARKERS, Role},
 };
-use crate::{NoteKind, account::Notes, calendar::OHLC};
+use crate::{NoteKind, account::Notes};
 
 /// Remembers the symbols that have traded below zero, for which a marker may be a real price.
 #[derive(Debug, Default)]
@@ -27,10 +28,9 @@ impl Placeholders {
     /// Makes the values of placeholder rows missing, apart from the volume and any payments.
     pub fn blank(&mut self, batch: &mut Batch, names: &[String], notes: &mut Notes) {
         let place = |wanted: &str| names.iter().position(|name| name == wanted);
-        let (Some(close), volume, prices) = (place("close"), place("volume"), OHLC.map(place))
-        else {
-            return;
-        };
+        let Some(close) = close_among(names) else { return };
+        let prices = [place("open"), place("high"), place("low"), Some(close)];
+        let volume = place("volume");
         let verdict = |row: usize| {
             let value = |column: usize| batch.values[column][row];
             judge(prices.map(|column| column.map_or(f64::NAN, value)), volume.map(value))

@@ -168,13 +168,13 @@ pub(crate) const MINOR_UNITS: [(&str, &str); 3] = [("GBp", "GBX"), ("USd", "USX"
 pub(crate) const MARKERS: [f64; 8] =
     [-0.001, -1.0, -99.0, -99.99, -999.0, -999.99, -9999.0, -99999.0];
 
-/// What the title or the header of one of Kenneth French's files has in it.
+/// What the title or the header of one of Kenneth French's files has in it, in lower case.
 pub(crate) const FRENCH_MARKS: [&str; 5] = [
-    "Mkt-RF",
-    "This file was created",
-    "CRSP database",
-    "Missing data are indicated by",
-    "Weighted Returns --",
+    "mkt-rf",
+    "this file was created",
+    "crsp database",
+    "missing data are indicated by",
+    "weighted returns --",
 ];
 pub(crate) const FRENCH_MISSING: [&str; 4] = ["-99.99", "-999", "-999.0", "-999.00"];
 

@@ -157,5 +157,11 @@ mod saved {
         );
         let last = read(&parquet(&panel.slice_rows(2..3).unwrap()), &[]).into_panel();
         assert_eq!(history(&last, "sector"), ["Tech"]);
+        let files = folder(&[]);
+        for (name, rows) in [("a.parquet", 0..2), ("b.parquet", 2..3)] {
+            std::fs::write(files.path().join(name), parquet(&panel.slice_rows(rows).unwrap()))
+                .unwrap();
+        }
+        assert_eq!(history(load(&files).unwrap().panel(), "sector"), ["Oil", "2024-02-29 A Tech"]);
     }
 }

@@ -162,6 +162,16 @@ fn every_spelling_of_funding_is_also_funding_rate() {
 }
 
 #[test]
+fn text_among_funding_rates_or_crsps_returns_is_refused() {
+    for header in
+        ["date,symbol,close,fundingRate", "date,PERMNO,PRC,RET", "DlyCalDt,PERMNO,DlyPrc,DlyRet"]
+    {
+        let text = format!("{header}\n2024-03-01,7,10,0.01\n2024-03-04,7,10,about 0.02\n");
+        assert_mentions(refusal(text, &[]), &["line 3", "`about 0.02`"]);
+    }
+}
+
+#[test]
 fn placeholder_rows_are_no_bars() {
     let text = "date,open,high,low,close,volume,open_interest,dividends\n2024-03-01,10,11,9,10,5,7,0\n\
         2024-03-04,-0.001,-0.001,-0.001,0,0,7,0\n2024-03-05,-1,-1,-1,-1,,7,0\n\
@@ -174,6 +184,8 @@ fn placeholder_rows_are_no_bars() {
             ("dividends", &[0., 0., 0., 0.5, 0., 0.]),
         ],
     );
+    let lone_price = "date,price,volume\n2024-03-01,10,-1\n2024-03-04,-1,0\n";
+    assert_read(lone_price, &[("close", &[10., NAN]), ("volume", &[NAN, 0.])]);
     assert_eq!(panel.calendar().cells(), [true, false, false, false, false, true]);
     assert_mentions(read(text, &[]).account(), &["placeholder rows", "for prices (4)"]);
 }

@@ -5,6 +5,7 @@ use crate::{
     account::Notes,
     error::excerpt,
     read::{
+        batch::composed,
         derived::CONTRACT_ID,
         names, number,
         table::Table,
@@ -17,7 +18,7 @@ pub(crate) fn contract_id(cell: &str) -> f64 {
     match number::plain_prefix(cell.as_bytes()) {
         Some((id, used)) if used == cell.len() => id,
         _ if number::is_missing(cell) => f64::NAN,
-        _ => crc32fast::hash(cell.as_bytes()).into(),
+        _ => crc32fast::hash(composed(cell).as_bytes()).into(),
     }
 }
 

@@ -15,7 +15,7 @@ use super::{
     number,
     table::{Declared, Header, Rescan, Row, Table, falls},
     time_columns::TimeColumns,
-    vendors::{Codes, SERIES, Vendor},
+    vendors::{Codes, Role, SERIES, Vendor},
 };
 use crate::{
     DateOrder, LoadOptions, Zone,
@@ -391,6 +391,12 @@ impl Plan {
         }
         let copies = self.vendor.map_or(&[][..], |vendor| vendor.copies);
         let is_copied_close = |name: &str| copies.contains(&(&names::key(name), "close"));
+        // Without these, returns would be wrong.
+        let is_needed = |name: &str| {
+            let key = names::key(name);
+            copies.iter().any(|&(from, _)| from == key)
+                || matches!(Role::of(&key), Some(Role::Funding | Role::DelistingReturn))
+        };
         let has_prices =
             meanings.contains(&Some("close")) || distinct.iter().any(|name| is_copied_close(name));
         let meanings: HashMap<&str, &str> = distinct
@@ -437,7 +443,7 @@ impl Plan {
                             format!("{plain}_{}", if number == 2 { 2 } else { column + number });
                     }
                     let required = chosen[column]
-                        || is_copied_close(name)
+                        || is_needed(name)
                         || !has_prices && !table.filled(column).is_empty();
                     self.add_value(column, unique, symbol, required);
                 }
