@@ -3,11 +3,16 @@
 
 #![no_main]
 
+use std::io::{Cursor, Write};
+
 use libfuzzer_sys::fuzz_target;
 use quantkiln_data::{BarParser, Limits, LoadOptions, Panel, write_csv};
+use zip::{CompressionMethod, ZipArchive, ZipWriter, write::SimpleFileOptions};
 
 /// The input's length picks one, so that files serve as seeds just as they are.
-const SETTINGS: [&[&str]; 8] = [
+const SETTINGS: [&[&str]; 12] = [
+    &[],
+    &[],
     &[],
     &[],
     &[],
@@ -16,10 +21,12 @@ const SETTINGS: [&[&str]; 8] = [
     &["ticks", "epoch-unit=ms", "price-divisor=100"],
     &["wide=close", "decimal-comma", "daily"],
     &["header=time,symbol,close", "title-lines=1", "end-stamps=5m", "newest-first"],
+    &["end-stamps=1mo", "converted", "keep-outliers", "sheet=Bars"],
+    &["header=time,open,high,low,close,volume", "epoch-unit=ms", "date=2024-03-05"],
 ];
 
-/// libFuzzer stops at any panic, but the readers turn those of the Arrow and Parquet decoders into
-/// errors. One that gets out of a reader still stops the run.
+/// libFuzzer stops at any panic, but the readers turn those of the Arrow, Parquet and workbook
+/// decoders into errors. One that gets out of a reader still stops the run.
 fn allow_decoders_to_panic() {
     let stop = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -27,6 +34,22 @@ fn allow_decoders_to_panic() {
             stop(panic);
         }
     }));
+}
+
+/// A changed workbook fails its checksums, so an input that is a sheet's XML is packed into one.
+fn workbook_of(sheet: &[u8]) -> zip::result::ZipResult<Vec<u8>> {
+    const SHEET: &str = "xl/worksheets/sheet1.xml";
+    let sound = include_bytes!("../../crates/quantkiln-data/tests/cases/workbooks/B.xlsm");
+    let mut sound = ZipArchive::new(Cursor::new(sound))?;
+    let mut changed = ZipWriter::new(Cursor::new(Vec::new()));
+    let replaced = sound.index_for_name(SHEET);
+    for index in (0..sound.len()).filter(|&index| Some(index) != replaced) {
+        changed.raw_copy_file(sound.by_index_raw(index)?)?;
+    }
+    let stored = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
+    changed.start_file(SHEET, stored)?;
+    changed.write_all(sheet)?;
+    Ok(changed.finish()?.into_inner())
 }
 
 fn use_panel(panel: &Panel) {
@@ -44,7 +67,8 @@ fuzz_target!(init: allow_decoders_to_panic(), |bytes: &[u8]| {
     let options = SETTINGS[bytes.len() % SETTINGS.len()]
         .iter()
         .fold(options, |options, setting| options.with_setting(setting).expect("a setting"));
-    match options.load_bytes("A.csv", bytes) {
+    let workbook = bytes.starts_with(b"<worksheet").then(|| workbook_of(bytes).expect("a workbook"));
+    match options.load_bytes("A.csv", workbook.as_deref().unwrap_or(bytes)) {
         Ok(loaded) => use_panel(loaded.panel()),
         Err(error) => assert!(!error.to_string().is_empty()),
     }
