@@ -1,25 +1,31 @@
-//! Prices adjusted for splits and dividends.
+//! Prices adjusted for splits, dividends and futures rolls.
 
 use crate::{
-    Panel, Result,
+    ActionHistory, CorporateActions, Panel, Result,
+    calendar::OHLC,
     error::{excerpt, invalid},
     format_time, is_like_a_split,
+    read::vendors::Role,
+    scale_prices,
 };
 
 /// After more bars without one, the adjusted close has ended, and a jump is taken as it stands.
 const LONGEST_BLANK: usize = 5;
 
 impl Panel {
-    /// Prices adjusted for splits and dividends, forwards from each asset's first bar, so that a later
-    /// split changes nothing before it. `raw_close` keeps the price that was traded.
+    /// Prices adjusted for splits, dividends and futures rolls, forwards from each asset's first bar,
+    /// so that a later split changes nothing before it. `raw_close` keeps the price that was traded.
     ///
-    /// Each asset's `adj_close / close` is taken as a multiple of its first. `open`, `high`, `low`,
-    /// `close` and `vwap` are multiplied by that, and `volume` is divided by it, which keeps the value
-    /// traded. A row that lacks `adj_close` takes the asset's previous ratio, or if it jumps like a split, is no bar. The result is
-    /// [cleaned](Self::cleaned), and adjusting it again changes nothing.
+    /// The adjustment comes from the first of these that a bar has: an adjusted close, a cumulative
+    /// factor, a total return, a restated previous close, a change of contract, or split and dividend
+    /// columns. `open`, `high`, `low`, `close` and `vwap` are multiplied by it, and `volume` is divided
+    /// by it, which keeps the value traded. A row that lacks its `adj_close` and jumps like a split is
+    /// no bar. The result is [cleaned](Self::cleaned), and adjusting it again changes nothing.
     ///
-    /// An adjusted close that is not above zero, where the traded one is, is an error: such a series
-    /// was adjusted by subtracting, and its ratios are no returns.
+    /// # Errors
+    ///
+    /// An adjusted close is not above zero where the traded one is. Such a series was adjusted by
+    /// subtracting, and its ratios are no returns.
     pub fn adjusted(&self) -> Result<Self> {
         let bars = self.cleaned();
         let Some(close) = bars.shared_column("close") else {
@@ -32,15 +38,21 @@ impl Panel {
             Some(_) => bars.clone(),
             None => bars.clone().with_shared_column("raw_close", close.clone())?,
         };
-        let Some(adjusted) = bars.column("adj_close") else { return Ok(panel) };
-        bars.require_positive(adjusted, close)?;
-        let (ratios, firsts) = ratios(adjusted, close, bars.assets());
+        if self.adjusting_columns().is_empty() {
+            return Ok(panel);
+        }
+        bars.column("adj_close")
+            .map_or(Ok(()), |adjusted| bars.require_positive(adjusted, close))?;
+        let (ratios, firsts) = self.ratios(&bars, close);
+        for (name, prices) in OHLC.into_iter().zip(bars.scaled_prices(&ratios)) {
+            if bars.column(name).is_some() {
+                panel = panel.with_column(name, prices)?;
+            }
+        }
         for name in bars.column_names() {
             let (values, cells) = (bars.require(name)?.iter(), ratios.iter());
             let scaled: Vec<f64> = match name {
-                "open" | "high" | "low" | "close" | "vwap" => {
-                    values.zip(cells).map(|(price, ratio)| price * ratio).collect()
-                }
+                "vwap" => values.zip(cells).map(|(price, ratio)| price * ratio).collect(),
                 "volume" => values.zip(cells).map(|(volume, ratio)| volume / ratio).collect(),
                 "adj_open" | "adj_high" | "adj_low" => {
                     values.zip(firsts.iter().cycle()).map(|(price, first)| price / first).collect()
@@ -58,6 +70,89 @@ impl Panel {
         Ok(panel.remade(panel.times().to_vec(), |_, values| {
             values.iter().zip(&ratios).map(or_none).collect()
         }))
+    }
+
+    /// The columns that [`adjusted`](Self::adjusted) would take its adjustment from.
+    pub fn adjusting_columns(&self) -> Vec<&str> {
+        // Beside `raw_close` the prices have been through it already.
+        let is_raw = self.column("raw_close").is_none();
+        let is_applied = self.column_names().any(|name| Role::of(name) == Some(Role::AppliedSplit));
+        let adjusts = |name: &&str| match Role::of(name) {
+            Some(Role::AppliedSplit | Role::DelistingReturn) => false,
+            Some(Role::Dividend | Role::Split) if is_applied => false,
+            Some(role) => is_raw && role.adjusts_prices(),
+            None => *name == "adj_close",
+        };
+        self.column_names().filter(adjusts).collect()
+    }
+
+    /// Whether each bar is of another futures contract than the asset's bar before it, laid out like
+    /// a column; none if the bars name no contracts.
+    pub fn rolls(&self) -> Option<Vec<bool>> {
+        let (_, contracts) = self.columns_with(|role| role == Role::Contract).next()?;
+        let mut held = vec![f64::NAN; self.assets()];
+        let is_roll = |(cell, &contract): (usize, &f64)| {
+            let held = &mut held[cell % self.assets()];
+            !contract.is_nan() && (std::mem::replace(held, contract) - contract).abs() > 0.0
+        };
+        Some(contracts.iter().enumerate().map(is_roll).collect())
+    }
+
+    pub(crate) fn columns_with(
+        &self,
+        has: impl Fn(Role) -> bool,
+    ) -> impl Iterator<Item = (Role, &[f64])> {
+        let of_name =
+            move |name| Some((Role::of(name).filter(|&role| has(role))?, self.column(name)?));
+        self.column_names().filter_map(of_name)
+    }
+
+    /// Each cell's ratio as a multiple of its asset's first, and those first ratios. Actions are read
+    /// from this panel, as one may be dated on a day that `cleaned` has no bar for.
+    fn ratios(&self, cleaned: &Self, close: &[f64]) -> (Vec<f64>, Vec<f64>) {
+        let names = self.adjusting_columns();
+        let columns: Vec<_> =
+            names.iter().filter_map(|name| Some((Role::of(name)?, self.column(name)?))).collect();
+        let [open, adjusted] = ["open", "adj_close"].map(|name| cleaned.column(name));
+        let length = if columns.is_empty() { None } else { self.interval() };
+        let (assets, mut adjusters) = (self.assets(), vec![Adjuster::default(); self.assets()]);
+        let of_cell = |(cell, &close): (usize, &f64)| {
+            let (adjuster, at) = (&mut adjusters[cell % assets], |values: &[f64]| values[cell]);
+            let mut given = (adjusted.map_or(f64::NAN, at) / close, 1.0);
+            if !columns.is_empty() {
+                let values = columns.iter().map(|&(role, values)| (role, values[cell]));
+                let actions = CorporateActions::of_roles(values).for_bars_of(length);
+                given.1 =
+                    adjuster.history.advance(&actions, open.map_or(f64::NAN, at), close).ratio;
+                if adjusted.is_none() {
+                    given.0 = actions.factor().unwrap_or(f64::NAN);
+                }
+            }
+            adjuster.next(given.0, given.1, close)
+        };
+        let ratios = close.iter().enumerate().map(of_cell).collect();
+        (ratios, adjusters.into_iter().map(|adjuster| adjuster.first.unwrap_or(1.0)).collect())
+    }
+
+    /// The open, high, low and close, times the ratios.
+    fn scaled_prices(&self, ratios: &[f64]) -> [Vec<f64>; 4] {
+        let columns = OHLC.map(|name| self.column(name));
+        let mut scaled = columns.map(|column| column.unwrap_or_default().to_vec());
+        let mut previous = vec![[f64::NAN; 4]; self.assets()];
+        for (cell, &ratio) in ratios.iter().enumerate() {
+            let (previous, prices) = (
+                &mut previous[cell % self.assets()],
+                columns.map(|column| column.map_or(f64::NAN, |values| values[cell])),
+            );
+            let prices = scale_prices(prices, ratio, *previous);
+            if !prices[3].is_nan() {
+                *previous = prices;
+            }
+            for (column, price) in scaled.iter_mut().zip(prices) {
+                column.get_mut(cell).into_iter().for_each(|cell| *cell = price);
+            }
+        }
+        scaled
     }
 
     fn require_positive(&self, adjusted: &[f64], close: &[f64]) -> Result<()> {
@@ -90,32 +185,44 @@ pub fn next_adjustment(latest: f64, ratio: f64) -> f64 {
 
 /// One asset's ratios so far.
 #[derive(Clone, Copy)]
-struct Ratios {
+struct Adjuster {
+    /// The vendor's cumulative ratio at an adjustment of 1.
     first: Option<f64>,
-    /// As a multiple of the first.
     latest: f64,
-    /// The last close that had a ratio, and the bars since.
+    /// The last close that had a cumulative ratio, and the bars since.
     close: f64,
     bars_without: usize,
+    history: ActionHistory,
 }
 
-/// Each cell's ratio as a multiple of its asset's first, and those first ratios.
-fn ratios(adjusted: &[f64], close: &[f64], assets: usize) -> (Vec<f64>, Vec<f64>) {
-    let mut known =
-        vec![Ratios { first: None, latest: 1.0, close: f64::NAN, bars_without: 0 }; assets];
-    let of_cell = |(cell, (adjusted, &close)): (usize, (&f64, &f64))| {
-        let (own, ratio) = (&mut known[cell % assets], adjusted / close);
-        if ratio.is_finite() && ratio > 0.0 {
-            own.latest = next_adjustment(own.latest, ratio / *own.first.get_or_insert(ratio));
-            (own.close, own.bars_without) = (close, 0);
+impl Default for Adjuster {
+    fn default() -> Self {
+        Self {
+            first: None,
+            latest: 1.0,
+            close: f64::NAN,
+            bars_without: 0,
+            history: ActionHistory::default(),
+        }
+    }
+}
+
+impl Adjuster {
+    /// The adjustment of a row with a vendor's `cumulative` ratio, or else with this bar's own `event`.
+    fn next(&mut self, cumulative: f64, event: f64, close: f64) -> f64 {
+        if cumulative.is_finite() && cumulative > 0.0 {
+            let first = *self.first.get_or_insert(cumulative / (self.latest * event));
+            self.latest = next_adjustment(self.latest, cumulative / first);
+            (self.close, self.bars_without) = (close, 0);
+        } else if event != 1.0 {
+            (self.latest, self.close) =
+                (next_adjustment(self.latest, self.latest * event), f64::NAN);
         } else if close > 0.0 {
-            own.bars_without += 1;
-            if own.bars_without <= LONGEST_BLANK && is_like_a_split(own.close, close) {
+            self.bars_without += 1;
+            if self.bars_without <= LONGEST_BLANK && is_like_a_split(self.close, close) {
                 return f64::NAN;
             }
         }
-        own.latest
-    };
-    let ratios = adjusted.iter().zip(close).enumerate().map(of_cell).collect();
-    (ratios, known.into_iter().map(|own| own.first.unwrap_or(1.0)).collect())
+        self.latest
+    }
 }

@@ -2,7 +2,10 @@
 
 use std::sync::OnceLock;
 
-use crate::{Interval, Panel, Result, error::excerpt, error::invalid, format_time, time::Spacing};
+use crate::{
+    IN_UNIVERSE, Interval, Panel, Result, error::excerpt, error::invalid, format_time,
+    read::vendors::Role, time::Spacing,
+};
 
 pub(crate) const OHLC: [&str; 4] = ["open", "high", "low", "close"];
 
@@ -10,7 +13,7 @@ pub(crate) const OHLC: [&str; 4] = ["open", "high", "low", "close"];
 ///
 /// A row of nulls is none, and neither is one whose prices are all zero. Where there are price
 /// columns, zeros in the others do not make a bar either: vendors write a volume of 0 for a holiday.
-/// Nor does a dividend or a split, which may be dated on one.
+/// Nor does a corporate action, which may be dated on one.
 ///
 /// ```
 /// use quantkiln_data::is_bar;
@@ -30,14 +33,9 @@ pub fn is_bar<'a>(values: impl IntoIterator<Item = (&'a str, f64)>) -> bool {
     verdict(if has_prices { seen[0] } else { seen[0] | seen[1] }, has_prices)
 }
 
-pub(crate) const DIVIDENDS: [&str; 5] =
-    ["dividends", "dividend", "divcash", "dividendamount", "capitalgains"];
-pub(crate) const SPLITS: [&str; 4] =
-    ["stocksplits", "splitfactor", "splitcoefficient", "splitratio"];
-
+/// Whether a column tells of an asset's life, and not of trading in it.
 fn is_corporate_action(name: &str) -> bool {
-    let letters = name.bytes().filter(|&letter| letter != b'_');
-    DIVIDENDS.iter().chain(&SPLITS).any(|known| known.bytes().eq(letters.clone()))
+    name == IN_UNIVERSE || Role::of(name).is_some_and(Role::adjusts_prices)
 }
 
 const VALUE: u8 = 1;
@@ -140,7 +138,7 @@ impl Panel {
     }
 
     /// The bars' length: the shortest step that is not rare, if there is one. Bars on dates are taken
-    /// as daily, weekly, monthly or quarterly by their median step.
+    /// as daily, weekly, monthly, quarterly or yearly by their median step.
     pub fn interval(&self) -> Option<Interval> {
         let of_rows = || Spacing::of(self.times().iter().copied()).length;
         if self.calendar().is_full() {

@@ -41,7 +41,35 @@ impl Panel {
             values.iter().enumerate().map(clean).collect()
         });
         panel.calendar().is_clean.get_or_init(|| true);
-        panel
+        // A delisting return often comes in a row with no prices.
+        panel.with_delistings_of(self, false)
+    }
+
+    /// The [cleaned](Self::cleaned) panel without its bars that have no close. Factors read this,
+    /// so that such a bar does not break their windows.
+    #[must_use]
+    pub fn complete_bars(&self) -> Self {
+        let bars = self.cleaned();
+        let Some(close) = bars.column("close") else { return bars };
+        let others = ["open", "high", "low", "volume", "vwap", "adj_close"];
+        let others: Vec<&[f64]> = others.iter().filter_map(|name| bars.column(name)).collect();
+        let has_bar = bars.calendar().cells();
+        let lacks_close = |cell: usize| {
+            has_bar[cell]
+                && close[cell].is_nan()
+                && others.iter().any(|values| !values[cell].is_nan())
+        };
+        let is_suspect = close
+            .iter()
+            .zip(has_bar)
+            .fold(false, |any, (close, &has_bar)| any | (has_bar & close.is_nan()));
+        if !is_suspect || !(0..close.len()).any(lacks_close) {
+            return bars;
+        }
+        bars.remade(bars.times().to_vec(), |_, values| {
+            let cells = values.iter().enumerate();
+            cells.map(|(cell, &value)| if lacks_close(cell) { f64::NAN } else { value }).collect()
+        })
     }
 
     fn is_clean(&self) -> bool {

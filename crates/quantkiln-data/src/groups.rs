@@ -1,6 +1,6 @@
 //! Groupings whose labels change over time, as when a company moves to another sector.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +27,43 @@ impl Panel {
         changes.sort_by_key(|change| change.time);
         Arc::make_mut(&mut self.details).group_changes.insert(name, changes);
         Ok(self)
+    }
+
+    /// Each asset's label in a grouping at `time`.
+    pub fn group_at(&self, name: &str, time: i64) -> Option<Vec<Option<String>>> {
+        let mut labels = self.group(name)?.to_vec();
+        let moves = self.group_moves(name).take_while(|&(from, ..)| from <= time);
+        moves.for_each(|(_, asset, label)| labels[asset] = Some(label.into()));
+        Some(labels)
+    }
+
+    /// The time, the asset's place and the new label of each change to this panel's assets.
+    pub fn group_moves(&self, name: &str) -> impl Iterator<Item = (i64, usize, &str)> + use<'_> {
+        let changes = self.group_changes(name);
+        let symbols = self.symbols().iter().filter(|_| !changes.is_empty());
+        let places: HashMap<&String, usize> = symbols.zip(0..).collect();
+        changes.iter().filter_map(move |change| {
+            Some((change.time, *places.get(&change.symbol)?, &*change.label))
+        })
+    }
+
+    /// With each grouping of `other` that it lacks, matched by symbol, and that grouping's changes.
+    #[must_use]
+    pub fn with_groups_of(mut self, other: &Self) -> Self {
+        let places: HashMap<&String, usize> = other.symbols().iter().zip(0..).collect();
+        for name in other.group_names() {
+            let Some(labels) = other.group(name).filter(|_| self.group(name).is_none()) else {
+                continue;
+            };
+            let labels =
+                self.symbols().iter().map(|symbol| labels[*places.get(symbol)?].clone()).collect();
+            let changes = other.group_changes(name).to_vec();
+            let grouped = self
+                .with_group(name, labels)
+                .and_then(|panel| panel.with_group_changes(name, changes));
+            self = grouped.expect("there is a label for each asset");
+        }
+        self
     }
 
     /// The changes to a grouping, in time order.

@@ -21,15 +21,19 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod account;
+mod actions;
 mod adjust;
 mod calendar;
 mod cells;
 mod clean;
+mod delistings;
 mod error;
 mod groups;
+mod join;
 mod limits;
 mod live;
 mod load;
+mod membership;
 mod options;
 mod panel;
 mod period;
@@ -38,28 +42,37 @@ mod read;
 mod resample;
 mod simulate;
 mod split;
+mod symbols;
 mod ticks;
 mod time;
 mod volume;
 mod write;
 
 pub use account::{Account, Note, NoteKind};
+pub use actions::{ActionHistory, CorporateActions, PriceEvent, scale_prices};
 pub use adjust::next_adjustment;
 pub use calendar::{Calendar, is_bar};
 pub use clean::clean_prices;
+pub use delistings::Delisted;
 pub use error::{Error, Result};
 pub use groups::GroupChange;
+pub use join::{AsOf, FUNDING_AFTER_OPEN, FUNDING_RATE, Join, JoinedValue, join_to_bars};
 pub use limits::Limits;
 pub use live::{Bar, BarParser};
 pub use load::{Loaded, checks::is_like_a_split, folder::require_apart, load};
+pub use membership::{AssetMembership, IN_UNIVERSE, Membership};
 pub use options::{Conflicts, LoadOptions};
 pub use panel::Panel;
 pub use period::When;
 pub use simulate::Simulator;
 pub use split::TimeSplit;
+pub use symbols::SymbolIndex;
 pub use ticks::{TickDay, TickStore, TickStream, Ticks, tick_outliers};
-pub use time::{DateOrder, EpochUnit, Interval, Session, Stamps, Zone, format_time, parse_time};
+pub use time::{
+    BarTiming, DateOrder, EpochUnit, Interval, Session, Stamps, Zone, format_time, parse_time,
+};
 pub use volume::VolumeUnit;
+pub use write::Batches;
 #[doc(hidden)]
 pub use write::csv::csv_text;
 pub use write::csv::{CsvWriter, write_csv};

@@ -62,6 +62,8 @@ pub struct LoadOptions {
     pub(crate) conflicts: Conflicts,
     pub(crate) skip_damaged: bool,
     pub(crate) limits: Limits,
+    /// Whether a row with an empty time is dropped, as a figure that was never published is.
+    pub(crate) drops_undated: bool,
     /// The folder that is being read.
     pub(crate) root: Option<PathBuf>,
     /// The file that is being read.

@@ -5,7 +5,7 @@ use std::{
 };
 
 use crate::{
-    Calendar, GroupChange, Interval, Result, Session, Stamps, VolumeUnit, Zone,
+    Calendar, Delisted, GroupChange, Interval, Result, Session, Stamps, VolumeUnit, Zone,
     error::{excerpt, invalid, list},
 };
 
@@ -26,6 +26,7 @@ pub(crate) struct Details {
     pub session: Option<Session>,
     pub volume_unit: Option<VolumeUnit>,
     pub group_changes: BTreeMap<String, Vec<GroupChange>>,
+    pub delistings: BTreeMap<String, Delisted>,
 }
 
 /// Numeric columns over times and assets. A column is stored row by row, so the value of `asset`

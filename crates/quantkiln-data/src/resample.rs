@@ -1,10 +1,8 @@
 //! Longer bars from shorter ones.
 
 use crate::{
-    Error, Interval, Panel, Result, Session, Zone,
-    calendar::{DIVIDENDS, SPLITS},
-    error::invalid,
-    time::Buckets,
+    Error, FUNDING_AFTER_OPEN, FUNDING_RATE, Interval, Panel, Result, Session, Stamps, Zone,
+    error::invalid, read::vendors::Role, time::Buckets,
 };
 
 impl Panel {
@@ -20,7 +18,7 @@ impl Panel {
     /// last bar may be incomplete. An interval that would split any asset's own bars is refused.
     ///
     /// `open` takes the first value, `high` the highest and `low` the lowest, also with `adj`,
-    /// `bid`, `ask` or `mid` in their names. Volumes, `size`, `trades`, `amount`, `turnover` and
+    /// `bid`, `ask` or `mid` in their names. Volumes, `size`, `trades`, `amount`, `turnover`, funding and
     /// dividends are summed, split ratios are multiplied, and `vwap` is weighted by volume. Every
     /// other column takes its last value. Missing values are passed over. Call
     /// [`adjusted`](Self::adjusted) first if a bar can span a split.
@@ -50,10 +48,18 @@ impl Panel {
         let places = starts.into_iter().map(|own| own.into_iter().map(place).collect()).collect();
 
         let folder = Folder { places, clock_of, bars: times.len() };
-        let panel = bars.remade(times, |name, values| match (name, bars.column("volume")) {
+        let mut panel = bars.remade(times, |name, values| match (name, bars.column("volume")) {
             ("vwap", Some(volume)) => folder.weighted(values, volume),
             _ => folder.fold(|cell| values[cell], combiner(name)),
         });
+        if let Some(late) = folder.funding_after_open(&bars, &panel) {
+            panel = panel.with_column(FUNDING_AFTER_OPEN, late)?;
+        }
+        let mut panel =
+            panel.with_bar_length(interval, Stamps::Start).with_delistings_of(&bars, true);
+        if *session != all_day {
+            panel = panel.with_session(session.clone());
+        }
         Ok(if interval.is_intraday() { panel.on_clock_of(session) } else { panel.with_zone(None) })
     }
 
@@ -165,9 +171,11 @@ fn outside(session: &Session) -> Error {
 
 pub(crate) fn combiner(name: &str) -> fn(f64, f64) -> f64 {
     const SUMS: &str = "volume size trades amount turnover money volumeto volumefrom volumeusd \
-        volumeusdt fundingrate 成交额 売買代金";
+        volumeusdt fundingafteropen 成交额 売買代金";
     let key = name.replace('_', "");
-    let is_summed = SUMS.split(' ').chain(DIVIDENDS).any(|known| known == key);
+    let role = Role::of(name);
+    let is_summed = SUMS.split(' ').any(|known| known == key)
+        || matches!(role, Some(Role::Dividend | Role::Funding));
     let side = |side: &&str| key.strip_prefix(side).or_else(|| key.strip_suffix(side));
     match ["adj", "bid", "ask", "mid"].iter().find_map(side).unwrap_or(&key) {
         "open" => |first, _| first,
@@ -175,9 +183,11 @@ pub(crate) fn combiner(name: &str) -> fn(f64, f64) -> f64 {
         "low" => f64::min,
         _ if is_summed || key.ends_with("volume") => |a, b| a + b,
         // yfinance writes 0 for no split.
-        _ if SPLITS.contains(&key.as_str()) => {
+        _ if matches!(role, Some(Role::Split | Role::AppliedSplit)) => {
             |a, b| if a == 0.0 || b == 0.0 { a + b } else { a * b }
         }
+        _ if role == Some(Role::TotalReturn) => |a, b| (1.0 + a) * (1.0 + b) - 1.0,
+        _ if role == Some(Role::PreviousClose) => |first, _| first,
         _ => |_, last| last,
     }
 }
@@ -203,6 +213,25 @@ impl Folder {
             }
         }
         folded
+    }
+
+    /// Of each longer bar's funding, all but what was due at the open of its first row.
+    fn funding_after_open(&self, bars: &Panel, longer: &Panel) -> Option<Vec<f64>> {
+        let (rates, late) = (bars.column(FUNDING_RATE)?, bars.column(FUNDING_AFTER_OPEN));
+        let or_zero = |rate: f64| if rate.is_nan() { 0.0 } else { rate };
+        let at_open = |cell: usize| match bars.calendar().cells()[cell] {
+            true => or_zero(rates[cell]) - late.map_or(0.0, |late| or_zero(late[cell])),
+            false => f64::NAN,
+        };
+        let firsts = self.fold(at_open, |first, _| first);
+        Some(
+            longer
+                .column(FUNDING_RATE)?
+                .iter()
+                .zip(firsts)
+                .map(|(total, first)| total - first)
+                .collect(),
+        )
     }
 
     fn weighted(&self, values: &[f64], weights: &[f64]) -> Vec<f64> {

@@ -106,6 +106,7 @@ impl Simulator {
         let symbols = (1..=assets).map(|number| format!("SYN{number:03}")).collect();
         let sectors = (0..assets).map(|asset| Some(format!("S{}", asset % SECTORS + 1))).collect();
         let panel = Panel::new(times, symbols)?.with_group("sector", sectors)?.with_synthetic(true);
+        let panel = panel.with_volume_unit(crate::VolumeUnit::Lot(1.0));
         NAMES
             .into_iter()
             .zip(columns)

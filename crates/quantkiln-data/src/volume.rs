@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Error, Panel, Result,
     error::{excerpt, invalid},
+    read::vendors::Role,
 };
 
 /// What one unit of the column `volume` stands for, parsed from `shares`, `ticks` or a lot size.
@@ -42,5 +43,49 @@ impl Panel {
     pub fn with_volume_unit(mut self, unit: VolumeUnit) -> Self {
         Arc::make_mut(&mut self.details).volume_unit = Some(unit);
         self
+    }
+}
+
+/// An asset's first bars with a volume and an amount, which are enough to show its lot size.
+const SAMPLE: usize = 21;
+
+impl Panel {
+    /// What each asset's volume counts, where that was stated or a column of the amount traded shows it.
+    pub fn volume_units(&self) -> Vec<Option<VolumeUnit>> {
+        if self.details.volume_unit.is_some() {
+            return vec![self.details.volume_unit; self.assets()];
+        }
+        let amount = self.columns_with(|role| role == Role::Amount).next();
+        let (Some((_, amount)), Some(volume), Some(close)) =
+            (amount, self.column("volume"), self.column("close"))
+        else {
+            return vec![None; self.assets()];
+        };
+        let of_asset = |asset: usize| {
+            let cells = (asset..close.len()).step_by(self.assets());
+            let sizes = cells.map(|cell| amount[cell] / (volume[cell] * close[cell]));
+            let mut sizes: Vec<f64> =
+                sizes.filter(|size| size.is_normal() && *size > 0.0).take(SAMPLE).collect();
+            sizes.sort_by(f64::total_cmp);
+            lot_size(sizes.first().map(|_| {
+                [sizes[sizes.len() / 4], sizes[sizes.len() / 2], sizes[3 * sizes.len() / 4]]
+            })?)
+        };
+        (0..self.assets()).map(|asset| of_asset(asset).map(VolumeUnit::Lot)).collect()
+    }
+}
+
+/// The round number that the quartiles of amount over volume times price agree on.
+fn lot_size(quartiles: [f64; 3]) -> Option<f64> {
+    let power = 10f64.powf((1.05 * quartiles[1]).log10().floor());
+    let fits = |size: &f64| quartiles.iter().all(|ratio| (ratio / size - 1.0).abs() < 0.1);
+    match [1.0, 1.5, 2.0, 2.5, 3.0, 5.0, 10.0]
+        .map(|digits| digits * power)
+        .into_iter()
+        .find(fits)?
+    {
+        // Tushare's amount is in thousands, and its volume in lots of 100.
+        size if (size - 0.1).abs() < 1e-9 => Some(100.0),
+        size => (size >= 1.0).then_some(size),
     }
 }

@@ -15,6 +15,8 @@ use crate::{
 
 pub(crate) const FLAGGED: &str = "cancelled trades, and prints that are not at the market's price";
 
+pub(crate) const UNDATED: &str = "rows with no publication date";
+
 pub(crate) enum Outcome {
     Data,
     Skipped,
@@ -40,6 +42,10 @@ impl Plan {
         let date = self.time.text(|column| fields::text(cell(column)));
         let stamp = match self.time.read(date.as_bytes(), self.time.clock.map(cell)) {
             Ok(stamp) => stamp,
+            Err(_) if self.time.drops_undated && number::is_missing(&date) => {
+                batch.notes.dropped(UNDATED, Some(line));
+                return Ok(Outcome::Skipped);
+            }
             Err(fault) => return self.read_other_row(cells, fault.at(line), batch),
         };
         let width = if self.exact_width && width == self.slots.len() { cells.len() } else { width };

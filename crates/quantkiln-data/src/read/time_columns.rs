@@ -35,6 +35,8 @@ pub(crate) struct TimeColumns {
     clock_has_seconds: bool,
     /// As the header `Gmt time` says, or another column shows.
     pub is_utc: bool,
+    /// Whether a row with an empty time is dropped, and not refused.
+    pub drops_undated: bool,
 }
 
 impl TimeColumns {
@@ -87,7 +89,8 @@ impl TimeColumns {
         let origin = origin(table, column, format, options, notes)?;
         let time =
             Self { column, format, origin, clock, clock_has_seconds, is_utc, ..Self::default() };
-        Ok(Self { is_utc: is_utc || time.has_epoch_twin(table), ..time })
+        let is_utc = is_utc || time.has_epoch_twin(table);
+        Ok(Self { is_utc, drops_undated: options.drops_undated, ..time })
     }
 
     /// For prices with no date, such as an exchange's daily file, whose path or setting gives one.

@@ -1,7 +1,7 @@
 //! Times as nanoseconds since 1970: dates, zones, sessions, intervals and their spellings.
 
 pub(crate) mod bar_ends;
-mod interval;
+pub(crate) mod interval;
 pub(crate) mod order;
 mod session;
 pub(crate) mod spacing;
@@ -11,7 +11,7 @@ mod zone;
 
 use std::io::Write;
 
-pub use bar_ends::Stamps;
+pub use bar_ends::{BarTiming, Stamps};
 pub use interval::Interval;
 use jiff::{Timestamp, civil::Date, tz::Offset};
 pub(crate) use session::Buckets;

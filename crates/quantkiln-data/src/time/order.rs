@@ -122,7 +122,7 @@ pub(crate) fn unclear_order(shown: &str) -> Fault {
         unclear_order: true,
         ..Fault::new(
             format!("the date `{shown}` could be {rivals}, and no other date settles it"),
-            "write dates like 2024-03-01, or give the reader `date-order=dmy`, `mdy` or `ymd`, as with `--read`",
+            "write dates like 2024-03-01, or set `date-order=dmy`, `mdy` or `ymd`",
         )
     }
 }

@@ -1,6 +1,6 @@
 //! What a run of times says about its bars: their length, and how many make a year.
 
-use super::{DAY, Interval, Offsets, Zone, weekday};
+use super::{DAY, HOUR, Interval, Offsets, Zone, weekday};
 use crate::Panel;
 
 const DAYS_IN_YEAR: f64 = 365.25;
@@ -27,6 +27,9 @@ impl Spacing {
         let change = change_of_length(times.clone());
         let times: Vec<i64> = times.take(SAMPLE).collect();
         let mut steps: Vec<i64> = times.windows(2).map(|t| t[1].saturating_sub(t[0])).collect();
+        if !on_dates {
+            steps = without_short_edges(&steps);
+        }
         steps.sort_unstable();
         let Some((length, usual)) = (if on_dates { of_dates(&steps) } else { of_clock(&steps) })
         else {
@@ -41,6 +44,20 @@ impl Spacing {
             || equal >= 12 && shorter <= 1 + equal / 50 && (on_grid || 3 * equal >= steps.len());
         Self { length: Some(length), on_dates, is_repeated: equal >= 3, is_regular, change }
     }
+}
+
+/// The steps without those of a short bar at the start or the end of a session, as from 09:30 to
+/// 10:00 before hourly bars.
+fn without_short_edges(steps: &[i64]) -> Vec<i64> {
+    const SHORTEST_NIGHT: i64 = 6 * HOUR;
+    let is_short_edge = |at: usize, inwards: isize| {
+        let step = |offset: isize| steps.get(at.checked_add_signed(offset * inwards)?);
+        step(-1).is_none_or(|&outside| outside >= SHORTEST_NIGHT)
+            && step(1).is_some_and(|&usual| steps[at] < usual && usual < SHORTEST_NIGHT)
+            && (step(2) == step(1) || step(3) == step(1))
+    };
+    let kept = (0..steps.len()).filter(|&at| !is_short_edge(at, 1) && !is_short_edge(at, -1));
+    kept.map(|at| steps[at]).collect()
 }
 
 /// The first two lengths that each last for a run of bars which no thin asset has by chance.
@@ -90,6 +107,8 @@ fn of_dates(sorted: &[i64]) -> Option<Length> {
         5..=9 => ("1w", 5..=9),
         26..=35 => ("1mo", 26..=35),
         85..=95 => ("3mo", 85..=95),
+        175..=190 => ("6mo", 175..=190),
+        360..=371 => ("12mo", 360..=371),
         _ => return None,
     };
     Some((text.parse().ok()?, days.start() * DAY..=days.end() * DAY))

@@ -2,6 +2,7 @@ use std::{borrow::Cow, io, ops::Range, path::Path};
 
 use rayon::prelude::*;
 
+use super::Batches;
 use crate::{
     Error, Panel, Result,
     time::{Offsets, spelled::format_offset, write_time},
@@ -45,47 +46,61 @@ impl CsvWriter {
     }
 
     /// Writes to `writer` and flushes it.
-    pub fn write(&self, panel: &Panel, mut writer: impl io::Write) -> Result<()> {
-        self.write_all(panel, &mut writer).map_err(Error::Write)
+    pub fn write(&self, panel: &Panel, writer: impl io::Write) -> Result<()> {
+        self.write_batches(&Batches::of(panel), writer)
+    }
+
+    /// As [`write`](Self::write), for rows that are made a batch at a time.
+    pub fn write_batches(&self, batches: &Batches, mut writer: impl io::Write) -> Result<()> {
+        self.write_all(batches, &mut writer).map_err(Error::Write)
     }
 
     /// Replaces the file at `path` whole or not at all, with gzip if its name ends in `.gz`.
     pub fn save(&self, panel: &Panel, path: impl AsRef<Path>) -> Result<()> {
-        let path = path.as_ref();
+        self.save_batches(&Batches::of(panel), path.as_ref())
+    }
+
+    pub(super) fn save_batches(&self, batches: &Batches, path: &Path) -> Result<()> {
         Ok(quantkiln_core::files::write_atomic_with(path, |file| {
             if path.extension().is_none_or(|extension| extension != "gz") {
-                return self.write_all(panel, file);
+                return self.write_all(batches, file);
             }
             let mut encoder = flate2::write::GzEncoder::new(file, flate2::Compression::default());
-            self.write_all(panel, &mut encoder)?;
+            self.write_all(batches, &mut encoder)?;
             encoder.try_finish()
         })?)
     }
 
-    fn write_all(&self, panel: &Panel, writer: &mut dyn io::Write) -> io::Result<()> {
-        const VALUES_A_PIECE: usize = 1 << 16;
-        let titles = super::titles(panel);
+    fn write_all(&self, batches: &Batches, writer: &mut dyn io::Write) -> io::Result<()> {
+        let titles = super::titles(&(batches.make)(0..0)?);
         let header: String = titles.iter().map(|title| format!(",{}", csv_text(title))).collect();
         let time = if self.date_title { "date" } else { "time" };
         writer.write_all(format!("{time},symbol{header}\n").as_bytes())?;
+        let with_clock = !batches.grid.is_daily();
+        batches.each().try_for_each(|batch| self.write_rows(&batch?, with_clock, writer))?;
+        writer.flush()
+    }
 
+    fn write_rows(
+        &self,
+        panel: &Panel,
+        with_clock: bool,
+        writer: &mut dyn io::Write,
+    ) -> io::Result<()> {
+        const VALUES_A_PIECE: usize = 1 << 16;
         let lines = Lines {
             options: *self,
             panel,
-            with_clock: !panel.is_daily(),
+            with_clock,
             symbols: panel.symbols().iter().map(|symbol| csv_text(symbol)).collect(),
             columns: panel.titled_columns().map(|(_, values)| values).collect(),
         };
-        let rows_a_piece = VALUES_A_PIECE.div_ceil((panel.assets() * (titles.len() + 1)).max(1));
+        let rows_a_piece =
+            VALUES_A_PIECE.div_ceil((panel.assets() * (lines.columns.len() + 1)).max(1));
         let starts: Vec<usize> = (0..panel.rows()).step_by(rows_a_piece).collect();
-        for starts in starts.chunks(4 * rayon::current_num_threads()) {
-            let pieces: Vec<Vec<u8>> = starts
-                .par_iter()
-                .map(|&start| lines.format(start..panel.rows().min(start + rows_a_piece)))
-                .collect();
-            pieces.iter().try_for_each(|piece| writer.write_all(piece))?;
-        }
-        writer.flush()
+        let format = |&start: &usize| lines.format(start..panel.rows().min(start + rows_a_piece));
+        let pieces: Vec<Vec<u8>> = starts.par_iter().map(format).collect();
+        pieces.iter().try_for_each(|piece| writer.write_all(piece))
     }
 }
 

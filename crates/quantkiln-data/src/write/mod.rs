@@ -4,20 +4,66 @@ pub(crate) mod csv;
 #[cfg(feature = "parquet")]
 pub(crate) mod parquet;
 
-use std::path::Path;
+use std::{io, ops::Range, path::Path};
 
 use crate::{CsvWriter, Panel, Result};
+
+type MakeRows<'a> = Box<dyn Fn(Range<usize>) -> io::Result<Panel> + Send + Sync + 'a>;
+
+/// A panel to write that need not be in memory whole, as its rows are made a batch at a time.
+pub struct Batches<'a> {
+    grid: &'a Panel,
+    rows_each: usize,
+    make: MakeRows<'a>,
+}
+
+impl<'a> Batches<'a> {
+    /// `grid` has all the times, symbols and groups. `make` gives a range of its rows with their
+    /// columns. It is asked for no rows first, and then for each `rows_each` in turn.
+    pub fn new(
+        grid: &'a Panel,
+        rows_each: usize,
+        make: impl Fn(Range<usize>) -> io::Result<Panel> + Send + Sync + 'a,
+    ) -> Self {
+        Self { grid, rows_each: rows_each.max(1), make: Box::new(make) }
+    }
+
+    /// How many rows of so many columns make a batch that is worth a write, and small in memory.
+    pub fn usual_rows(grid: &Panel, columns: usize) -> usize {
+        const VALUES: usize = 1 << 21;
+        VALUES.div_ceil((grid.assets() * (columns + 2)).max(1))
+    }
+
+    fn of(panel: &'a Panel) -> Self {
+        let rows_each = Self::usual_rows(panel, panel.column_names().count());
+        Self::new(panel, rows_each, |rows| panel.slice_rows(rows).map_err(io::Error::other))
+    }
+
+    fn each(&self) -> impl Iterator<Item = io::Result<Panel>> {
+        let (rows, step) = (self.grid.rows(), self.rows_each);
+        (0..rows).step_by(step).map(move |start| (self.make)(start..rows.min(start + step)))
+    }
+
+    /// Saves the rows whole or not at all: as Parquet if the name ends so, and otherwise by `csv`.
+    ///
+    /// # Errors
+    ///
+    /// A batch cannot be made, or the file cannot be written.
+    pub fn save(&self, path: impl AsRef<Path>, csv: CsvWriter) -> Result<()> {
+        match path.as_ref().extension().is_some_and(|ending| ending == "parquet") {
+            #[cfg(feature = "parquet")]
+            true => parquet::save(self, path.as_ref()),
+            #[cfg(not(feature = "parquet"))]
+            true => crate::error::invalid!("writing Parquet needs the `parquet` feature"),
+            false => csv.save_batches(self, path.as_ref()),
+        }
+    }
+}
 
 impl Panel {
     /// Saves it as Parquet if the name ends so, and otherwise by `csv`.
     pub fn save(&self, path: impl AsRef<Path>, csv: CsvWriter) -> Result<()> {
-        match path.as_ref().extension().is_some_and(|ending| ending == "parquet") {
-            #[cfg(feature = "parquet")]
-            true => parquet::save_parquet(self, path),
-            #[cfg(not(feature = "parquet"))]
-            true => crate::error::invalid!("writing Parquet needs the `parquet` feature"),
-            false => csv.save(self, path),
-        }
+        Batches::of(self).save(path, csv)
     }
 }
 

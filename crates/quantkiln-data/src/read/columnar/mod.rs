@@ -14,8 +14,8 @@ use self::column::Column;
 use super::{
     Opened, Rows,
     batch::Batch,
-    cells::FLAGGED,
-    guarded, no_rows,
+    cells::{FLAGGED, UNDATED},
+    guarded, no_rows, number,
     plan::{Plan, Slot},
     saved::Saved,
     source::{Input, Source, io_fault},
@@ -204,6 +204,8 @@ impl ColumnarRows {
         let cell = |at: usize, row| {
             self.used.binary_search(&at).map(|at| columns[at].text(row)).unwrap_or_default()
         };
+        let is_undated =
+            |row| plan.time.drops_undated && number::is_missing(&cell(plan.time.column, row));
         for row in rows.clone() {
             let clock = clocks.map(|clocks| clocks.text(row));
             let clock = clock.as_ref().map(|clock| clock.trim().as_bytes());
@@ -214,6 +216,7 @@ impl ColumnarRows {
                 .and_then(|date| plan.time.finish(date, clock))
             {
                 Some(stamp) => stamp,
+                None if is_undated(row) => Stamp::naive(0),
                 None => plan
                     .time
                     .read(plan.time.text(|at| cell(at, row)).trim().as_bytes(), clock)
@@ -257,10 +260,11 @@ impl ColumnarRows {
                 _ => {}
             }
         }
-        if plan.slots.iter().any(|slot| matches!(slot, Slot::Flag(_))) {
-            let keeps = |row| !plan.is_flagged(|at| cell(at, row).into_owned());
+        if plan.time.drops_undated || plan.slots.iter().any(|slot| matches!(slot, Slot::Flag(_))) {
+            let keeps = |row| !is_undated(row) && !plan.is_flagged(|at| cell(at, row).into_owned());
             batch.retain(&rows.clone().map(keeps).collect::<Vec<_>>());
-            batch.notes.add(NoteKind::Dropped, FLAGGED, rows.len() - batch.len(), None);
+            let dropped = if plan.time.drops_undated { UNDATED } else { FLAGGED };
+            batch.notes.add(NoteKind::Dropped, dropped, rows.len() - batch.len(), None);
         }
         Ok(batch)
     }

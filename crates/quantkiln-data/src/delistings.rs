@@ -1,0 +1,74 @@
+//! Assets that have left the market for good.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{CorporateActions, Panel, read::vendors::Role};
+
+/// The end of an asset's life.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Delisted {
+    /// The asset is gone from every row after this time.
+    pub after: i64,
+    /// The return from its last close to what holders received, if that is known.
+    pub final_return: Option<f64>,
+}
+
+impl Panel {
+    /// Declares that the asset at this place is gone from every row after `time`.
+    ///
+    /// # Panics
+    ///
+    /// There is no such asset.
+    #[must_use]
+    pub fn with_delisting(mut self, asset: usize, time: i64, final_return: Option<f64>) -> Self {
+        let symbol = self.symbols()[asset].clone();
+        Arc::make_mut(&mut self.details)
+            .delistings
+            .insert(symbol, Delisted { after: time, final_return });
+        self
+    }
+
+    /// Each asset's delisting, as it was declared or as a column such as CRSP's `DLRET` gives it.
+    pub fn delistings(&self) -> Vec<Option<Delisted>> {
+        let declared =
+            self.symbols().iter().map(|symbol| self.details.delistings.get(symbol).copied());
+        let mut delistings: Vec<_> = declared.collect();
+        let (assets, close) = (self.assets(), self.column("close"));
+        for (role, values) in self.columns_with(|role| role == Role::DelistingReturn) {
+            for (asset, delisting) in
+                delistings.iter_mut().enumerate().filter(|(_, known)| known.is_none())
+            {
+                // One that is followed by more bars did not end the asset's life.
+                for (cell, &after) in (asset..values.len()).step_by(assets).zip(self.times()).rev()
+                {
+                    let final_return =
+                        CorporateActions::of_roles([(role, values[cell])].into_iter())
+                            .delisting_return();
+                    *delisting = final_return.map(|_| Delisted { after, final_return });
+                    if delisting.is_some() || close.is_some_and(|close| close[cell].abs() > 0.0) {
+                        break;
+                    }
+                }
+            }
+        }
+        delistings
+    }
+
+    /// With the delistings of `source`, each moved back to one of this panel's rows if `to_rows`.
+    pub(crate) fn with_delistings_of(mut self, source: &Self, to_rows: bool) -> Self {
+        for (asset, delisted) in source.delistings().into_iter().enumerate() {
+            let Some(Delisted { mut after, final_return }) = delisted else { continue };
+            if to_rows && source.times().last() >= Some(&after) {
+                after = self.times()[..self.row_at(after.saturating_add(1))]
+                    .last()
+                    .copied()
+                    .unwrap_or(after);
+            }
+            self = self.with_delisting(asset, after, final_return);
+        }
+        self
+    }
+}

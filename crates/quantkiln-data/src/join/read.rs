@@ -1,0 +1,331 @@
+//! From a file or a panel to each symbol's dated values.
+
+use std::{collections::HashMap, path::Path};
+
+use quantkiln_core::Progress;
+
+use super::{Join, Source};
+use crate::{
+    Account, Conflicts, Error, Interval, LoadOptions, NoteKind, Panel, Result, Session, Stamps,
+    Zone,
+    account::{Notes, counted},
+    error::{excerpt, invalid, list},
+    format_time,
+    load::{
+        days,
+        part::{Content, Part},
+    },
+    read::{batch::Symbols, vendors::Role},
+    time::DAY,
+};
+
+/// The columns whose values belong to a bar, and are known when it ends.
+const OF_A_BAR: [&str; 10] = [
+    "close",
+    "adj_close",
+    "price",
+    "last",
+    "px_last",
+    "last_price",
+    "open",
+    "high",
+    "low",
+    "volume",
+];
+
+/// One symbol's values in time order, none of them missing.
+#[derive(Default)]
+pub(super) struct Series {
+    pub symbol: String,
+    pub times: Vec<i64>,
+    pub values: Vec<f64>,
+    pub zone: Option<Zone>,
+}
+
+/// One column of a source.
+pub(super) struct Observations {
+    pub series: Vec<Series>,
+    pub on_dates: bool,
+    pub are_prices: bool,
+    /// What the source states of its periods.
+    pub length: Option<Interval>,
+    pub stamps: Option<Stamps>,
+    pub session: Option<Session>,
+}
+
+/// A value, with the time that it is stamped with and the period that it describes.
+#[derive(Clone, Copy)]
+struct Record {
+    time: i64,
+    period: i64,
+    value: f64,
+}
+
+impl Join {
+    pub(super) fn observations(&self, progress: &Progress) -> Result<Observations> {
+        match &self.source {
+            Source::Panel(_) if self.published.is_some() => {
+                invalid!(
+                    "a publication column is read from a file; date the panel of `{}` by publication",
+                    self.name
+                )
+            }
+            Source::Panel(panel) => self.of_panel(panel),
+            Source::File(path) => self.of_file(path, progress).map_err(|error| match error {
+                Error::File { path, line, cause, mut remedy } => {
+                    if remedy.contains('=') {
+                        let file = path.display();
+                        remedy += &format!(
+                            " (a joined file's settings follow its name: `{}={file},KEY=VALUE`)",
+                            self.name
+                        );
+                    }
+                    Error::File { path, line, cause, remedy }
+                }
+                other => other,
+            }),
+        }
+    }
+
+    /// The source's column of the join's name or role, or its only one, or its close.
+    fn column_among<'a>(
+        &self,
+        names: &[&'a str],
+        is_zero: impl Fn(&str) -> bool,
+    ) -> Result<&'a str> {
+        let find = |wanted: &str| names.iter().copied().find(|&name| name == wanted);
+        let of_role = names
+            .iter()
+            .copied()
+            .find(|name| self.role().is_some() && Role::of(name) == self.role());
+        let only = names.first().copied().filter(|_| names.len() == 1);
+        // freqtrade keeps a funding rate in the open of a bar of zeros.
+        let in_open = find("open").filter(|_| self.is_flow() && is_zero("close"));
+        let price = OF_A_BAR[..6].iter().find_map(|name| find(name)).filter(|_| !self.is_flow());
+        match find(&self.name).or(of_role).or(only).or(in_open).or(price) {
+            Some(name) => Ok(name),
+            None => invalid!(
+                "the source of `{0}` has no column of that name (its columns: {1}); choose one with the setting `column=NAME:{0}`",
+                self.name,
+                list(names)
+            ),
+        }
+    }
+
+    fn of_panel(&self, panel: &Panel) -> Result<Observations> {
+        let names: Vec<&str> = panel.column_names().collect();
+        let is_zero = |name: &str| panel.column(name).is_some_and(are_zero);
+        let name = self.column_among(&names, is_zero)?;
+        let are_prices = OF_A_BAR.contains(&name) && !self.is_flow();
+        let panel = &if are_prices { panel.cleaned() } else { panel.clone() };
+        let series = |(asset, symbol): (usize, &String)| Series {
+            symbol: symbol.clone(),
+            zone: panel.zone_of(asset).cloned(),
+            ..Series::default()
+        };
+        let mut series: Vec<Series> = panel.symbols().iter().enumerate().map(series).collect();
+        for (&time, row) in
+            panel.times().iter().zip(panel.require(name)?.chunks(panel.assets().max(1)))
+        {
+            for (series, &value) in
+                series.iter_mut().zip(row).filter(|(_, value)| value.is_finite())
+            {
+                series.times.push(time);
+                series.values.push(value);
+            }
+        }
+        let details = &panel.details;
+        Ok(Observations {
+            series,
+            on_dates: panel.is_daily() && !details.length.is_some_and(Interval::is_intraday),
+            are_prices,
+            length: details.length,
+            stamps: details.stamps,
+            session: details.session.clone(),
+        })
+    }
+
+    fn of_file(&self, path: &Path, progress: &Progress) -> Result<Observations> {
+        // Irregular times and a column `value` would pass for ticks.
+        let options = self.options.clone().with_ticks(self.options.ticks.unwrap_or(false));
+        let dated = match &self.published {
+            Some(column) => LoadOptions { drops_undated: true, ..options.clone() }
+                .with_column(column, "timestamp"),
+            None => options.clone(),
+        };
+        let (contents, tables, notes) = dated.contents(path)?;
+        let has_prices = |content: &Content| {
+            content.ticks.is_some()
+                || content.part.names.iter().any(|name| OF_A_BAR[..6].contains(&name.as_str()))
+        };
+        let are_bars =
+            contents.iter().any(has_prices) && !self.is_flow() && self.published.is_none();
+        if are_bars || options.interval.is_some() {
+            let loaded = dated.finish(path, contents, tables, notes)?;
+            progress.note(&format!("`{}`: {}", self.name, loaded.account()));
+            return self.of_panel(&if are_bars {
+                loaded.panel().adjusted()?
+            } else {
+                loaded.into_panel()
+            });
+        }
+        // The file's other time is the period, which orders late reports and restatements.
+        let periods = self
+            .published
+            .as_ref()
+            .and_then(|column| options.with_column(column, "").contents(path).ok());
+        let periods = periods.map(|(contents, ..)| contents).unwrap_or_default();
+        self.of_rows(path, contents, &periods, notes, progress)
+    }
+
+    /// Without a panel, which for events at distinct times would be nearly all empty.
+    fn of_rows(
+        &self,
+        path: &Path,
+        contents: Vec<Content>,
+        periods: &[Content],
+        mut notes: Notes,
+        progress: &Progress,
+    ) -> Result<Observations> {
+        let mut parts: Vec<Part> = Vec::new();
+        for content in contents {
+            notes.absorb(content.notes, None);
+            parts.push(content.part);
+        }
+        let mut batches: Vec<_> = parts.iter_mut().map(|part| &mut part.batch).collect();
+        // A steady time of day is when the values came out, so it is not dropped as a daily bar's is.
+        let has_clock = !batches.iter().flat_map(|batch| batch.stamps()).all(days::is_midnight);
+        let daily = self.options.daily.or(has_clock.then_some(false));
+        let options = LoadOptions { daily, ..self.options.clone() };
+        let zone = days::settle(&mut batches, &options, &mut notes)
+            .map_err(|fault| fault.in_file(path))?;
+
+        let mut names: Vec<&str> = Vec::new();
+        for part in &parts {
+            let usable = part.names.iter().filter(|name| values_of(part, name).is_some());
+            usable.for_each(|name| {
+                names.extend(Some(name.as_str()).filter(|name| !names.contains(name)))
+            });
+        }
+        let is_zero =
+            |name: &str| parts.iter().all(|part| values_of(part, name).is_some_and(are_zero));
+        let name = self.column_among(&names, is_zero)?;
+
+        let (mut symbols, mut records) = (Symbols::default(), Vec::<Vec<Record>>::new());
+        let mut zones = Vec::new();
+        let periods: HashMap<&Path, &Part> =
+            periods.iter().map(|other| (&*other.part.path, &other.part)).collect();
+        for part in &parts {
+            let (batch, values) = (&part.batch, values_of(part, name).unwrap_or_default());
+            let ids: Vec<u32> =
+                batch.symbols.names.iter().map(|symbol| symbols.id(symbol)).collect();
+            records.resize(symbols.names.len(), Vec::new());
+            zones.resize(
+                symbols.names.len(),
+                zone.as_ref().map(|common| part.zone.as_ref().unwrap_or(common)),
+            );
+            let periods = periods.get(&*part.path).map(|other| &other.batch);
+            let periods: HashMap<u32, i64> = periods
+                .iter()
+                .flat_map(|other| other.lines.iter().copied().zip(other.times.iter().copied()))
+                .collect();
+            for (row, &value) in values.iter().enumerate().filter(|(_, value)| value.is_finite()) {
+                let time = batch.times[row];
+                let period = if periods.is_empty() {
+                    time
+                } else {
+                    periods.get(&batch.lines[row]).copied().unwrap_or(time)
+                };
+                records[ids[batch.id(row)] as usize].push(Record { time, period, value });
+            }
+        }
+        let mut series = Vec::new();
+        for ((symbol, records), zone) in symbols.names.into_iter().zip(records).zip(zones) {
+            series.push(Series {
+                zone: zone.cloned(),
+                ..self.in_order(symbol, records, &mut notes)?
+            });
+        }
+        let count: usize = series.iter().map(|one| one.times.len()).sum();
+        let summary = format!(
+            "`{}`: {} of `{name}` for {}, from {}",
+            self.name,
+            counted(count, "value"),
+            counted(series.len(), "symbol"),
+            path.display()
+        );
+        progress.note(&Account::new(summary, notes).to_string());
+        let saved = |part: &Part| part.saved.as_ref().map(|saved| (saved.length, saved.stamps));
+        let (length, stamps) = parts.first().and_then(saved).unwrap_or_default();
+        let end_stamps = options.end_stamps.filter(|length| length.nanos() > DAY);
+        Ok(Observations {
+            on_dates: series.iter().flat_map(|one| &one.times).all(|time| time % DAY == 0),
+            series,
+            are_prices: false,
+            length: options.end_stamps.or(length),
+            stamps: end_stamps.map(|_| Stamps::End).or(options.stamps).or(stamps),
+            session: options.session,
+        })
+    }
+
+    /// Sorts one symbol's records and merges repeats. A restatement of an older period is left out,
+    /// as it is not the latest value.
+    fn in_order(
+        &self,
+        symbol: String,
+        mut records: Vec<Record>,
+        notes: &mut Notes,
+    ) -> Result<Series> {
+        records.sort_by_key(|record| (record.time, record.period));
+        let (mut series, mut latest) = (Series { symbol, ..Series::default() }, None::<Record>);
+        for record in records {
+            let rival =
+                latest.filter(|last| (last.time, last.period) == (record.time, record.period));
+            let keeps = match (rival, self.options.conflicts) {
+                (None, _) => {
+                    latest.is_none_or(|last| last.period <= record.period) || self.is_flow()
+                }
+                (Some(last), _) if last.value == record.value => continue,
+                // A special dividend beside the regular one.
+                (Some(_), _) if self.role() == Some(Role::Dividend) => true,
+                (Some(_), Conflicts::KeepFirst) => continue,
+                (Some(_), Conflicts::KeepLast) => {
+                    series.times.pop();
+                    series.values.pop().is_some()
+                }
+                (Some(last), Conflicts::Refuse) => invalid!(
+                    "`{}` has two values for {} at {}, {} and {}; remove one, choose with the setting \
+                    `conflicts=keep-last`, or for trades set `ticks=true`",
+                    self.name,
+                    excerpt(&series.symbol),
+                    format_time(record.time),
+                    last.value,
+                    record.value
+                ),
+            };
+            if keeps {
+                series.times.push(record.time);
+                series.values.push(record.value);
+                latest = Some(record);
+            } else {
+                let place = format!("{} {}", excerpt(&series.symbol), format_time(record.time));
+                notes.add(
+                    NoteKind::Dropped,
+                    "values published after a later period's",
+                    1,
+                    Some(place),
+                );
+            }
+        }
+        Ok(series)
+    }
+}
+
+fn values_of<'a>(part: &'a Part, name: &str) -> Option<&'a [f64]> {
+    let column = part.names.iter().position(|known| known == name)?;
+    (!part.batch.spoiled[column]).then(|| &part.batch.values[column][..])
+}
+
+fn are_zero(values: &[f64]) -> bool {
+    !values.iter().any(|value| value.abs() > 0.0)
+}

@@ -1,0 +1,234 @@
+//! Which assets are in a universe, such as an index, and when.
+
+use std::{collections::BTreeMap, path::Path};
+
+use quantkiln_core::Progress;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    DateOrder, Limits, Panel, Result, SymbolIndex,
+    account::counted,
+    error::{Fault, excerpt, invalid, list},
+    format_time,
+    read::{
+        layout, names, number,
+        source::{self, Source, read_more},
+        table::Row,
+    },
+    time::{DAY, spelled},
+};
+
+/// The column that is 1 where an asset is in the universe, and 0 where it is not.
+pub const IN_UNIVERSE: &str = "in_universe";
+
+const STARTS: &str =
+    "start startdate startdatetime from fromdate since begin added dateadded indate mbrstartdt";
+const ENDS: &str =
+    "end enddate enddatetime to todate thru until removed dateremoved outdate mbrenddt";
+
+/// The dates between which each symbol is a member of a universe.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Membership(BTreeMap<String, Vec<Spell>>);
+
+/// A first and a last date. With no last, it goes on.
+type Spell = (i64, Option<i64>);
+
+impl Membership {
+    /// Adds a period, from one date to another, both included. With no `last`, it has not ended.
+    #[must_use]
+    pub fn with_period(mut self, symbol: &str, first: i64, last: Option<i64>) -> Self {
+        self.0.entry(symbol.into()).or_default().push((first, last));
+        self
+    }
+
+    /// Reads lines of `symbol,start,end`, with or without a header, as Qlib writes them. An empty end
+    /// has not come yet.
+    ///
+    /// # Errors
+    ///
+    /// The file cannot be read, or a line is no such period.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::read(path.as_ref()).map_err(|fault| fault.in_file(path.as_ref()))
+    }
+
+    fn read(path: &Path) -> Result<Self, Fault> {
+        const LARGEST: usize = 64 << 20;
+        const FORM: &str = "write a line for each period, like `AAPL,2020-01-02,2023-06-30`";
+        let (input, mut text) =
+            (Source::of(path, Limits::default())?.open(Limits::default())?, Vec::new());
+        if read_more(&mut source::text(input, None)?.0, &mut text, LARGEST)? {
+            return Err(Fault::new("a file of members may have 64 MiB at most", FORM));
+        }
+        let has_date = |row: &Row| row.width() > 1 && row.has_time();
+        let separator = b",\t;| "
+            .iter()
+            .find(|&&separator| layout::rows(&text, separator, 20).iter().any(has_date));
+        let separator =
+            separator.ok_or_else(|| Fault::new("no line has a symbol and a date", FORM))?;
+        let rows = layout::rows(&text, *separator, usize::MAX);
+        let (above, rows) = rows.split_at(rows.iter().position(has_date).unwrap_or(0));
+        let header = above.iter().rfind(|row| row.width() > 1).map_or(&[][..], |row| &row.cells);
+        let named = |keys: &str| {
+            header.iter().position(|name| keys.split(' ').any(|key| key == names::key(name)))
+        };
+        let symbol = header
+            .iter()
+            .enumerate()
+            .filter_map(|(at, name)| Some((names::symbol_fit(name)?, at)))
+            .min();
+        let (symbol, start, end) = match (symbol, named(STARTS), named(ENDS)) {
+            (Some((_, symbol)), Some(start), end) => (symbol, start, end.unwrap_or(usize::MAX)),
+            _ if header.is_empty()
+                || header.len() == 3 && named(STARTS).or(named(ENDS)).is_some() =>
+            {
+                (0, 1, 2)
+            }
+            _ => {
+                return Err(Fault::new(
+                    format!("its columns ({}) are not a symbol, a start and an end", list(header)),
+                    FORM,
+                ));
+            }
+        };
+        let in_order = |order: Option<DateOrder>| {
+            let mut members = Self::default();
+            for row in rows.iter().filter(|row| row.width() > 0 && row.cells != header) {
+                let date = |column: usize| match row.cell(column) {
+                    text if text.is_empty()
+                        || number::is_missing(text)
+                        || text.contains("9999") =>
+                    {
+                        Ok(None)
+                    }
+                    text => match spelled::parse(text.as_bytes(), order) {
+                        Some(stamp) => Ok(Some(stamp.as_written().div_euclid(DAY) * DAY)),
+                        None => Err(Fault::new(
+                            format!("`{}` is not a clear date", excerpt(text)),
+                            FORM,
+                        )
+                        .at(row.line)),
+                    },
+                };
+                let (first, last) = (date(start)?.unwrap_or(i64::MIN), date(end)?);
+                if row.cell(symbol).is_empty()
+                    || row.width() < 2
+                    || last.is_some_and(|last| last < first)
+                {
+                    return Err(Fault::new(
+                        "the period has no symbol, or ends before it starts",
+                        FORM,
+                    )
+                    .at(row.line));
+                }
+                members = members.with_period(row.cell(symbol), first, last);
+            }
+            Ok(members)
+        };
+        in_order(None).or_else(|fault| {
+            // One date such as 25/03/2024 settles the order for all.
+            match [DateOrder::DayFirst, DateOrder::MonthFirst].map(|order| in_order(Some(order))) {
+                [Ok(members), Err(_)] | [Err(_), Ok(members)] => Ok(members),
+                _ => Err(fault),
+            }
+        })
+    }
+
+    /// The last date on which it has a member; none if a period has not ended.
+    pub fn last_date(&self) -> Option<i64> {
+        let mut lasts = self.0.values().flatten().map(|&(_, last)| last);
+        lasts.try_fold(i64::MIN, |latest, last| Some(latest.max(last?)))
+    }
+
+    /// Its periods for these symbols, [matched](SymbolIndex) loosely.
+    pub fn of_assets(&self, symbols: &[String]) -> AssetMembership {
+        let (index, mut spells) = (SymbolIndex::new(symbols), vec![Vec::new(); symbols.len()]);
+        for (symbol, periods) in &self.0 {
+            index.find(symbol).into_iter().for_each(|asset| spells[asset].extend(periods));
+        }
+        AssetMembership { spells, last_date: self.last_date().unwrap_or(i64::MAX) }
+    }
+
+    /// The bars with the column [`IN_UNIVERSE`]. A bar counts by its last day. Members that have no
+    /// bars are reported to `progress`, as leaving them out is survivorship bias.
+    ///
+    /// # Errors
+    ///
+    /// None of its symbols is one of the bars'.
+    pub fn apply(&self, bars: &Panel, progress: &Progress) -> Result<Panel> {
+        let (index, timing) = (SymbolIndex::new(bars.symbols()), bars.timing());
+        let unmatched: Vec<&String> =
+            self.0.keys().filter(|symbol| index.find(symbol).is_none()).collect();
+        if unmatched.len() == self.0.len() {
+            invalid!(
+                "no member of the universe ({}) is one of the bars' symbols ({})",
+                list(unmatched),
+                list(bars.symbols())
+            );
+        }
+        if !unmatched.is_empty() {
+            progress.warn(&format!(
+                "The bars lack {} of the universe: {}",
+                counted(unmatched.len(), "member"),
+                list(unmatched)
+            ));
+        }
+        let dates: Vec<i64> =
+            bars.times().iter().map(|&time| timing.last_date(time, bars.zone())).collect();
+        if let Some(last) = self
+            .last_date()
+            .filter(|&last| bars.times().last().is_some_and(|&time| time - DAY >= last))
+        {
+            progress.warn(&format!(
+                "The universe has no member after {}, and the bars go on.",
+                format_time(last)
+            ));
+        }
+        let members = self.of_assets(bars.symbols());
+        bars.with_members(|row, asset| {
+            let (time, zone) = (bars.times()[row], bars.zone_of(asset));
+            members.contains(
+                asset,
+                time,
+                if zone == bars.zone() { dates[row] } else { timing.last_date(time, zone) },
+            )
+        })
+    }
+}
+
+/// A [`Membership`] by the places of some assets.
+#[derive(Clone, Debug)]
+pub struct AssetMembership {
+    spells: Vec<Vec<Spell>>,
+    last_date: i64,
+}
+
+impl AssetMembership {
+    /// Whether the asset is a member for its bar stamped `time`, whose [last day](crate::BarTiming::last_date) is `date`.
+    pub fn contains(&self, asset: usize, time: i64, date: i64) -> bool {
+        // An unfinished week or month would otherwise end after the file does.
+        let date = if time <= self.last_date { date.min(self.last_date) } else { date };
+        let holds = |&(first, last): &Spell| first <= date && last.is_none_or(|last| date <= last);
+        self.spells.get(asset).is_some_and(|spells| spells.iter().any(holds))
+    }
+}
+
+impl Panel {
+    /// The bars with the column [`IN_UNIVERSE`], from `is_member(row, asset)`. Factors, scores,
+    /// portfolios and baselines all obey that column.
+    ///
+    /// # Errors
+    ///
+    /// No bar is a member's.
+    pub fn with_members(&self, is_member: impl Fn(usize, usize) -> bool) -> Result<Self> {
+        let (has_bar, assets) = (self.calendar().cells().iter().enumerate(), self.assets());
+        let flag = |(cell, &has_bar): (usize, &bool)| match has_bar {
+            true => f64::from(is_member(cell / assets, cell % assets)),
+            false => f64::NAN,
+        };
+        let flags: Vec<f64> = has_bar.map(flag).collect();
+        if self.rows() > 0 && !flags.contains(&1.0) {
+            invalid!("no asset is in the universe on any bar");
+        }
+        self.clone().with_column(IN_UNIVERSE, flags)
+    }
+}
