@@ -3,7 +3,7 @@ use std::{fmt, sync::Arc};
 use gpu_profiles::Selection;
 use once_cell::sync::OnceCell;
 use quantkiln_core::Device;
-use quantkiln_data::Panel;
+use quantkiln_data::{IN_UNIVERSE, Panel};
 use rayon::ThreadPool;
 
 use crate::{
@@ -98,6 +98,7 @@ impl Engine {
 
     /// For panels that are not bars, and so have no length.
     pub(crate) fn run_on_any(&self, set: &FactorSet, panel: &Panel) -> Result<Factors> {
+        let set = &*set.within(panel)?;
         let inputs = Inputs::new(set, panel)?;
         let reason = match self.place(set, &inputs)? {
             Choice::Cpu(reason) => reason,
@@ -117,7 +118,12 @@ impl Engine {
     /// they differ only in [a few values](FactorSet::with_values). Gives each set's factors.
     pub fn run_together(&self, sets: &[FactorSet], panel: &Panel) -> Result<Vec<Factors>> {
         sets.iter().try_for_each(|set| set.check_names(panel))?;
-        Ok(self.run(&FactorSet::side_by_side(sets)?, panel)?.split(sets))
+        let within = sets.iter().map(|set| Ok(set.within(panel)?.into_owned()));
+        let within =
+            panel.column(IN_UNIVERSE).map(|_| within.collect::<Result<Vec<_>>>()).transpose()?;
+        Ok(self
+            .run(&FactorSet::side_by_side(within.as_deref().unwrap_or(sets))?, panel)?
+            .split(sets))
     }
 
     fn planned_budget(&self, device: Device, name: Option<&str>) -> Result<u64> {
@@ -152,6 +158,7 @@ impl Engine {
 
     /// What [`run`](Self::run) would do, and where, as text for people.
     pub fn explain(&self, set: &FactorSet, panel: &Panel) -> Result<String> {
+        let set = &*set.within(panel)?;
         let inputs = Inputs::new(set, panel)?;
         let (plan, panel) = (inputs.plan, &inputs.panel);
         let placement = match self.place(set, &inputs)? {
@@ -188,14 +195,19 @@ impl Engine {
             free.run_on_cpu(&free.cpu_job(set.plan_for(true), panel)).map(drop)
         };
         let is_default = self.dtype.is_none() && self.gpus.requested() == Device::Auto;
-        let cpu_only = self.cpu_only(set).or(is_default.then_some("f64, the default precision"));
+        let cpu_only = self
+            .cpu_only(set, &inputs.panel)
+            .or(is_default.then_some("f64, the default precision"));
         self.gpus.choose(inputs.plan, &inputs.panel, cpu_only, &run_on_cpu)
     }
 
     /// What the job needs that a GPU lacks.
-    pub(crate) fn cpu_only(&self, set: &FactorSet) -> Option<&'static str> {
+    pub(crate) fn cpu_only(&self, set: &FactorSet, panel: &Panel) -> Option<&'static str> {
         if self.dtype == Some(Dtype::F64) {
             Some("f64")
+        } else if set.plan().groupings().iter().any(|name| panel.group_moves(name).next().is_some())
+        {
+            Some("groups that change over time")
         } else {
             set.plan().has_custom_function().then_some("a custom window function")
         }

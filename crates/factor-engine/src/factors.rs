@@ -1,10 +1,10 @@
-use std::{borrow::Cow, fmt, str::FromStr, sync::Arc};
+use std::{borrow::Cow, fmt, ops::Range, str::FromStr, sync::Arc};
 
 use quantkiln_core::Device;
-use quantkiln_data::{CsvWriter, Panel};
+use quantkiln_data::{Batches, CsvWriter, Panel};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, FactorSet, Result, cpu::Buffer, gaps, plan::Plan};
+use crate::{Error, FactorSet, Result, cpu::Buffer, export::batch, gaps, plan::Plan};
 
 /// The precision of a computation and of its results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -15,6 +15,12 @@ pub enum Dtype {
     F32,
     /// Double precision, on the CPU only.
     F64,
+}
+
+impl Dtype {
+    pub(crate) fn csv(self) -> CsvWriter {
+        CsvWriter::default().with_f32_precision(self == Self::F32)
+    }
 }
 
 impl fmt::Display for Dtype {
@@ -127,7 +133,7 @@ impl Factors {
         &self.placement
     }
 
-    /// The panel that the factors were computed from, [cleaned](Panel::cleaned).
+    /// The panel that the factors were computed from, with only its [complete bars](Panel::complete_bars).
     pub fn panel(&self) -> &Panel {
         &self.panel
     }
@@ -142,16 +148,32 @@ impl Factors {
 
     /// Writes them as CSV with no more digits than they were computed in.
     pub fn write_csv(&self, writer: impl std::io::Write) -> quantkiln_data::Result<()> {
-        self.csv().write(&self.to_panel(), writer)
+        self.dtype().csv().write_batches(&self.batches(), writer)
     }
 
     /// Saves them as that CSV, whole or not at all, or as Parquet if the name ends so.
     pub fn save(&self, path: impl AsRef<std::path::Path>) -> quantkiln_data::Result<()> {
-        self.to_panel().save(path, self.csv())
+        self.batches().save(path, self.dtype().csv())
     }
 
-    fn csv(&self) -> CsvWriter {
-        CsvWriter::default().with_f32_precision(self.dtype() == Dtype::F32)
+    fn batches(&self) -> Batches<'_> {
+        let (rows_each, assets) =
+            (Batches::usual_rows(&self.panel, self.names.len()), self.panel.assets());
+        Batches::new(&self.panel, rows_each, move |rows| {
+            let cells = rows.start * assets..rows.end * assets;
+            batch(&self.panel, rows, &self.names, |factor| Ok(self.cells(factor, cells.clone())))
+        })
+    }
+
+    /// Some values of the factor at this place, in double precision.
+    pub(crate) fn cells(&self, factor: usize, cells: Range<usize>) -> Vec<f64> {
+        let result = self.plan.factors[self.first + factor];
+        match &*self.results {
+            Results::F32(results) => {
+                results[result][cells].iter().copied().map(f64::from).collect()
+            }
+            Results::F64(results) => results[result][cells].to_vec(),
+        }
     }
 
     /// How many values are missing although their own row is complete, because a window reaches
@@ -167,13 +189,7 @@ impl Factors {
 
     /// A sentence on the values that gaps suppressed, with the remedy, if there are any.
     pub fn gap_warning(&self) -> Option<String> {
-        let count = self.suppressed_by_gaps();
-        (count > 0).then(|| {
-            format!(
-                "{count} factor values are missing because their windows hold a gap; to keep them, \
-                 give the window `min_periods=N` or `own_rows=true`, or use `ffill(x)`"
-            )
-        })
+        gaps::warning(self.suppressed_by_gaps())
     }
 }
 

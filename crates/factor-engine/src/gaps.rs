@@ -66,6 +66,15 @@ pub(crate) fn suppressed(
     count
 }
 
+pub(crate) fn warning(count: usize) -> Option<String> {
+    (count > 0).then(|| {
+        format!(
+            "{count} factor values are missing because their windows hold a gap; to keep them, \
+            give the window `min_periods=N` or `own_rows=true`, or use `ffill(x)`"
+        )
+    })
+}
+
 fn reaches(plan: &Plan) -> Vec<Reach<'_>> {
     let mut reaches: Vec<Reach> = Vec::new();
     for step in &plan.steps {

@@ -1,14 +1,17 @@
-//! Columns that the executors are given and no panel has. Each is missing where its asset has no bar.
+//! Columns that the executors are given and no panel has. All but one are missing where the asset has no bar.
 
 use jiff::{Timestamp, civil::DateTime, tz::Offset};
-use quantkiln_data::Zone;
+use quantkiln_data::{Panel, Zone};
 
 pub(crate) const HAS_BAR: &str = "has a bar";
+pub(crate) const IS_GONE: &str = "is delisted";
 const IS_SYMBOL: &str = "is the symbol ";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Given<'a> {
     HasBar,
+    /// Missing until the asset is delisted, and then 0, as any other number would make a bar.
+    IsGone,
     /// Of the bar's start, on its asset's clock.
     Time(Field),
     /// 1 for the asset of this symbol, which is in lower case.
@@ -60,6 +63,17 @@ impl Field {
 pub(crate) struct Assets<'a> {
     pub symbols: &'a [String],
     pub zones: &'a [Option<Zone>],
+    /// Each is delisted after this time.
+    pub last_times: &'a [i64],
+}
+
+/// The time after which each asset is delisted.
+pub(crate) fn last_times(panel: &Panel) -> Vec<i64> {
+    let delistings = panel
+        .delistings()
+        .into_iter()
+        .map(|delisted| delisted.filter(|_| panel.column("close").is_some()));
+    delistings.map(|delisted| delisted.map_or(i64::MAX, |delisted| delisted.after)).collect()
 }
 
 impl<'a> Given<'a> {
@@ -67,6 +81,7 @@ impl<'a> Given<'a> {
         let field = FIELDS.iter().find(|(_, name)| *name == column);
         (column == HAS_BAR)
             .then_some(Self::HasBar)
+            .or((column == IS_GONE).then_some(Self::IsGone))
             .or(field.map(|&(field, _)| Self::Time(field)))
             .or(column.strip_prefix(IS_SYMBOL).map(Self::IsSymbol))
     }
@@ -74,6 +89,7 @@ impl<'a> Given<'a> {
     pub(crate) fn name(self) -> String {
         match self {
             Self::HasBar => HAS_BAR.into(),
+            Self::IsGone => IS_GONE.into(),
             Self::Time(field) => FIELDS[field as usize].1.into(),
             Self::IsSymbol(symbol) => format!("{IS_SYMBOL}{symbol}"),
         }
@@ -88,6 +104,15 @@ impl<'a> Given<'a> {
     ) -> Vec<f64> {
         let mut values = match self {
             Self::HasBar => vec![1.0; times.len() * assets.symbols.len()],
+            Self::IsGone => {
+                let of_row = |&time: &i64| {
+                    assets
+                        .last_times
+                        .iter()
+                        .map(move |&last| if time > last { 0.0 } else { f64::NAN })
+                };
+                return times.iter().flat_map(of_row).collect();
+            }
             Self::IsSymbol(wanted) => {
                 let mark =
                     |symbol: &String| if symbol.to_lowercase() == wanted { 1.0 } else { f64::NAN };

@@ -4,7 +4,7 @@ use quantkiln_data::Panel;
 
 use crate::{
     Error, FactorSet, Result,
-    given::{Assets, Given},
+    given::{Assets, Given, last_times},
     plan::Plan,
     timeline::NOWHERE,
 };
@@ -15,7 +15,7 @@ const MOST_ASSETS: usize = 1 << 22;
 pub(crate) struct Inputs<'a> {
     /// The plan that suits the panel's calendar.
     pub plan: &'a Plan,
-    /// The user's panel, cleaned.
+    /// The user's panel, with only its complete bars.
     pub bars: Panel,
     /// That with every column that the plan reads.
     pub panel: Panel,
@@ -25,7 +25,7 @@ impl<'a> Inputs<'a> {
     pub(crate) fn new(set: &'a FactorSet, panel: &Panel) -> Result<Self> {
         set.check_inputs(panel)?;
         check_width(panel.assets())?;
-        let bars = panel.cleaned();
+        let bars = panel.complete_bars();
         let plan = set.plan_for(bars.calendar().is_full());
         let most_rows = NOWHERE as usize / crate::cpu::MOST_LANES;
         if plan.axes().any(|axis| axis.rows(&bars) > most_rows) {
@@ -37,7 +37,7 @@ impl<'a> Inputs<'a> {
         let (zones, has_bar) = (set.zones(&bars), Some(bars.calendar().cells()));
         for given in plan.columns().filter_map(Given::named) {
             let values = given.values(
-                &Assets { symbols: bars.symbols(), zones: &zones },
+                &Assets { symbols: bars.symbols(), zones: &zones, last_times: &last_times(&bars) },
                 bars.times(),
                 has_bar,
             );

@@ -25,6 +25,7 @@ mod analysis;
 mod cpu;
 mod engine;
 mod error;
+mod export;
 mod factors;
 mod gaps;
 mod given;
@@ -39,10 +40,12 @@ mod set;
 mod sets;
 mod stream;
 mod timeline;
+mod universe;
 
 pub use analysis::{Analysis, Analyzer, FactorScores, ForwardReturns, HorizonScores, RankIc};
 pub use engine::Engine;
 pub use error::{Error, Result};
+pub use export::StoredFactors;
 pub use factors::{Dtype, Factors};
 #[cfg(feature = "gpu")]
 pub use gpu::nn;
@@ -53,3 +56,4 @@ pub use quantkiln_data::{self as data, Panel};
 pub use quantkiln_report as report;
 pub use set::FactorSet;
 pub use stream::{Stream, StreamState};
+pub use universe::Universe;

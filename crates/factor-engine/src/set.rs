@@ -1,3 +1,4 @@
+mod market;
 mod saved;
 
 use std::{
@@ -6,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use quantkiln_data::{Panel, Zone};
+use quantkiln_data::{IN_UNIVERSE, Panel, Zone};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::{
@@ -55,6 +56,11 @@ pub(crate) struct Settings {
     pub own_rows: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub panel_rows: bool,
+    /// Whether it obeys the bars' column `in_universe`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub in_universe: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub for_strategy: bool,
     /// Groupings and what stands in for them; `None` is the whole market.
     pub group_stand_ins: Vec<(String, Option<String>)>,
     pub notes: Vec<String>,
@@ -69,10 +75,19 @@ impl Entry {
 impl Settings {
     fn apply(&self, scope: &mut Scope) -> Result<()> {
         (scope.interval, scope.own_rows, scope.universe) = (self.interval, self.own_rows, None);
-        scope.panel_rows = self.panel_rows;
+        (scope.panel_rows, scope.carries_closed) = (self.panel_rows, self.for_strategy);
         scope.group_stand_ins = self.group_stand_ins.iter().cloned().collect();
         if let Some(universe) = &self.universe {
             scope.universe = Some(scope.lower(universe).map_err(|error| blame("universe", error))?);
+        }
+        scope.shown = scope.universe;
+        if self.in_universe {
+            let members = scope.graph.column(IN_UNIVERSE);
+            let both = |condition| scope.graph.elementwise(Elementwise::And, &[condition, members]);
+            scope.universe = Some(scope.universe.map_or(members, both));
+        }
+        if !self.for_strategy {
+            scope.shown = scope.universe;
         }
         Ok(())
     }
@@ -269,10 +284,9 @@ impl FactorSet {
         let node = self.scope.lower(formula).map_err(|error| blame(name, error))?;
         self.scope.names.insert(name.to_lowercase(), node);
         if !definition {
-            let Scope { graph, universe, .. } = &mut self.scope;
-            self.roots.push(
-                universe.map_or(node, |u| graph.elementwise(Elementwise::Filter, &[node, u])),
-            );
+            let Scope { graph, shown, .. } = &mut self.scope;
+            self.roots
+                .push(shown.map_or(node, |u| graph.elementwise(Elementwise::Filter, &[node, u])));
         }
         self.entries.push(entry);
         (self.plan, self.plan_on_full_calendar) = Default::default();
@@ -304,7 +318,8 @@ impl FactorSet {
             }
             all.scope.names.clear();
             set.settings.apply(&mut all.scope)?;
-            all.settings.panel_rows = set.settings.panel_rows;
+            (all.settings.panel_rows, all.settings.in_universe) =
+                (set.settings.panel_rows, set.settings.in_universe);
             all = set.entries.iter().cloned().try_fold(all, Self::add)?;
         }
         all.scope.used_names.clear();

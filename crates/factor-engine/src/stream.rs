@@ -14,13 +14,13 @@ use crate::{
     Dtype, Error, FactorSet, Factors, Result,
     cpu::{Buffer, Element, Level},
     factors::Results,
-    given::{Assets, Given},
+    given::{Assets, Given, last_times},
     inputs::{check_width, invalid, require_one_length},
     timeline::days_between,
 };
 
 /// Saved steps follow the plan's order, so a change to that order needs a new version.
-const VERSION: u32 = 3;
+const VERSION: u32 = 4;
 const FORMAT: Format = Format::new("quantkiln-factor-stream", VERSION);
 
 /// Computes a set one bar at a time, with the same bits as a run on the CPU over the same bars.
@@ -47,12 +47,19 @@ pub struct Stream {
     layout: Panel,
     /// Empty unless a factor reads the clock.
     zones: Vec<Option<Zone>>,
+    /// The time after which each asset is delisted.
+    last_times: Vec<i64>,
+    /// The changes of group that are still to come, the next one last.
+    moves: Vec<GroupMove>,
     /// The plan's columns that no bar has.
     given: Vec<String>,
     last_time: Option<i64>,
     states: States,
     latest: Vec<Vec<f64>>,
 }
+
+/// A time, a grouping, an asset and its new label.
+type GroupMove = (i64, String, usize, String);
 
 #[derive(Clone)]
 enum States {
@@ -64,10 +71,30 @@ impl Stream {
     /// A stream for the assets, zones and groupings of `like`, which must have the set's columns. Its rows
     /// are not taken in; [`run`](Self::run) does that.
     pub fn new(set: &FactorSet, like: &Panel, dtype: Dtype) -> Result<Self> {
+        let set = &*set.within(like)?;
         set.check_inputs(like)?;
         let groups = set.plan().groupings().into_iter();
         let groups = groups.filter_map(|name| Some((name.to_owned(), like.group(name)?.to_vec())));
-        Self::empty(set, like.symbols().to_vec(), groups.collect(), set.zones(like), dtype)
+        let stream =
+            Self::empty(set, like.symbols().to_vec(), groups.collect(), set.zones(like), dtype)?;
+        let mut moves: Vec<GroupMove> = Vec::new();
+        for name in set.plan().groupings() {
+            moves.extend(
+                like.group_moves(name)
+                    .map(|(time, asset, label)| (time, name.into(), asset, label.into())),
+            );
+        }
+        moves.sort_by_key(|&(time, ..)| time);
+        moves.reverse();
+        Ok(Self { last_times: last_times(like), moves, ..stream })
+    }
+
+    /// Says that the asset at this place has had its last bar, so that a [strategy's](FactorSet::for_strategy)
+    /// functions across assets no longer count it.
+    pub fn delist(&mut self, asset: usize) {
+        if let Some(last) = self.last_times.get_mut(asset) {
+            *last = self.last_time.unwrap_or(i64::MIN).min(*last);
+        }
     }
 
     fn empty(
@@ -94,7 +121,18 @@ impl Stream {
         let latest = vec![vec![f64::NAN; layout.assets()]; set.plan().results.len()];
         let given = set.plan().columns().filter(|name| Given::named(name).is_some());
         let given = given.map(String::from).collect();
-        Ok(Self { set: set.clone(), layout, zones, given, last_time: None, states, latest })
+        let (last_times, moves) = (vec![i64::MAX; layout.assets()], Vec::new());
+        Ok(Self {
+            set: set.clone(),
+            layout,
+            zones,
+            last_times,
+            moves,
+            given,
+            last_time: None,
+            states,
+            latest,
+        })
     }
 
     /// Takes in one bar: for each column, a value or NaN for every asset. Times must rise.
@@ -125,7 +163,7 @@ impl Stream {
         }
         let row = Panel::new(vec![time], self.symbols().to_vec()).map_err(invalid)?;
         let row = whole.try_fold(row, |row, &(name, values)| row.with_column(name, values));
-        self.advance_to(&row.map_err(invalid)?.cleaned(), 0);
+        self.advance_to(&row.map_err(invalid)?.complete_bars(), 0);
         Ok(())
     }
 
@@ -144,7 +182,7 @@ impl Stream {
             self.check_time(time)?;
         }
         require_one_length(panel)?;
-        let panel = &panel.cleaned();
+        let panel = &panel.complete_bars();
         let results = match self.dtype() {
             Dtype::F32 => Results::F32(self.collect(panel)?),
             Dtype::F64 => Results::F64(self.collect(panel)?),
@@ -212,7 +250,12 @@ impl Stream {
         has_bar: Option<&[bool]>,
         column: &dyn Fn(&str) -> &'a [f64],
     ) {
-        let assets = Assets { symbols: self.layout.symbols(), zones: &self.zones };
+        self.regroup(time);
+        let assets = Assets {
+            symbols: self.layout.symbols(),
+            zones: &self.zones,
+            last_times: &self.last_times,
+        };
         let given = self.given.iter().filter_map(|name| Given::named(name));
         let given: Vec<_> = given.map(|given| given.values(&assets, &[time], has_bar)).collect();
         let row = Row {
@@ -228,6 +271,25 @@ impl Stream {
             States::F64(state) => state.advance(&self.set, &self.layout, &row, &mut self.latest),
         }
         self.last_time = Some(time);
+    }
+
+    /// Applies the changes of group that are due by `time`.
+    fn regroup(&mut self, time: i64) {
+        let waiting = self.moves.len();
+        while let Some((_, name, asset, label)) = self.moves.pop_if(|change| change.0 <= time) {
+            let mut labels = self.layout.group(&name).unwrap_or_default().to_vec();
+            labels[asset] = Some(label);
+            self.layout = self
+                .layout
+                .clone()
+                .with_group(&name, labels)
+                .expect("the labels are as many as before");
+        }
+        match &mut self.states {
+            _ if self.moves.len() == waiting => {}
+            States::F32(state) => state.regroup(&self.layout),
+            States::F64(state) => state.regroup(&self.layout),
+        }
     }
 
     fn collect<T: Element>(&mut self, panel: &Panel) -> Result<Vec<Buffer<T>>> {

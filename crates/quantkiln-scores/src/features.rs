@@ -4,7 +4,7 @@ use std::{ops::Range, sync::Arc};
 
 use factor_engine::{Engine, FactorSet};
 use quantkiln_core::Device;
-use quantkiln_data::Panel;
+use quantkiln_data::{IN_UNIVERSE, Panel};
 use rayon::prelude::*;
 
 use crate::{Error, FEWEST_ASSETS, Result, import::Bins};
@@ -33,6 +33,11 @@ pub(crate) struct Matrix {
 }
 
 impl Features {
+    /// As they are computed on these bars, within their universe.
+    pub fn within(&self, bars: &Panel) -> Result<Self> {
+        Ok(Self { set: self.set.within(bars)?.into_owned(), ..self.clone() })
+    }
+
     /// Other columns make no bar, as a live session would not be given them.
     pub fn reads(&self, column: &str) -> bool {
         ["open", "high", "low", "close"].contains(&column)
@@ -41,9 +46,16 @@ impl Features {
 
     /// Factors are computed as a live session does it: on the CPU, in f64.
     pub fn matrix(&self, bars: &Panel, first_row: usize, budget: Option<u64>) -> Result<Matrix> {
+        self.within(bars)?.compute(bars, first_row, budget)
+    }
+
+    fn compute(&self, bars: &Panel, first_row: usize, budget: Option<u64>) -> Result<Matrix> {
         let (closes, assets, width) = (bars.require("close")?, bars.assets(), self.names.len());
-        let mut cells: Vec<usize> =
-            (first_row * assets..closes.len()).filter(|&cell| has_close(closes[cell])).collect();
+        let members = bars.column(IN_UNIVERSE);
+        let is_sample = |&cell: &usize| {
+            has_close(closes[cell]) && members.is_none_or(|flags| flags[cell].abs() > 0.0)
+        };
+        let mut cells: Vec<usize> = (first_row * assets..closes.len()).filter(is_sample).collect();
         require_room(cells.len(), width, closes.len(), budget)?;
         let (mut values, mut known) = (vec![0.0; cells.len() * width], vec![false; cells.len()]);
         let is_whole = self.set.columns().all(|name| bars.column(name).is_some());

@@ -22,7 +22,7 @@ impl Scorer {
     pub fn stream(&self, like: &Panel) -> Result<ScoreStream> {
         Ok(ScoreStream {
             stream: Stream::new(self.features(), like, Dtype::F64)?,
-            scorer: self.clone(),
+            scorer: Self { features: self.features.within(like)?, ..self.clone() },
         })
     }
 }

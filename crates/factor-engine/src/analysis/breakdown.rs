@@ -1,6 +1,6 @@
 //! The IC over time and by group, and how alike factors are.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 use quantkiln_data::{Panel, format_time};
 use rayon::prelude::*;
@@ -72,20 +72,31 @@ pub(super) fn by_group(
     panel: &Panel,
     across_assets: bool,
 ) -> Vec<(String, f64)> {
-    let mut groups = BTreeMap::<String, Vec<usize>>::new();
+    // Each group's assets, with the rows that they were in it for.
+    let mut groups = BTreeMap::<String, Vec<(usize, Range<usize>)>>::new();
     for name in panel.group_names() {
-        for (asset, label) in panel.group(name).unwrap_or_default().iter().enumerate() {
+        let labels = panel.group(name).unwrap_or_default().iter();
+        let mut current: Vec<_> = labels.map(|label| (label.as_deref(), 0)).collect();
+        let mut leave = |asset, (label, from): (Option<&str>, usize), to| {
             label.iter().for_each(|label| {
-                groups.entry(format!("{name}: {label}")).or_default().push(asset)
+                groups.entry(format!("{name}: {label}")).or_default().push((asset, from..to))
             });
+        };
+        for (time, asset, label) in panel.group_moves(name) {
+            let row = panel.row_at(time);
+            leave(asset, std::mem::replace(&mut current[asset], (Some(label), row)), row);
         }
+        current.into_iter().enumerate().for_each(|(asset, last)| leave(asset, last, panel.rows()));
     }
-    groups.retain(|_, assets| assets.len() > 1);
-    let ic = |assets: &[usize]| {
+    groups.retain(|_, members| members.len() > 1);
+    let ic = |members: &[(usize, Range<usize>)]| {
         let [values, returns] = [values, returns].map(|all| {
-            let own =
-                all.chunks(panel.assets()).flat_map(|row| assets.iter().map(|&asset| row[asset]));
-            Ranked::new(&own.collect::<Vec<_>>(), assets.len(), across_assets)
+            let of_row = all.chunks(panel.assets()).enumerate().flat_map(|(row, cells)| {
+                members.iter().map(
+                    move |(asset, rows)| if rows.contains(&row) { cells[*asset] } else { f64::NAN },
+                )
+            });
+            Ranked::new(&of_row.collect::<Vec<_>>(), members.len(), across_assets)
         });
         values.correlation(&returns).mean()
     };

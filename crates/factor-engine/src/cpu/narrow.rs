@@ -121,11 +121,11 @@ fn compute<T: Element>(
         Task::Column(name) => kernels::convert(job.level, job.column(name), &mut out[..cells]),
         Task::Fused(program) => kernels::fused(job.level, program, inputs, out, &mut scratch.carry),
         Task::Across(across) => {
-            let (grouping, out) = (job.groups.get(&across.group), &mut out[..cells]);
+            let (eras, out) = (job.groups.get(&across.group), &mut out[..cells]);
             across_row_major(
                 job.level,
                 across.kind,
-                grouping,
+                eras,
                 &mut scratch.across,
                 assets,
                 inputs,

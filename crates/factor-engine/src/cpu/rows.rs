@@ -11,7 +11,7 @@ use super::{
     kernels::AcrossScratch,
     tile::load_vector,
 };
-use crate::{ops::AcrossKind, plan::Grouping};
+use crate::{ops::AcrossKind, plan::Eras};
 
 /// How many strips ahead the reads and writes are announced; each is far from the last.
 const STRIPS_AHEAD: usize = 6;
@@ -150,7 +150,7 @@ impl<T: Element> Kernel<T> for Scatter<'_, T> {
 pub(crate) fn across_row_major<T: Element>(
     level: Level,
     kind: AcrossKind,
-    grouping: &Grouping,
+    eras: &Eras,
     scratch: &mut AcrossScratch<T>,
     width: usize,
     inputs: &[&[T]],
@@ -168,7 +168,7 @@ pub(crate) fn across_row_major<T: Element>(
                 }
             }
         }
-        let results = scratch.run(level, kind, inputs.len(), grouping, width);
+        let results = scratch.run(level, kind, inputs.len(), (eras, block * lanes), width);
         for (lane, row) in out.chunks_mut(width).enumerate() {
             for (vector, value) in results.chunks_exact(lanes).zip(row) {
                 *value = vector[lane];

@@ -254,9 +254,8 @@ impl<T: Element> Run<'_, T> {
                 // SAFETY: kept buffers are initialized, and these rows are this worker's.
                 level.run(unsafe { Gather::new(&band, source, into.first(len)) });
             }
-            let grouping = self.job.groups.get(&across.group);
-            let out =
-                worker.across.run(level, across.kind, step.inputs.len(), grouping, band.assets);
+            let groups = (self.job.groups.get(&across.group), rows.start);
+            let out = worker.across.run(level, across.kind, step.inputs.len(), groups, band.assets);
             let result = step.result.map(|result| self.results[result]);
             // SAFETY: as above, and nothing reads results during the run.
             level.run(unsafe { Scatter::new(&band, out, strips_of(id), result) });

@@ -75,7 +75,7 @@ fn tables(plan: &Plan, panel: &Panel) -> Tables {
         if let Task::Across(across) = &step.task {
             tables
                 .entry(across.group.clone())
-                .or_insert_with_key(|name| Table::new(groups.get(name)));
+                .or_insert_with_key(|name| Table::new(&groups.get(name)[0].1));
         }
     }
     tables

@@ -26,9 +26,10 @@ impl Engine {
         panel: &Panel,
     ) -> Result<Vec<Tensor<B, 2>>> {
         require_one_length(panel)?;
+        let set = &*set.within(panel)?;
         let Inputs { plan, panel, .. } = &Inputs::new(set, panel)?;
         let refuse = |why: &str| Error::Device(format!("cannot leave factors on a GPU: {why}"));
-        if let Some(need) = self.cpu_only(set) {
+        if let Some(need) = self.cpu_only(set, panel) {
             return Err(refuse(&format!("only the CPU has {need}")));
         }
         if panel.rows() * panel.assets() == 0 {

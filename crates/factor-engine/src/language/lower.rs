@@ -34,6 +34,10 @@ pub(crate) struct Scope {
     pub interval: Option<Duration>,
     /// Only assets where this is true take part in functions across assets.
     pub universe: Option<NodeId>,
+    /// The factors of other assets are missing.
+    pub shown: Option<NodeId>,
+    /// Whether functions across assets use the last value of an asset whose market is closed.
+    pub carries_closed: bool,
     pub own_rows: bool,
     /// Whether windows count the panel's rows unless told otherwise.
     pub panel_rows: bool,

@@ -14,7 +14,7 @@ use std::collections::BTreeSet;
 pub(crate) use fuse::Instruction;
 pub(crate) use fuse::{Operand, Program};
 pub(crate) use graph::{Graph, NodeId, Op};
-pub(crate) use groups::{Grouping, Groups};
+pub(crate) use groups::{Eras, Grouping, Groups};
 pub(crate) use presence::Blank;
 pub(crate) use stages::Stage;
 

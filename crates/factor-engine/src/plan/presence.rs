@@ -1,7 +1,10 @@
 //! Which values are certain to be missing where their asset has no bar.
 
 use super::Op;
-use crate::ops::{AcrossKind, Counting, Elementwise, Recurrence, Statistic};
+use crate::{
+    given::IS_GONE,
+    ops::{AcrossKind, Counting, Elementwise, Recurrence, Statistic},
+};
 
 /// Where a value is certain to be missing. Each holds the ones before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,6 +20,7 @@ pub(super) fn blank(op: &Op, inputs: &[Blank]) -> Blank {
     use Elementwise::{And, Fill, IsMissing, Or, Where};
     use Statistic::{Demean, Residual, ZScore};
     match op {
+        Op::Column(name) if name == IS_GONE => Blank::Nowhere,
         Op::Column(_) => Blank::Closed,
         Op::Constant(_) | Op::Elementwise(IsMissing) => Blank::Nowhere,
         Op::Elementwise(Fill | And | Or) => inputs[0].min(inputs[1]),

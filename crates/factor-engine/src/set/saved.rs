@@ -6,7 +6,8 @@ use serde_json::Value;
 use super::{Entry, FactorSet, Settings};
 
 /// In version 1 windows counted the panel's rows, and days that made whole weeks were written as weeks.
-const VERSION: u32 = 2;
+/// Version 3 has settings for the bars' universe and for strategies, and a set with neither is still version 2.
+const VERSION: u32 = 3;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -21,7 +22,9 @@ struct Saved {
 
 impl Serialize for FactorSet {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        Saved { version: VERSION, factors: self.entries.clone(), settings: self.settings.clone() }
+        let version =
+            if self.settings.in_universe || self.settings.for_strategy { VERSION } else { 2 };
+        Saved { version, factors: self.entries.clone(), settings: self.settings.clone() }
             .serialize(serializer)
     }
 }
@@ -50,7 +53,9 @@ impl FactorSet {
     /// counted the panel's rows, or had an earlier edition of a built-in set, then goes on so.
     pub fn as_saved(&self, saved: &Value) -> Option<Self> {
         let is_first = saved["version"] == 1;
-        let mut set = self.in_edition_of(saved)?;
+        let mut set = self.clone();
+        set.settings.in_universe |= saved["settings"]["in_universe"] == true;
+        set = set.in_edition_of(saved)?;
         if is_first || saved["settings"]["panel_rows"] == true {
             set = set.with_panel_rows().ok()?;
         }

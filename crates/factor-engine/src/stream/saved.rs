@@ -1,7 +1,7 @@
 use quantkiln_data::Zone;
 use serde::{Deserialize, Serialize};
 
-use super::{States, Stream, VERSION, state::StepMemory};
+use super::{GroupMove, States, Stream, VERSION, state::StepMemory};
 use crate::{Dtype, Error, FactorSet, Result};
 
 /// Everything that a [`Stream`] has taken in, to store beside other state. It restores on any CPU.
@@ -14,6 +14,11 @@ pub struct StreamState {
     groups: Vec<(String, Vec<Option<String>>)>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     zones: Vec<Option<Zone>>,
+    /// Assets, and the times after which they are delisted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    delisted: Vec<(usize, i64)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    group_moves: Vec<GroupMove>,
     last_time: Option<i64>,
     latest: Vec<Vec<Option<f64>>>,
     steps: Vec<StepMemory>,
@@ -42,6 +47,14 @@ impl Stream {
             symbols: self.symbols().to_vec(),
             groups: self.layout.group_names().filter_map(labels).collect(),
             zones: self.zones.clone(),
+            delisted: self
+                .last_times
+                .iter()
+                .copied()
+                .enumerate()
+                .filter(|&(_, time)| time < i64::MAX)
+                .collect(),
+            group_moves: self.moves.clone(),
             last_time: self.last_time,
             latest: self.latest.iter().map(present).collect(),
             count: Some(count_of(&steps)),
@@ -58,6 +71,8 @@ impl Stream {
             symbols,
             groups,
             zones,
+            delisted,
+            group_moves,
             last_time,
             latest,
             steps,
@@ -76,7 +91,12 @@ impl Stream {
             States::F32(state) => state.restore(&set, &stream.layout, &steps, version < 3),
             States::F64(state) => state.restore(&set, &stream.layout, &steps, version < 3),
         };
+        let assets = stream.symbols().len();
         if recalled.is_none()
+            || delisted.iter().any(|&(asset, _)| asset >= assets)
+            || group_moves
+                .iter()
+                .any(|(_, name, asset, _)| *asset >= assets || stream.layout.group(name).is_none())
             || stream.zones.len() != set.zones(&stream.layout).len()
             || count.is_some_and(|count| count != count_of(&steps))
             || !latest.iter().map(Vec::len).eq(stream.latest.iter().map(Vec::len))
@@ -85,7 +105,8 @@ impl Stream {
                 "the stream's state is damaged: it does not fit its formulas".into(),
             ));
         }
-        stream.last_time = last_time;
+        delisted.into_iter().for_each(|(asset, time)| stream.last_times[asset] = time);
+        (stream.last_time, stream.moves) = (last_time, group_moves);
         stream.latest =
             latest.iter().map(|row| row.iter().map(|v| v.unwrap_or(f64::NAN)).collect()).collect();
         Ok(stream)

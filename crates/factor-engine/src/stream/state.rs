@@ -77,6 +77,10 @@ impl<T: Element> State<T> {
         }
     }
 
+    pub(super) fn regroup(&mut self, layout: &Panel) {
+        self.groups = Groups::new(&self.plan, layout);
+    }
+
     pub(super) fn advance(
         &mut self,
         set: &FactorSet,
@@ -106,11 +110,11 @@ impl<T: Element> State<T> {
                     kernels::fused(level, program, inputs, out, &mut self.scratch)
                 }
                 Task::Across(across) => {
-                    let (grouping, out) = (self.groups.get(&across.group), &mut out[..self.assets]);
+                    let (eras, out) = (self.groups.get(&across.group), &mut out[..self.assets]);
                     across_row_major(
                         level,
                         across.kind,
-                        grouping,
+                        eras,
                         &mut across_scratch,
                         self.assets,
                         inputs,

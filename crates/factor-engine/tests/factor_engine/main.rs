@@ -10,6 +10,7 @@ mod streaming;
 #[path = "../support/mod.rs"]
 mod support;
 mod ties;
+mod universe;
 
 use factor_engine::{Device, Dtype, Engine, FactorSet, Factors, Panel};
 

@@ -127,9 +127,9 @@ fn a_set_survives_json() {
     let mut json = serde_json::json!(set);
     let read: FactorSet = serde_json::from_value(json.clone()).unwrap();
     assert_same_bits(&run_in(Dtype::F64, &read, &bars), &run_in(Dtype::F64, &set, &bars), 0);
-    json["version"] = 3.into();
+    json["version"] = 4.into();
     assert!(
-        serde_json::from_value::<FactorSet>(json).unwrap_err().to_string().contains("version 3")
+        serde_json::from_value::<FactorSet>(json).unwrap_err().to_string().contains("version 4")
     );
 }
 

@@ -8,13 +8,15 @@ use super::sort::{padded_len, quantile, sort, sort_key};
 use crate::{
     cpu::{Buffer, Element, Kernel, Level, Vector},
     ops::{AcrossKind, Part, RankStyle, Standing, Statistic, Summary, Ties, with_summary},
-    plan::Grouping,
+    plan::{Eras, Grouping},
 };
 
 /// Values with a vector of rows for each asset.
 pub(crate) struct AcrossScratch<T> {
     pub inputs: [Buffer<T>; 2],
     out: Buffer<T>,
+    /// The results of rows in which the groups change.
+    merged: Buffer<T>,
     /// The inputs and the results of one group's members.
     members: [Buffer<T>; 3],
     entries: Buffer<T>,
@@ -22,14 +24,46 @@ pub(crate) struct AcrossScratch<T> {
 
 impl<T> Default for AcrossScratch<T> {
     fn default() -> Self {
-        let (out, entries) = Default::default();
-        Self { inputs: Default::default(), out, members: Default::default(), entries }
+        let (out, merged, entries) = Default::default();
+        Self { inputs: Default::default(), out, merged, members: Default::default(), entries }
     }
 }
 
 impl<T: Element> AcrossScratch<T> {
-    /// The results for the first `arity` of `inputs`, up to a whole number of strips.
+    /// The results for the first `arity` of `inputs`, whose rows start at `first_row`, up to a whole
+    /// number of strips.
     pub(crate) fn run(
+        &mut self,
+        level: Level,
+        kind: AcrossKind,
+        arity: usize,
+        (eras, first_row): (&Eras, usize),
+        assets: usize,
+    ) -> &[T] {
+        let lanes = level.lanes::<T>();
+        let begun = |row: usize| eras.partition_point(|&(start, _)| start <= row);
+        let eras = &eras[begun(first_row) - 1..begun(first_row + lanes - 1)];
+        if let [(_, grouping)] = eras {
+            return self.in_groups(level, kind, arity, grouping, assets);
+        }
+        let (mut merged, len) =
+            (std::mem::take(&mut self.merged), assets.next_multiple_of(lanes) * lanes);
+        for (start, grouping) in eras {
+            let (lane, results) = (
+                start.saturating_sub(first_row),
+                self.in_groups(level, kind, arity, grouping, assets),
+            );
+            for (into, from) in
+                merged.first(len).chunks_exact_mut(lanes).zip(results.chunks_exact(lanes))
+            {
+                into[lane..].copy_from_slice(&from[lane..]);
+            }
+        }
+        self.merged = merged;
+        self.merged.first(len)
+    }
+
+    fn in_groups(
         &mut self,
         level: Level,
         kind: AcrossKind,
@@ -37,7 +71,7 @@ impl<T: Element> AcrossScratch<T> {
         grouping: &Grouping,
         assets: usize,
     ) -> &[T] {
-        let Self { inputs, out, members, entries } = self;
+        let Self { inputs, out, members, entries, .. } = self;
         let lanes = level.lanes::<T>();
         let out = out.first(assets.next_multiple_of(lanes) * lanes);
         if grouping.members.first().is_some_and(|group| group.len() == assets) {

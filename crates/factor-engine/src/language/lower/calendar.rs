@@ -2,7 +2,7 @@
 
 use super::Scope;
 use crate::{
-    given::HAS_BAR,
+    given::{HAS_BAR, IS_GONE},
     ops::{Counting, Elementwise, Recurrence, Statistic, Window, WindowKind},
     plan::{Blank, NodeId, Op},
 };
@@ -25,6 +25,21 @@ impl Scope {
         let has_bar = self.graph.column(HAS_BAR);
         let is_listed = self.graph.add(Op::Recurrence(Recurrence::ForwardFill), vec![has_bar]);
         self.graph.elementwise(Elementwise::Filter, &[node, is_listed])
+    }
+
+    /// In a strategy, `node` as it was at the asset's latest bar, until the asset is delisted.
+    pub(super) fn while_closed(&mut self, node: NodeId) -> NodeId {
+        use Elementwise::{And, Filter, IsMissing, Not};
+        if self.panel_rows || !self.carries_closed {
+            return node;
+        }
+        let (lacks, gone) =
+            (self.graph.elementwise(IsMissing, &[node]), self.graph.column(IS_GONE));
+        let has = self.graph.elementwise(Not, &[lacks]);
+        let [latest, had] = [node, has].map(|node| self.recurrence(Recurrence::ForwardFill, node));
+        let is_alive = self.graph.elementwise(IsMissing, &[gone]);
+        let counts = self.graph.elementwise(And, &[had, is_alive]);
+        self.graph.elementwise(Filter, &[latest, counts])
     }
 
     pub(super) fn over_days(&mut self, kind: WindowKind, days: usize, x: NodeId) -> NodeId {

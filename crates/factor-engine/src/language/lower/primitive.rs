@@ -193,7 +193,7 @@ impl Scope {
         }
     }
 
-    fn recurrence(&mut self, op: Recurrence, x: NodeId) -> NodeId {
+    pub(super) fn recurrence(&mut self, op: Recurrence, x: NodeId) -> NodeId {
         let x = self.on_bars(x);
         self.graph.add(Op::Recurrence(op), vec![x])
     }
@@ -285,6 +285,7 @@ impl Scope {
         for mask in frame.node("mask").into_iter().chain(self.universe) {
             inputs[0] = self.graph.elementwise(Elementwise::Filter, &[inputs[0], mask]);
         }
+        inputs.iter_mut().for_each(|input| *input = self.while_closed(*input));
         inputs[0] = self.once_listed(inputs[0]);
         if matches!(kind, AcrossKind::Rank(_)) {
             inputs[0] = self.graph.for_ordering(inputs[0]);
@@ -302,6 +303,7 @@ impl Scope {
         let is_it = self.graph.column(&Given::IsSymbol(symbol).name());
         let is_it = self.graph.add(Op::Recurrence(Recurrence::ForwardFill), vec![is_it]);
         let alone = self.graph.elementwise(Elementwise::Filter, &[x, is_it]);
+        let alone = self.while_closed(alone);
         let kind = AcrossKind::Summary(Statistic::Max);
         self.graph.add(Op::Across(Across { kind, group: None }), vec![alone])
     }

@@ -1,0 +1,101 @@
+//! The assets that a market has at each time.
+
+use std::{path::Path, str::FromStr};
+
+use quantkiln_core::{Device, Progress};
+use quantkiln_data::{IN_UNIVERSE, Membership, Panel};
+
+use crate::{Engine, Error, FactorSet, Result, inputs::invalid, language::parse};
+
+/// Which assets count on each bar: those for which a formula is true, or the members in a file of
+/// `symbol,start,end`. It is parsed from that formula, or from the file's path.
+///
+/// Functions across assets, scores, portfolios and baselines all obey the universe of their bars.
+/// Windows over time still see an asset's bars from before it joined.
+///
+/// ```
+/// use factor_engine::{Device, Engine, FactorSet, Panel, Universe};
+///
+/// let bars = Panel::new(vec![1], ["A", "B", "C"].map(String::from).into())?.with_column("close", [2.0, 10.0, 30.0])?;
+/// let bars = Universe::formula("close > 5")?.apply(&bars, &Default::default())?;
+/// let factors = Engine::new(Device::Cpu)?.run(&FactorSet::new().with("mean", "cs_mean(close)")?, &bars)?;
+/// assert_eq!(factors.values("mean").unwrap()[1..], [20.0, 20.0]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+pub enum Universe {
+    /// The assets for which this formula over the bars' columns is true.
+    Formula(String),
+    /// The members by date.
+    Members(Membership),
+}
+
+impl Universe {
+    /// The assets for which `condition` is true, row by row.
+    ///
+    /// # Errors
+    ///
+    /// It is no formula.
+    pub fn formula(condition: &str) -> Result<Self> {
+        parse(condition).map(|_| Self::Formula(condition.into()))
+    }
+
+    /// The members in a [file of periods](Membership::load).
+    ///
+    /// # Errors
+    ///
+    /// The file cannot be read.
+    pub fn file(path: impl AsRef<Path>) -> Result<Self> {
+        Membership::load(path).map(Self::Members).map_err(invalid)
+    }
+
+    /// A formula as the set, with one factor, that computes it on bars like these.
+    ///
+    /// # Errors
+    ///
+    /// The formula does not suit the bars.
+    pub fn condition(formula: &str, bars: &Panel) -> Result<FactorSet> {
+        FactorSet::for_bars(bars.interval())?.with("universe", formula)?.with_stand_ins(bars)
+    }
+
+    /// The bars with the column `in_universe`, in place of any that they have.
+    ///
+    /// # Errors
+    ///
+    /// The bars lack a column or all symbols that it names, or no asset is ever in it.
+    pub fn apply(&self, bars: &Panel, progress: &Progress) -> Result<Panel> {
+        match self {
+            Self::Members(members) => members.apply(bars, progress).map_err(invalid),
+            Self::Formula(formula) => Self::select(&Self::condition(formula, bars)?, bars),
+        }
+    }
+
+    /// As [`apply`](Self::apply), for a [`condition`](Self::condition).
+    ///
+    /// # Errors
+    ///
+    /// As `apply`.
+    pub fn select(condition: &FactorSet, bars: &Panel) -> Result<Panel> {
+        let is_read = condition.columns().any(|name| name == IN_UNIVERSE);
+        let inputs = bars.only_columns(|name| name != IN_UNIVERSE || is_read);
+        let factors = Engine::new(Device::Cpu)?.run(condition, &inputs)?;
+        let values =
+            condition.names().next().and_then(|name| factors.as_f64(name)).unwrap_or_default();
+        let is_member = |row, asset| {
+            values.get(row * bars.assets() + asset).is_some_and(|flag: &f64| flag.abs() > 0.0)
+        };
+        bars.with_members(is_member).map_err(invalid)
+    }
+}
+
+impl FromStr for Universe {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let path = Path::new(text);
+        let is_a_name = path
+            .extension()
+            .is_some_and(|ending| ["csv", "tsv", "txt"].iter().any(|known| ending == *known));
+        if path.is_file() || is_a_name { Self::file(path) } else { Self::formula(text) }
+    }
+}
