@@ -42,6 +42,7 @@ struct Readme;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/getting-started.md")]
 #[doc = include_str!("../docs/data.md")]
+#[doc = include_str!("../docs/point-in-time.md")]
 #[doc = include_str!("../docs/factors.md")]
 #[doc = include_str!("../docs/profiles.md")]
 #[doc = include_str!("../docs/plans.md")]

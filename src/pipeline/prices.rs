@@ -42,12 +42,10 @@ pub(super) fn prepare(
         notes.push(
             "The data is SYNTHETIC, so the results say nothing about any real market.".into(),
         );
-    } else if bars.column("adj_close").is_none() {
-        notes.push("There is no adjusted close, so any split or dividend left in the prices counts as a loss.".into());
+    } else if bars.adjusting_columns().is_empty() {
+        notes.push("No column adjusts the prices, so any split or dividend left in the prices counts as a loss.".into());
     }
-    if bars.column("adj_close").is_some() {
-        notes.push("Prices are adjusted for splits and dividends, from the adjusted close.".into());
-    }
+    notes.extend(bars.adjustment_note());
     bars = bars.adjusted()?;
     let interval = match interval {
         None if !bars.is_daily() && bars.periods_per_year() > 366.0 => Some("1d".parse()?),

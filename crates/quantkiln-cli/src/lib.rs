@@ -40,10 +40,22 @@ pub fn main<Flags: clap::Parser>(program: impl FnOnce(Flags, &Progress) -> Resul
     });
     match signals::listen(progress.clone()).and_then(|()| program(Flags::parse(), &progress)) {
         Err(error) if !is_closed_pipe(&*error) => {
-            say(format_args!("error: {error}"));
+            say(format_args!("error: {error}{}", how_to_set(&*error)));
             if progress.stop_requested() { INTERRUPTED.into() } else { ExitCode::FAILURE }
         }
         _ => ExitCode::SUCCESS,
+    }
+}
+
+/// The library names a reader setting, but not the flag that takes it.
+fn how_to_set(error: &(dyn Error + 'static)) -> &'static str {
+    match error.downcast_ref() {
+        Some(quantkiln_data::Error::File { remedy, .. })
+            if remedy.contains('=') && !remedy.contains("KEY=VALUE") =>
+        {
+            " (a setting is given as `--read KEY=VALUE`)"
+        }
+        _ => "",
     }
 }
 

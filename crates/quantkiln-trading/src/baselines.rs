@@ -22,7 +22,8 @@ impl Strategy for Cash {
     }
 }
 
-/// Buys every asset at its first chance, with an equal share of the capital, and keeps it.
+/// Buys every asset at its first chance, with an equal part of the capital, and keeps it while it is
+/// in the universe.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct BuyAndHold;
 
@@ -36,7 +37,7 @@ impl Strategy for BuyAndHold {
     }
 }
 
-/// Holds the listed assets in equal weights.
+/// Holds the listed members of the universe in equal weights. When one leaves, it rebalances.
 #[derive(Clone, Debug)]
 pub struct EqualWeight {
     bars: u64,
@@ -54,9 +55,18 @@ impl EqualWeight {
 
 impl Strategy for EqualWeight {
     fn decide(&mut self, turn: &mut Turn<'_>) -> Result<()> {
-        let is_due = turn.book.turns.is_multiple_of(self.bars);
+        let has_lost_one = self
+            .listed
+            .iter()
+            .zip(turn.book.holdings())
+            .any(|(&was, holding)| was && holding.has_left());
+        let is_due = turn.book.turns.is_multiple_of(self.bars)
+            || has_lost_one
+            || !self.listed.contains(&true);
         if is_due {
-            let is_listed = |asset| !turn.value("close", asset, 0).is_nan();
+            let is_listed = |asset| {
+                turn.market.is_eligible(turn.row, asset) && !turn.book.holding(asset).delisted
+            };
             self.listed = (0..turn.symbols().len()).map(is_listed).collect();
             self.share = 1.0 / self.listed.iter().filter(|&&is| is).count().max(1) as f64;
         }

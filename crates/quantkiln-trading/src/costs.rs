@@ -3,16 +3,13 @@ use std::fmt;
 use crate::{Result, error::require};
 
 const BASIS_POINT: f64 = 1e-4;
-/// Above this much starting cash an account's size counts unless it is told otherwise. A smaller one moves
-/// few markets, and a column of volume is often in lots or ticks.
-const LARGE_ACCOUNT: f64 = 1e6;
 /// Published estimates of the square-root law's coefficient run from about 0.5 to 1.
 const USUAL_IMPACT: f64 = 0.5;
 const USUAL_VOLUME_SHARE: f64 = 0.1;
 
-/// What trading costs. The default, 5 basis points a trade in all, suits liquid shares. An account that
-/// starts with over a million also pays for its [impact](Self::with_impact), and keeps to a
-/// [share of the volume](Self::with_volume_share).
+/// What trading costs. The default, 5 basis points a trade in all, suits liquid stocks. Where the bars
+/// have a volume, a large order also pays for its [impact](Self::with_impact), and keeps to a
+/// [fraction of the volume](Self::with_volume_share).
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Costs {
     fee_bps: f64,
@@ -26,6 +23,10 @@ pub struct Costs {
     volume_share: Option<f64>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     free_of_funding: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    buy_fee_bps: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    sell_fee_bps: Option<f64>,
 }
 
 impl Default for Costs {
@@ -39,6 +40,8 @@ impl Default for Costs {
             impact: None,
             volume_share: None,
             free_of_funding: false,
+            buy_fee_bps: None,
+            sell_fee_bps: None,
         }
     }
 }
@@ -54,11 +57,23 @@ impl Costs {
         impact: Some(0.0),
         volume_share: Some(0.0),
         free_of_funding: true,
+        buy_fee_bps: None,
+        sell_fee_bps: None,
     };
 
     /// Sets the fee, in basis points of the value traded (1).
     pub fn with_fee_bps(self, fee_bps: f64) -> Self {
         Self { fee_bps, ..self }
+    }
+
+    /// Sets the fee on purchases alone, as where there is a stamp duty on them (the fee).
+    pub fn with_buy_fee_bps(self, fee_bps: f64) -> Self {
+        Self { buy_fee_bps: Some(fee_bps), ..self }
+    }
+
+    /// Sets the fee on sales alone (the fee).
+    pub fn with_sell_fee_bps(self, fee_bps: f64) -> Self {
+        Self { sell_fee_bps: Some(fee_bps), ..self }
     }
 
     /// Sets the whole bid-ask spread, of which a trade pays half (4).
@@ -81,14 +96,15 @@ impl Costs {
         Self { margin_rate, ..self }
     }
 
-    /// A trade also costs this times the bar's volatility times the root of its share of the bar's volume
-    /// (0.5 for an account of over a million, and otherwise 0).
+    /// Sets the coefficient of market impact (0.5). An order moves the price by this, times the daily
+    /// volatility, times the square root of its fraction of the daily volume. It pays that where it is
+    /// more than the slippage.
     pub fn with_impact(self, coefficient: f64) -> Self {
         Self { impact: Some(coefficient), ..self }
     }
 
-    /// An order fills no more than this share of a bar's volume, and the rest waits for the next bar. With 0
-    /// there is no cap (0.1 for an account of over a million, and otherwise 0).
+    /// An order fills no more than this fraction of a bar's volume (0.1), and the rest waits for the next
+    /// bar. With 0 there is no cap.
     pub fn with_volume_share(self, share: f64) -> Self {
         Self { volume_share: Some(share), ..self }
     }
@@ -98,27 +114,53 @@ impl Costs {
         Self { free_of_funding: !pays, ..self }
     }
 
-    /// With what was left open decided, for an account that starts with `cash`.
-    pub(crate) fn settled(self, cash: f64) -> Self {
-        let or_usual = |given: Option<f64>, usual| {
-            given.or(Some(if cash > LARGE_ACCOUNT { usual } else { 0.0 }))
-        };
-        let volume_share = or_usual(self.volume_share, USUAL_VOLUME_SHARE);
-        Self { impact: or_usual(self.impact, USUAL_IMPACT), volume_share, ..self }
+    /// With the defaults in place of what was not set.
+    pub(crate) fn settled(self) -> Self {
+        let volume_share = self.volume_share.or(Some(USUAL_VOLUME_SHARE));
+        Self { impact: self.impact.or(Some(USUAL_IMPACT)), volume_share, ..self }
     }
 
-    /// Those of a large account, or its own if it minds its size already.
+    /// As they were settled up to version 3 of a bundle, when only an account of over a million minded its size.
+    pub(crate) fn as_in_version_3(self, cash: f64) -> Self {
+        let unless_set = |given: Option<f64>| given.or(Some(0.0));
+        match cash > 1e6 {
+            true => self.settled(),
+            false => Self {
+                impact: unless_set(self.impact),
+                volume_share: unless_set(self.volume_share),
+                ..self
+            },
+        }
+    }
+
+    /// Its own if it minds an order's size, and otherwise with the usual impact and cap.
     pub(crate) fn at_size(self) -> Self {
-        match self.minds_size() {
-            true => self.settled(0.0),
-            false => Self { impact: None, volume_share: None, ..self }.settled(f64::INFINITY),
+        match self.settled().minds_size() {
+            true => self.settled(),
+            false => Self { impact: None, volume_share: None, ..self }.settled(),
         }
     }
 
     /// Without the settings that change nothing, so that a checksum of it outlasts new kinds of cost.
     pub(crate) fn in_effect(self, has_funding: bool) -> Self {
-        let (impact, volume_share) = (self.impact.filter(|&own| own > 0.0), self.volume_share());
+        let (impact, volume_share) =
+            (self.impact.filter(|&impact| impact > 0.0), self.volume_share());
         Self { impact, volume_share, free_of_funding: self.free_of_funding && has_funding, ..self }
+    }
+
+    /// Whether the cap on volume is the default one, which nobody has chosen for this data.
+    pub(crate) fn has_default_cap(self) -> bool {
+        self.volume_share.is_none()
+    }
+
+    /// Whether the impact and the cap are off, unless both are as in [`NONE`](Self::NONE) or neither is.
+    pub(crate) fn turned_off(self) -> Option<[bool; 2]> {
+        let off = [self.impact, self.volume_share].map(|given| given == Some(0.0));
+        (off != [self.free_of_funding; 2]).then_some(off)
+    }
+
+    pub(crate) fn slippage(self) -> f64 {
+        self.slippage_bps * BASIS_POINT
     }
 
     pub(crate) fn impact(self) -> f64 {
@@ -138,9 +180,20 @@ impl Costs {
         !self.free_of_funding
     }
 
-    /// The fraction of a trade's value that it costs, before its impact.
-    pub(crate) fn per_trade(self) -> f64 {
-        (self.fee_bps + self.spread_bps / 2.0 + self.slippage_bps) * BASIS_POINT
+    /// The fraction of its value that a purchase, or with negative `units` a sale, costs before its impact.
+    #[inline(always)]
+    pub(crate) fn per_trade(self, units: f64) -> f64 {
+        let fee_bps = if units < 0.0 { self.sell_fee_bps } else { self.buy_fee_bps };
+        (fee_bps.unwrap_or(self.fee_bps) + self.spread_bps / 2.0 + self.slippage_bps) * BASIS_POINT
+    }
+
+    /// That of a purchase and a sale together.
+    pub(crate) fn round_trip(self) -> f64 {
+        self.per_trade(1.0) + self.per_trade(-1.0)
+    }
+
+    pub(crate) fn of_dearer_side(self) -> f64 {
+        self.per_trade(1.0).max(self.per_trade(-1.0))
     }
 
     /// The cost of a year with this much sold short and this much cash borrowed.
@@ -156,6 +209,8 @@ impl Costs {
             self.borrow_rate,
             self.margin_rate,
             self.impact(),
+            self.buy_fee_bps.unwrap_or(0.0),
+            self.sell_fee_bps.unwrap_or(0.0),
         ];
         require(
             parts.iter().all(|part| part.is_finite() && *part >= 0.0),
@@ -166,7 +221,7 @@ impl Costs {
             "the share of the volume must be a fraction from 0 to 1, such as 0.1",
         )?;
         require(
-            self.per_trade() < 1.0,
+            self.of_dearer_side() < 1.0,
             "a trade cannot cost all of its value; a basis point is 0.01%",
         )
     }
@@ -174,14 +229,18 @@ impl Costs {
 
 impl fmt::Display for Costs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.per_trade() + self.of_a_year(1.0, 1.0) == 0.0 && !self.minds_size() {
+        if self.round_trip() + self.of_a_year(1.0, 1.0) == 0.0 && !self.minds_size() {
             return f.write_str("no costs");
         }
         let Self { fee_bps, spread_bps, slippage_bps, .. } = self;
+        let fee = match [self.buy_fee_bps, self.sell_fee_bps].map(|side| side.unwrap_or(*fee_bps)) {
+            [buy, sell] if buy == sell => format!("{buy} bp"),
+            [buy, sell] => format!("{buy} bp to buy and {sell} bp to sell"),
+        };
         let [borrow, margin] = [self.borrow_rate, self.margin_rate].map(|rate| rate * 100.0);
         write!(
             f,
-            "a fee of {fee_bps} bp, half of a {spread_bps} bp spread and {slippage_bps} bp of slippage on each trade, {borrow:.2}% a year on shorts and {margin:.2}% on borrowed cash"
+            "a fee of {fee}, half of a {spread_bps} bp spread and {slippage_bps} bp of slippage on each trade, {borrow:.2}% a year on shorts and {margin:.2}% on borrowed cash"
         )?;
         if self.impact() > 0.0 {
             write!(f, ", and square-root impact of {}", self.impact())?;

@@ -46,7 +46,7 @@ pub use comparison::{AtCapital, Comparison};
 pub use costs::Costs;
 pub use error::{Error, Result};
 pub use experiment::{Experiment, Outcome};
-pub use factor_engine as factors;
+pub use factor_engine::{self as factors, Universe};
 pub use ledger::{Fill, Ledger, Ohlc, Order, Reason};
 pub use live::{
     BarCounts, Booking, Live, Notice, Session, SessionConfig, StateLock, Target, Targets,
@@ -69,8 +69,7 @@ type Generator = rand::rngs::Xoshiro256PlusPlus;
 
 /// The column that holds a forecast of each asset's yearly volatility.
 const FORECAST: &str = "forecast";
-/// The column that holds what a perpetual's longs pay its shorts in each bar, as a fraction of their value.
-const FUNDING: &str = "funding_rate";
+const FUNDING: &str = quantkiln_data::FUNDING_RATE;
 const OHLC: [&str; 4] = ["open", "high", "low", "close"];
 const DAY: i64 = 86_400_000_000_000;
 

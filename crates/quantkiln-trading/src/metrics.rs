@@ -41,6 +41,9 @@ pub struct Metrics {
     pub capped: u64,
 }
 
+/// A return this small comes of rounding.
+const ROUNDING: f64 = 8.0 * f64::EPSILON;
+
 /// The equity so far, as metrics need it. Most bars of most strategies change nothing, and a search
 /// makes one for each candidate, so those take no time or room.
 #[derive(Default)]
@@ -67,7 +70,8 @@ impl Curve {
         if self.last > 0.0 {
             let returns = if equity > 0.0 { returns as f64 } else { 1.0 };
             (self.count, self.sum) = (self.count + returns, self.sum + returns * equity.max(0.0));
-            if equity != self.last {
+            // Rounding alone would give flat equity a Sharpe ratio.
+            if (equity - self.last).abs() > ROUNDING * self.last {
                 self.moves.push(equity / self.last - 1.0);
                 self.peak = self.peak.max(equity);
                 self.drawdown = self.drawdown.max(1.0 - equity / self.peak);

@@ -11,6 +11,8 @@ pub struct Rules {
     pub(crate) terms: Terms,
     #[serde(deserialize_with = "Option::deserialize")]
     session: Option<Session>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    ignores_price_limits: bool,
 }
 
 /// The rules that need no calendar. A saved one must have every key, so that a misspelt one does not
@@ -104,10 +106,20 @@ impl Rules {
         Self { session: Some(session), ..self }
     }
 
+    /// Sets whether a bar that is locked at a price limit fills no order in the direction of its move (it
+    /// does not fill). Such a bar's high equals its low, 4% or more from the previous close.
+    pub fn with_price_limits(self, are_kept: bool) -> Self {
+        Self { ignores_price_limits: !are_kept, ..self }
+    }
+
+    pub(crate) fn keeps_price_limits(&self) -> bool {
+        !self.ignores_price_limits
+    }
+
     /// The same account with no rule that closes positions, for the baselines.
     pub(crate) fn without_exits(&self) -> Self {
         let terms = Terms { stop_loss: None, take_profit: None, longest_hold: None, ..self.terms };
-        Self { terms, session: None }
+        Self { terms, session: None, ..*self }
     }
 
     /// Whether they close every position in the end.
@@ -150,7 +162,7 @@ impl Rules {
         costs.validate()?;
         require(is_price(cash), "the starting cash must be positive and finite")?;
         require(
-            is_price(leverage) && leverage * costs.per_trade() < 1.0,
+            is_price(leverage) && leverage * costs.of_dearer_side() < 1.0,
             "the leverage must be above 0, and so low that one trade cannot cost all the equity",
         )?;
         require(

@@ -8,7 +8,8 @@ use crate::{FORECAST, Market, Order, Result, book::Book, error::require, ledger:
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Accounts {
-    /// Each asset has its own account with an equal share, and no money moves between them.
+    /// Each asset has its own account with an equal part of the capital. Money moves between them
+    /// only when an asset lists, joins the universe or leaves.
     #[default]
     Separate,
     /// All assets are held in one account.
@@ -133,7 +134,8 @@ impl Turn<'_> {
         Ok(&self.market.bars().require(column)?[..(self.row + 1) * self.market.bars().assets()])
     }
 
-    /// Whether the asset has a close in this row. If not, its market is closed and an order for it waits.
+    /// Whether the asset has a close in this row, and is in the universe. While its market is closed an
+    /// order for it waits, and outside the universe one is dropped.
     pub fn has_bar(&self, asset: usize) -> bool {
         self.has(asset).is_ok() && self.book.holding(asset).is_tradable()
     }
@@ -196,8 +198,8 @@ impl Turn<'_> {
 /// Sizes a strategy of your own to a yearly volatility, by the market's column `forecast`. A
 /// [`Playbook`](crate::Playbook::with_volatility_target) has this built in.
 ///
-/// Each weight is multiplied by the target over the forecast, and again when that has changed by a
-/// fifth. With no forecast, nothing is opened.
+/// Each weight is multiplied by the target over the forecast, and again when what is held is a fifth
+/// away from that. With no forecast, nothing is opened.
 #[derive(Clone, Debug)]
 pub struct VolatilityTarget<S> {
     strategy: S,
@@ -219,10 +221,10 @@ pub(crate) fn require_volatility(target: f64) -> Result<()> {
 impl<S: Strategy> Strategy for VolatilityTarget<S> {
     fn decide(&mut self, turn: &mut Turn<'_>) -> Result<()> {
         self.strategy.decide(turn)?;
-        for asset in 0..turn.symbols().len() {
-            let size = self.target / turn.value(FORECAST, asset, 0);
-            turn.book.resize(asset, size);
-        }
+        let sizes: Vec<f64> = (0..turn.symbols().len())
+            .map(|asset| self.target / turn.value(FORECAST, asset, 0))
+            .collect();
+        turn.book.resize(|asset, _| Some(sizes[asset]));
         Ok(())
     }
 

@@ -4,7 +4,7 @@ use quantkiln_trading::{
     Bundle, Costs, Experiment, Live, Market, Playbook, Portfolio, Progress, Rules, Search, Style,
     WalkForward, backtest,
     data::{self, Panel, format_time},
-    factors::FactorSet,
+    factors::{FactorSet, Universe},
     scores::{Scoring, Trees},
 };
 
@@ -89,16 +89,21 @@ fn seller_exhaustion_walks_forward_on_spy_and_replays_live() {
 fn each_share_earns_beside_the_others_what_it_does_alone_and_live() {
     let bars = load("daily/stocknet88");
     let (adjusted, trend) = (bars.adjusted().unwrap(), crossover("long_short"));
-    let trade = |bars: &Panel| {
-        let market = Market::new(bars, Costs::default()).unwrap();
+    let trade = |bars: &Panel, costs| {
+        let market = Market::new(bars, costs).unwrap();
         (backtest(&market, 0..bars.rows(), &mut trend.strategy()).unwrap(), market)
     };
-    let (together, market) = trade(&adjusted);
-    for (asset, &earned) in together.account_returns().iter().enumerate() {
-        let alone = trade(&adjusted.own_bars(asset).unwrap()).0.metrics().total_return;
+    // A later listing takes capital from the others, and the costs of size depend on the capital.
+    let is_listed = |&asset: &usize| adjusted.calendar().has_bar(0, asset);
+    let listed =
+        adjusted.select_assets(&(0..bars.assets()).filter(is_listed).collect::<Vec<_>>()).unwrap();
+    let fixed = Costs::default().with_impact(0.0).with_volume_share(0.0);
+    for (asset, &earned) in trade(&listed, fixed).0.account_returns().iter().enumerate() {
+        let alone = trade(&listed.own_bars(asset).unwrap(), fixed).0.metrics().total_return;
         approx::assert_relative_eq!(earned, alone, epsilon = 1e-9);
     }
 
+    let (together, market) = trade(&adjusted, Costs::default());
     let mut live = Live::new(&Bundle::new(&trend, &market).unwrap(), bars.symbols()).unwrap();
     let mut doubts = Vec::new();
     for (row, &time) in bars.times().iter().enumerate() {
@@ -143,5 +148,31 @@ fn a_portfolio_learned_from_alpha158_replays_live() {
         let targets =
             live.push(bars.times()[row], &bars.column_names().map(column).collect::<Vec<_>>());
         approx::assert_relative_eq!(targets.unwrap().unwrap().equity, equity, max_relative = 1e-9);
+    }
+}
+
+#[test]
+#[ignore = "needs QUANTKILN_MARKET_DATA"]
+fn the_baselines_of_the_csi_300_hold_its_members_and_no_cash() {
+    let (bars, quiet) = (load("daily/csi300.csv.zst").adjusted().unwrap(), Progress::default());
+    let market = Market::new(&bars, Costs::default()).unwrap();
+    let market = market.with_universe(&Universe::formula("member").unwrap(), &quiet).unwrap();
+    let outcome =
+        Experiment::new(Playbook::signal("close > open").unwrap()).run(&market, &quiet).unwrap();
+    let (members, assets) = (bars.require("member").unwrap(), bars.assets());
+    for (name, baseline) in outcome.comparison.baselines() {
+        if ["buy_and_hold", "equal_weight"].contains(&name) {
+            assert!(baseline.metrics().exposure > 0.99, "{name}: {:?}", baseline.metrics());
+        }
+        // A purchase is decided on a member's close, and filled at its next open.
+        for fill in baseline.fills().iter().filter(|fill| fill.units > 0.0 && fill.held > 0.0) {
+            let earlier =
+                (0..bars.row_at(fill.time)).rev().map(|row| members[row * assets + fill.asset]);
+            assert_eq!(
+                earlier.into_iter().find(|flag| !flag.is_nan()),
+                Some(1.0),
+                "{name}: {fill:?}"
+            );
+        }
     }
 }

@@ -43,14 +43,13 @@ pub use evaluation::{Evaluation, Model, Scores};
 pub use experiment::{Experiment, Outcome};
 pub use forecasts::{Forecast, Forecasts};
 pub use gpu_profiles as profiles;
-pub use measures::{
-    LastClose, Measured, Measuring, RangeEstimator, Removed, join_series, join_to_bars, yang_zhang,
-};
+pub use measures::{LastClose, Measured, Measuring, RangeEstimator, Removed, yang_zhang};
 pub use model::{
     Blend, Forecaster, SeriesConfig, Stepper, StepperState, Steppers, train, walk_forward,
 };
 pub use quantkiln_core::{Device, Event, Progress};
 pub use quantkiln_data as data;
+pub use quantkiln_data::join_to_bars;
 pub use quantkiln_report as report;
 pub use quantkiln_runtime::{self as runtime, Hardware, Precision, RunFolder, Schedule};
 pub use saved::{Latest, SavedModel};

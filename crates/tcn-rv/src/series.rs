@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use quantkiln_data::{Panel, format_time};
+use quantkiln_data::{IN_UNIVERSE, Panel, format_time};
 
 use crate::{DAY, Error, Result, Target, own_year::OwnYear, target::Horizon};
 
@@ -17,6 +17,8 @@ pub(crate) struct Series {
     pub rows: Vec<usize>,
     /// The target's column.
     pub values: Vec<f64>,
+    /// Whether the asset is in the universe on each day; empty if there is none.
+    members: Vec<bool>,
     /// Each day's label, or NaN.
     pub outcomes: Vec<f64>,
     /// The row on which each label becomes known, for the days whose window ends within the data.
@@ -47,11 +49,15 @@ impl Series {
                 assets,
                 rows,
                 values: Vec::new(),
+                members: Vec::new(),
                 outcomes: Vec::new(),
                 known_on: Vec::new(),
                 years: vec![(0, 1.0)],
             };
             series.values = series.gather(column);
+            let flags =
+                measures.column(IN_UNIVERSE).map(|flags| series.gather(flags)).unwrap_or_default();
+            series.members = flags.into_iter().map(|flag| flag.abs() > 0.0).collect();
             series.label(measures.times(), target);
             if target.has_own_years() {
                 let (mut own, times) = (OwnYear::default(), measures.times());
@@ -80,10 +86,14 @@ impl Series {
             };
             let Some(&row) = self.rows.get(last) else { break };
             self.known_on.push(row);
-            if count > 0 && 2 * count >= target.horizon() {
+            if count > 0 && 2 * count >= target.horizon() && self.is_member(day) {
                 self.outcomes[day] = target.scale() * self.mean(day + count, count);
             }
         }
+    }
+
+    pub fn is_member(&self, day: usize) -> bool {
+        self.members.get(day) != Some(&false)
     }
 
     pub fn len(&self) -> usize {
@@ -130,9 +140,9 @@ impl Series {
         returns.into_iter().map(|value| if value.is_finite() { value } else { 0.0 }).collect()
     }
 
-    /// Writes a value for each of `days` into a column laid out like the panel's, in the asset's year.
+    /// Writes a value for each of `days` as a member into a column laid out like the panel's, in the asset's year.
     pub fn scatter(&self, column: &mut [f64], days: Range<usize>, value: impl Fn(usize) -> f64) {
-        for day in days {
+        for day in days.filter(|&day| self.is_member(day)) {
             let (_, year) = self.years[self.years.partition_point(|&(from, _)| from <= day) - 1];
             column[self.rows[day] * self.assets + self.asset] = value(day) * year;
         }

@@ -71,7 +71,7 @@ fn a_search_is_scored_out_of_sample_and_saves_a_model_that_knows_what_it_saw() {
 
     let again = json(&data, &["--model", out]).unwrap();
     assert_eq!(again["in_sample"], true);
-    assert_eq!(again["sharpe"], found["last_search"]["in_sample"]["sharpe"]);
+    assert_eq!(again["total_return"], found["last_search"]["in_sample"]["total_return"]);
 }
 
 #[test]

@@ -27,7 +27,8 @@ type Outcome = (Vec<[f64; 2]>, Option<String>);
 impl Desk {
     fn new(history: &str, signal: &str) -> Self {
         let desk = Self { folder: Shell::with(&[]), history: case(history).display().to_string() };
-        desk.bundle(signal, Costs::default());
+        // The files' volumes are tiny.
+        desk.bundle(signal, Costs::default().with_impact(0.0).with_volume_share(0.0));
         desk
     }
 

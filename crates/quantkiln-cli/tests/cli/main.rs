@@ -4,11 +4,16 @@ mod backtest;
 mod backtest_untidy;
 mod commands;
 mod factors;
+mod fills;
 mod folders;
+mod joins;
 mod live;
 mod live_untidy;
+mod prices;
+mod readers;
 mod saved_folders;
 mod scores;
 #[cfg(unix)]
 mod signals;
 mod support;
+mod universe;

@@ -27,6 +27,17 @@ pub fn outcome(output: Output) -> (String, Option<String>) {
     (printed, (!output.status.success()).then(|| error.to_owned()))
 }
 
+/// The cells under a heading of CSV text that has no quotes.
+#[track_caller]
+pub fn column(text: &str, heading: &str) -> Vec<String> {
+    let mut lines = text.lines();
+    let place = lines.next().unwrap().split(',').position(|name| name == heading).unwrap();
+    lines.map(|line| line.split(',').nth(place).unwrap().to_owned()).collect()
+}
+
+/// The flags that leave funding and market impact as the only costs.
+pub const NO_FEES: &str = "--fee-bps 0 --spread-bps 0 --slippage-bps 0 --borrow-rate 0";
+
 /// A folder to run commands in.
 pub struct Shell(TempDir);
 
@@ -38,6 +49,13 @@ impl Shell {
             fs::copy(&from, shell.0.path().join(from.file_name().unwrap())).unwrap();
         }
         shell
+    }
+
+    /// With a copy of each file in a case's folder.
+    pub fn in_case(folder: &str) -> Self {
+        let names = fs::read_dir(case(folder)).unwrap().map(|entry| entry.unwrap().file_name());
+        let files: Vec<_> = names.map(|name| format!("{folder}/{}", name.display())).collect();
+        Self::with(&files.iter().map(String::as_str).collect::<Vec<_>>())
     }
 
     /// With daily bars of two assets in `bars.csv`.
@@ -86,6 +104,28 @@ impl Shell {
     pub fn refuses(&self, line: &str, cause: &str) {
         let message = self.run(line).unwrap_err();
         assert!(message.contains(cause), "{message}");
+    }
+
+    /// Runs a backtest with these flags, and checks one of its figures.
+    #[track_caller]
+    pub fn backtest_gives(&self, flags: &str, key: &str, expected: f64, tolerance: f64) {
+        let found = self.json(&format!("backtest {flags}"))[key].as_f64().unwrap();
+        assert!((found - expected).abs() <= tolerance, "{flags}: {key} is {found}, not {expected}");
+    }
+
+    /// The cells under a heading of a CSV file.
+    #[track_caller]
+    pub fn column(&self, file: &str, heading: &str) -> Vec<String> {
+        column(&fs::read_to_string(self.path(file)).unwrap(), heading)
+    }
+
+    /// What a command that succeeds writes on standard error.
+    #[track_caller]
+    pub fn notes(&self, line: &str) -> String {
+        let output = self.command(PROGRAM).args(line.split(' ')).output().unwrap();
+        let notes = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.success(), "{notes}");
+        notes
     }
 
     /// The files right in a folder, with their content.

@@ -108,7 +108,7 @@ impl Agent {
     pub fn new(factors: FactorSet) -> Self {
         let task = Task { actions: Actions::Choices(vec![-1.0, 0.0, 1.0]), lookback: 1 };
         Self {
-            factors,
+            factors: factors.clone().for_strategy(true).unwrap_or(factors),
             forecast: None,
             scorers: Scorers::default(),
             encoder: None,
@@ -144,7 +144,8 @@ impl Agent {
                 task: trader.task.clone(),
                 forecast,
                 scorers: playbook.scorers.clone(),
-                ..Self::new(playbook.formulas.clone())
+                factors: playbook.formulas.clone(),
+                ..Self::new(FactorSet::new())
             },
             &trader.policy,
         ))

@@ -87,8 +87,9 @@ impl TradingEnv {
         for row in 0..rows.end {
             for (first, turns) in turns.iter_mut().enumerate() {
                 if (first..first + width).any(|asset| market.has_close(row, asset)) {
-                    starts
-                        .extend((row >= rows.start).then_some((turns.len() as u32, first as u32)));
+                    let can_start =
+                        row >= rows.start && (width > 1 || market.is_member(row, first));
+                    starts.extend(can_start.then_some((turns.len() as u32, first as u32)));
                     turns.push(row as u32);
                 }
             }
@@ -148,6 +149,7 @@ impl TradingEnv {
             let next = self.world.turns[episode.first_asset][episode.turn + 1] as usize;
             prefetch(&self.world.market.bars().times()[next..][..1]);
             prefetch(self.world.market.prices(next, assets.clone()));
+            prefetch(self.world.market.liquidity(next, assets.clone()));
             pasts[assets].iter().for_each(|past| prefetch(&past[start + len..][..features + 1]));
         }
     }
@@ -170,18 +172,20 @@ impl World {
         let scorers = agent.scorers.encode().unwrap_or_default().into_iter().map(|(_, file)| file);
         let models: Vec<u8> = forecast.into_iter().chain(scorers).flatten().collect();
         let read = read.chain(market.funding_rates().map(|_| crate::FUNDING));
-        Identity::default()
+        let factors = agent.factors().clone().for_strategy(false).unwrap_or_default();
+        market
+            .fingerprint()
             .with_data("the prices", values(vec!["open", "close"]))
             .with_data("the bars", values(read.collect()))
             .with_checksum(
                 "the calendar",
                 json!((bars.times(), first_row, market.delistings())).to_string(),
             )
-            .with_checksum("the set of factors", json!(agent.factors()).to_string())
+            .with_checksum("the set of factors", json!(factors).to_string())
             .with_checksum("the forecast", models)
             .with_checksum(
                 "the account",
-                json!((market.costs_in_effect(), market.rules())).to_string(),
+                json!((market.costs_for_fingerprints(), market.rules())).to_string(),
             )
             .with("the task", json!((&self.task, format!("{:?}", self.reward), self.episode_bars)))
     }
@@ -239,7 +243,12 @@ impl Env for TradingEnv {
         }
         (episode.growth, episode.peak) = (growth, episode.peak.max(growth));
         let step = Step::new(world.reward.of(&outcome, &mut episode.moments) as f32);
-        let step = step.with_terminated(equity <= 0.0).with_truncated(episode.row >= episode.end);
+        // Nothing more can happen once the one asset has left the universe and is sold.
+        let is_over =
+            matches!(ledger.holdings(), [holding] if holding.is_outside && holding.units == 0.0);
+        let step = step
+            .with_terminated(equity <= 0.0)
+            .with_truncated(episode.row >= episode.end || is_over);
         self.observe(observation);
         step
     }

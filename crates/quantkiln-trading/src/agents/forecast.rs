@@ -208,7 +208,7 @@ fn with_inputs<'a>(
             &format!("a playbook's forecast takes its extra inputs from the bars, and `{name}` is a measure"),
         )?;
         let values = bars.column(name).ok_or_else(|| {
-            Error::Invalid(format!("the volatility model needs `{name}` as a column of the bars; join it, as with --join {name}=FILE"))
+            Error::Invalid(format!("the volatility model needs `{name}` as a column of the bars; join it to them"))
         })?;
         Ok(measures.with_column(name, values)?)
     })
@@ -230,6 +230,10 @@ impl ForecastModel for Forecast {
 
     fn last_seen(&self) -> i64 {
         self.model.last_seen()
+    }
+
+    fn includes_overnight(&self) -> bool {
+        self.overnight
     }
 
     fn inputs(&self) -> Vec<&str> {

@@ -12,9 +12,9 @@ use crate::{Reason, Result};
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct DataEffects {
-    /// Orders that found the market closed, or a bar with no trade, and waited.
+    /// Orders that found the market closed, a bar with no trade or a locked price limit, and waited.
     pub orders_waited: u64,
-    /// Orders for an asset that was not listed, was outside its session or had no price above zero.
+    /// Orders for an asset that was not listed, was outside its universe or its session or had no price above zero.
     pub orders_dropped: u64,
     /// Fills at a bar's close, because it had no open.
     pub fills_at_close: u64,
@@ -36,7 +36,7 @@ pub struct Delisting {
     pub symbol: String,
     /// The first row without it, in ISO 8601.
     pub time: String,
-    /// Whether a position was closed, at the last price.
+    /// Whether a position was closed, at the last price and any delisting return.
     pub was_held: bool,
 }
 
@@ -47,8 +47,14 @@ impl Backtest {
         let closed = self.fills().iter().filter(|fill| fill.reason == Reason::Delisted);
         closed.for_each(|fill| was_held[fill.asset] = true);
         let delisting = |asset: usize| {
-            let row = self.market.gone_from(asset).filter(|row| self.rows.contains(row))?;
-            let (symbol, time) = (bars.symbols()[asset].clone(), format_time(bars.times()[row]));
+            let row = self
+                .market
+                .gone_from(asset)
+                .filter(|row| self.rows.contains(row) || was_held[asset])?;
+            let (symbol, time) = (
+                bars.symbols()[asset].clone(),
+                format_time(bars.times()[row.min(bars.rows() - 1)]),
+            );
             Some(Delisting { symbol, time, was_held: was_held[asset] })
         };
         Ok(DataEffects {
@@ -67,7 +73,10 @@ impl DataEffects {
     /// A sentence for each kind of thing that happened.
     pub fn sentences(&self) -> Vec<String> {
         let counts = [
-            ("Orders that waited for a closed market or a bar with a trade", self.orders_waited),
+            (
+                "Orders that waited for a closed market, a bar with a trade or a price limit",
+                self.orders_waited,
+            ),
             ("Orders dropped, as the asset could not be traded", self.orders_dropped),
             ("Fills at the close of a bar with no open", self.fills_at_close),
             ("Entries skipped, being past their stop or target", self.entries_skipped),
@@ -98,7 +107,7 @@ fn listed(what: &str, items: &[impl fmt::Display]) -> Option<String> {
 
 impl fmt::Display for Delisting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let held = if self.was_held { ", closed at its last price" } else { "" };
+        let held = if self.was_held { ", while it was held" } else { "" };
         write!(f, "{} from {}{held}", self.symbol, self.time)
     }
 }

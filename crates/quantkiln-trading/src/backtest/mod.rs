@@ -56,19 +56,17 @@ pub fn backtest(
     strategy.start(market, rows.clone())?;
     let mut record = Record::default();
     let (book, metrics) = play(market, rows.clone(), strategy, Some(&mut record))?;
-    let (first_time, funded) = (market.bars().times()[rows.start], market.takes_part(&rows));
-    let accounts = funded.iter().filter(|&&is| is).count().min(book.ledgers.len());
-    let gain = |(ledger, &is_funded): (&Ledger, &bool)| match is_funded || book.ledgers.len() == 1 {
-        true => ledger.equity() / (record.equity[0] / accounts as f64) - 1.0,
-        false => 0.0,
-    };
+    let first_time = market.bars().times()[rows.start];
+    let accounts = book.allocations.iter().zip(&book.ledgers);
     Ok(Backtest {
         grid: market.bars().without_columns().slice_rows(rows.clone())?,
         market: market.clone(),
         rows,
         mishaps: book.ledgers.iter().map(|own| own.mishaps).fold(Mishaps::default(), Mishaps::plus),
         last_prices: book.holdings().map(|holding| (holding.last_price, holding.scale)).collect(),
-        account_returns: book.ledgers.iter().zip(&funded).map(gain).collect(),
+        account_returns: accounts
+            .map(|(allocation, ledger)| allocation.growth(ledger.equity()) - 1.0)
+            .collect(),
         in_sample: strategy.last_seen().is_some_and(|seen| seen > first_time),
         record,
         metrics,
@@ -91,23 +89,23 @@ fn play(
     mut record: Option<&mut Record>,
 ) -> Result<(Book, Metrics)> {
     let (assets, calendar) = (market.bars().assets(), market.calendar());
-    let mut book =
-        Book::new(&market.takes_part(&rows), strategy.accounts(), market.costs(), market.rules())?;
-    let (width, mut gross_value, mut row) = (book.width(), 0.0, rows.start);
+    let mut book = market.book_at(rows.start, strategy.accounts())?;
+    let (mut gross_value, mut row) = (0.0, rows.start);
     let mut curve = Curve::default();
     let mut doubt = (strategy.accounts() == Accounts::Unstated).then(Doubt::default);
     while row < rows.end {
-        for (index, ledger) in book.ledgers.iter_mut().enumerate() {
-            market.step(ledger, index * width, row, |fill| {
-                record.iter_mut().for_each(|record| record.fills.push(fill))
-            });
-        }
+        market.step_all(&mut book, row, |fill| {
+            record.iter_mut().for_each(|record| record.fills.push(fill))
+        });
         let mut rests_until = 0;
         if calendar.open_rows(row..row + 1) > 0 {
             gross_value += book.total(Ledger::gross_value);
             let mut turn = Turn { market, row, book: &mut book };
             strategy.decide(&mut turn)?;
-            rests_until = if turn.book.is_flat() { strategy.rests_until(&turn) } else { 0 };
+            if turn.book.is_flat() && !turn.book.is_reallocating() {
+                rests_until = strategy.rests_until(&turn).min(market.next_change(row));
+            }
+            book.order_for_transfers();
             doubt.iter_mut().for_each(|doubt| doubt.see(&book));
         }
         let next = rests_until.clamp(row + 1, rows.end);
@@ -121,7 +119,7 @@ fn play(
             equity.resize(row - rows.start, closing);
             costs_paid.resize(equity.len(), book.total(Ledger::costs_paid));
             positions.extend(book.holdings().map(|holding| holding.position));
-            targets.extend(book.aims().map(|(weight, _)| weight));
+            targets.extend(book.aims().into_iter().map(|(weight, _)| weight));
             [positions, targets]
                 .into_iter()
                 .for_each(|series| series.resize(equity.len() * assets, 0.0));
@@ -170,7 +168,7 @@ impl Doubt {
 }
 
 impl Backtest {
-    /// For each asset, on each of its closes its target, and whether it was traded back to the one before.
+    /// For each asset, on each of its closes as a member its target, and whether it was traded back to the one before.
     pub(crate) fn scripts(&self) -> Vec<Vec<(f64, bool)>> {
         let assets = self.grid.assets();
         let mut has_fill = vec![false; self.targets().len()];
@@ -178,7 +176,9 @@ impl Backtest {
             has_fill[self.grid.row_at(fill.time) * assets + fill.asset] = true;
         }
         let script = |asset: usize| {
-            let rows = self.rows.clone().filter(|&row| self.market.has_close(row, asset));
+            let rows = self.rows.clone().filter(|&row| {
+                self.market.has_close(row, asset) && self.market.is_member(row, asset)
+            });
             let cells: Vec<_> = rows.map(|row| (row - self.rows.start) * assets + asset).collect();
             let mut before = 0.0;
             let step = |(turn, &cell): (usize, &usize)| {
@@ -192,6 +192,17 @@ impl Backtest {
             cells.iter().enumerate().map(step).collect()
         };
         (0..assets).map(script).collect()
+    }
+
+    /// One asset whose close is the equity, on the rows in which the market was open.
+    pub(crate) fn equity_as_prices(&self) -> Panel {
+        let mut equity = vec![f64::NAN; self.times().len()];
+        self.open_rows().into_iter().for_each(|row| equity[row] = self.equity()[row]);
+        let prices =
+            self.grid.select_assets(&[0]).and_then(|alone| alone.with_column("close", equity));
+        prices
+            .expect("a market has an asset, and there is an equity for each row")
+            .with_zone(self.grid.zone().cloned())
     }
 
     pub(crate) fn market(&self) -> &Market {
@@ -244,8 +255,8 @@ impl Backtest {
         &self.record.fills
     }
 
-    /// The total return of each account: one for each asset, or one in all. An asset with no bar in the
-    /// rows gets no cash, and has 0.
+    /// The total return of each account: one for each asset, or one in all. It leaves out the capital
+    /// that moved in or out as other assets came and went. An asset that never had capital has 0.
     pub fn account_returns(&self) -> &[f64] {
         &self.account_returns
     }

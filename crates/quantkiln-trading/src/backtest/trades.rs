@@ -24,25 +24,44 @@ pub struct Trade {
     pub exit_units: f64,
     /// The mean price of what was taken out, with any rest at the last close.
     pub exit_price: f64,
-    /// Its fees, spread, slippage, impact and funding. The cost of borrowing is the account's, and is not in here.
+    /// Its fees, spread, slippage, impact, funding and rolls. The cost of borrowing is the account's, and is not in here.
     pub costs: f64,
     /// What it earned after those.
     pub profit: f64,
 }
 
 impl Backtest {
-    /// What one adjusted unit paid in the bars after the first time, up to the second.
-    fn funding(&self, asset: usize, after: i64, up_to: i64) -> f64 {
-        let bars = self.market.bars();
-        let Some((rates, closes)) = self.market.funding_rates().zip(bars.column("close")) else {
-            return 0.0;
+    /// What `held` adjusted units paid for funding and rolls, from their fill in the bar of one time to
+    /// that in the bar of another.
+    fn carry(&self, asset: usize, held: f64, from: i64, to: i64) -> f64 {
+        let (market, bars) = (&self.market, self.market.bars());
+        let Some(closes) = bars.column("close").filter(|_| market.has_carry()) else { return 0.0 };
+        let (opens, cell) =
+            (bars.column("open").unwrap_or(closes), |row: usize| row * bars.assets() + asset);
+        let rate = |row: usize| {
+            market.funding_rates().map(|rates| rates[cell(row)]).filter(|rate| rate.is_finite())
         };
-        let paid = |row: usize| {
-            let last = self.market.calendar().row_before(asset, row - 1, 0)?;
-            Some(rates[row * bars.assets() + asset] * closes[last * bars.assets() + asset])
+        let at_open = |row: usize| {
+            let value = held * closes[cell(market.calendar().row_before(asset, row - 1, 0)?)];
+            let rolled = if market.is_roll(cell(row)) {
+                value.abs() * market.costs().round_trip()
+            } else {
+                0.0
+            };
+            Some(
+                rolled
+                    + rate(row)
+                        .map_or(0.0, |rate| value * (rate - market.funding_after_open(cell(row)))),
+            )
         };
-        let [start, end] = [after, up_to].map(|time| bars.row_at(time.saturating_add(1)));
-        (start..end).filter_map(paid).filter(|own| own.is_finite()).sum()
+        let after_open = |row: usize| {
+            rate(row).map(|_| held * opens[cell(row)] * market.funding_after_open(cell(row)))
+        };
+        let [start, end] = [from, to].map(|time| bars.row_at(time));
+        let paid = (start + 1..bars.rows().min(end + 1))
+            .filter_map(at_open)
+            .chain((start..end).filter_map(after_open));
+        paid.filter(|amount| amount.is_finite()).sum()
     }
 
     /// Each position that was opened, in that order.
@@ -55,7 +74,7 @@ impl Backtest {
         for fill in self.fills() {
             let since = std::mem::replace(&mut funded_to[fill.asset], fill.time);
             if let Some((index, held)) = open[fill.asset] {
-                trades[index].0.costs += held * self.funding(fill.asset, since, fill.time);
+                trades[index].0.costs += self.carry(fill.asset, held, since, fill.time);
             }
             let [units, left] = [fill.units, fill.held].map(|units| units / fill.adjustment);
             let (price, cost_a_unit) = (fill.price * fill.adjustment, fill.cost / units.abs());
@@ -97,7 +116,7 @@ impl Backtest {
         }
         for (index, held) in open.into_iter().flatten() {
             let (trade, scales) = &mut trades[index];
-            trade.costs += held * self.funding(trade.asset, funded_to[trade.asset], i64::MAX);
+            trade.costs += self.carry(trade.asset, held, funded_to[trade.asset], i64::MAX);
             let (price, scale) = self.last_prices[trade.asset];
             (trade.exit_price, scales[1]) = (trade.exit_price + held * price * scale, scale);
         }

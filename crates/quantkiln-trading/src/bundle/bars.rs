@@ -65,20 +65,23 @@ impl Bundle {
                 rows.flat_map(|row| sources.iter().map(|own| own.map_or(f64::NAN, |own| row[own])));
             wider = wider.with_column(name, cells.collect::<Vec<_>>())?;
         }
-        Ok(wider)
+        Ok(wider.with_groups_of(&history))
     }
 
-    /// The bars with each of its groupings that they lack.
+    /// The bars with each of its groupings that they lack, and its unit of volume if they state none.
     fn grouped(&self, mut bars: Panel) -> Result<Panel> {
-        let places = places(self.symbols());
+        let mut known = Panel::new(Vec::new(), self.symbols().to_vec())?;
         for (name, labels) in &self.setting.groups {
-            if bars.group(name).is_none() {
-                let label = |symbol| labels.get(*places.get(symbol)?)?.clone();
-                let labels = bars.symbols().iter().map(label).collect();
-                bars = bars.with_group(name, labels)?;
-            }
+            let changes = self.setting.group_changes.get(name).cloned().unwrap_or_default();
+            known = known.with_group(name, labels.clone())?.with_group_changes(name, changes)?;
         }
-        Ok(bars)
+        let mut units = self.setting.volume_units.values();
+        if let Some(&unit) = units.next().filter(|&first| units.all(|unit| unit == first))
+            && bars.volume_units().iter().all(Option::is_none)
+        {
+            bars = bars.with_volume_unit(unit);
+        }
+        Ok(bars.with_groups_of(&known))
     }
 }
 

@@ -5,15 +5,19 @@ mod saved;
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
+use factor_engine::FactorSet;
 use quantkiln_core::{
     RunFolder, files,
     run_folder::names::{BUNDLE, SYNTHETIC},
 };
-use quantkiln_data::{Interval, Panel, Zone};
+use quantkiln_data::{BarTiming, GroupChange, IN_UNIVERSE, Interval, Panel, VolumeUnit, Zone};
 pub(crate) use saved::Code;
 use serde::{Deserialize, Serialize};
 
-use crate::{Costs, Market, OHLC, OwnCode, Playbook, Result, Rules, playbook::Logic};
+use crate::{
+    Costs, FUNDING, Market, OHLC, OwnCode, Playbook, Progress, Result, Rules, Universe,
+    market::Selector, playbook::Logic,
+};
 
 /// A [`Playbook`] with the kind of bars that it was made for, its costs and its rules.
 ///
@@ -34,6 +38,16 @@ struct Setting {
     #[serde(default)]
     listed: Vec<Option<i64>>,
     groups: BTreeMap<String, Vec<Option<String>>>,
+    #[serde(default)]
+    group_changes: BTreeMap<String, Vec<GroupChange>>,
+    /// What each symbol's volume counts, where that is known.
+    #[serde(default)]
+    volume_units: BTreeMap<String, VolumeUnit>,
+    #[serde(default)]
+    universe: Option<Selector>,
+    /// Versions up to 3 have none.
+    #[serde(default)]
+    timing: Option<BarTiming>,
     columns: Vec<String>,
     interval: Option<Interval>,
     zone: Option<Zone>,
@@ -48,18 +62,32 @@ struct Setting {
 impl Bundle {
     /// Bundles a playbook with the market that it was made on.
     pub fn new(playbook: &Playbook, market: &Market) -> Result<Self> {
+        market.require_credible_volume()?;
+        let playbook = &playbook.clone().for_market(market)?;
         let (bars, has_forecast) = (market.bars(), playbook.forecast.is_some());
         let mut columns: Vec<&str> =
             OHLC.into_iter().filter(|name| has_forecast || bars.column(name).is_some()).collect();
         let adjusted = bars.column("raw_close").is_some();
         let is_derived = |name: &str| {
-            playbook.columns_added().any(|own| own == name)
+            playbook.columns_added().any(|added| added == name)
+                || name == IN_UNIVERSE && market.selector().is_some()
                 || adjusted && ["raw_close", "adj_close"].contains(&name)
         };
         let is_own = matches!(playbook.logic, Logic::Own(_));
         let shown = (is_own && bars.column("volume").is_some()).then_some("volume");
-        let others = market.cost_columns().chain(shown).map(|name| name as &str);
-        for name in playbook.columns_read().filter(|name| !is_derived(name)).chain(others) {
+        let others = market
+            .funding_rates()
+            .map(|_| FUNDING)
+            .into_iter()
+            .chain(shown)
+            .chain(market.has_universe().then_some(IN_UNIVERSE));
+        let of_universe = market.selector().into_iter().flat_map(|selector| selector.columns());
+        for name in playbook
+            .columns_read()
+            .chain(of_universe)
+            .chain(others.map(|name| name as &str))
+            .filter(|name| !is_derived(name))
+        {
             columns.extend(Some(name).filter(|name| !columns.contains(name)));
         }
         playbook.portfolio().iter().try_for_each(|own| own.require_on(bars))?;
@@ -69,6 +97,18 @@ impl Bundle {
             symbols: bars.symbols().to_vec(),
             listed: (0..bars.assets()).map(|asset| bars.times_of(asset).next()).collect(),
             groups: bars.group_names().filter_map(labels).collect(),
+            group_changes: bars
+                .group_names()
+                .map(|name| (name.into(), bars.group_changes(name).to_vec()))
+                .collect(),
+            volume_units: bars
+                .symbols()
+                .iter()
+                .zip(bars.volume_units())
+                .filter_map(|(symbol, unit)| Some((symbol.clone(), unit?)))
+                .collect(),
+            universe: market.selector().map(|selector| (**selector).clone()),
+            timing: Some(bars.timing()),
             columns: columns.into_iter().map(String::from).collect(),
             interval: bars.interval(),
             zone: bars.zone().cloned(),
@@ -78,6 +118,40 @@ impl Bundle {
             rules: market.rules().clone(),
         };
         Self::encode(playbook, setting)
+    }
+
+    /// The same strategy within another universe, such as a newer list of an index's members.
+    ///
+    /// # Errors
+    ///
+    /// The universe's formula cannot be used.
+    pub fn with_universe(self, universe: &Universe) -> Result<Self> {
+        let selector = match universe {
+            Universe::Formula(formula) => {
+                let set = FactorSet::for_bars(self.interval())?.with("universe", formula)?;
+                Selector::Condition(set.for_strategy(true)?)
+            }
+            Universe::Members(members) => Selector::Members(members.clone()),
+        };
+        self.selecting(Some(selector))
+    }
+
+    pub(crate) fn selecting(self, selector: Option<Selector>) -> Result<Self> {
+        if serde_json::json!(selector) == serde_json::json!(self.setting.universe) {
+            return Ok(self);
+        }
+        let (is_adjusted, timing, mut setting) = (self.is_adjusted(), self.timing(), self.setting);
+        setting.columns.retain(|name| name != IN_UNIVERSE || selector.is_none());
+        for name in selector.iter().flat_map(Selector::columns) {
+            let is_derived = is_adjusted && ["raw_close", "adj_close"].contains(&name);
+            if !is_derived && !setting.columns.iter().any(|known| known == name) {
+                setting.columns.push(name.into());
+            }
+        }
+        Self::encode(
+            &self.playbook,
+            Setting { universe: selector, timing: Some(timing), ..setting },
+        )
     }
 
     /// Writes `strategy.json` in a folder, whole or not at all.
@@ -146,10 +220,30 @@ impl Bundle {
         self.setting.synthetic
     }
 
-    /// A market on other bars, with the bundle's costs and rules. Bars of another length, or without
+    /// A market on other bars, with the bundle's costs, rules and universe. Bars of another length, or without
     /// a column that it needs, are refused. So are other symbols if the policy holds a portfolio.
     pub fn market(&self, bars: &Panel) -> Result<Market> {
-        Market::new(&self.accept(bars)?, self.costs())?.with_rules(self.rules().clone())
+        let market =
+            Market::new(&self.accept(bars)?, self.costs())?.with_rules(self.rules().clone())?;
+        let mut selector = self.selector().into_iter();
+        selector.try_fold(market, |market, selector| {
+            market.selecting(selector.clone().into(), &Progress::default())
+        })
+    }
+
+    pub(crate) fn selector(&self) -> Option<&Selector> {
+        self.setting.universe.as_ref()
+    }
+
+    pub(crate) fn timing(&self) -> BarTiming {
+        self.setting.timing.clone().unwrap_or_else(|| BarTiming::of_length(self.interval()))
+    }
+
+    /// What a symbol's volume counts. One that it was not made on goes by the others.
+    pub(crate) fn volume_unit(&self, symbol: &str) -> Option<VolumeUnit> {
+        let units = &self.setting.volume_units;
+        let is_new = |_: &&VolumeUnit| !self.symbols().iter().any(|known| known == symbol);
+        units.get(symbol).or_else(|| units.values().next().filter(is_new)).copied()
     }
 
     pub(crate) fn is_adjusted(&self) -> bool {
@@ -158,7 +252,12 @@ impl Bundle {
 
     /// The prices that a live session works out for itself.
     pub(crate) fn derived_prices(&self) -> impl Iterator<Item = &str> {
-        let is_read = |name: &&str| self.playbook.columns_read().any(|own| own == *name);
+        let read = || {
+            self.playbook
+                .columns_read()
+                .chain(self.selector().into_iter().flat_map(Selector::columns))
+        };
+        let is_read = move |name: &&str| read().any(|column| column == *name);
         let prices = ["raw_close", "adj_close"].into_iter().filter(is_read);
         prices.filter(|name| !self.columns().iter().any(|own| own == name))
     }
@@ -176,7 +275,11 @@ impl Bundle {
     /// Whether its factors and models compute the same from the same bars.
     pub(crate) fn thinks_like(&self, other: &Self) -> Result<bool> {
         let mind = |bundle: &Self| -> Result<_> {
-            let bars = (bundle.columns(), bundle.interval(), bundle.is_adjusted());
+            // A list of members has no state, so a newer one can simply take its place.
+            let condition = bundle.selector().map(|selector| {
+                if let Selector::Condition(set) = selector { Some(set) } else { None }
+            });
+            let bars = (bundle.columns(), bundle.interval(), bundle.is_adjusted(), condition);
             Ok((
                 bundle.playbook.model_files()?,
                 serde_json::json!((&bundle.playbook.formulas, bars)),

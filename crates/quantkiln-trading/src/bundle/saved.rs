@@ -16,7 +16,7 @@ use crate::{
     playbook::{ForecastModel, Logic, SavedEncoder},
 };
 
-const FORMAT: Format = Format::new("quantkiln-strategy", 3);
+const FORMAT: Format = Format::new("quantkiln-strategy", 4);
 
 #[derive(Serialize, Deserialize)]
 struct Contents {
@@ -82,10 +82,13 @@ impl Code<'_> {
 }
 
 impl Setting {
+    fn keep_the_fills_of_version_3(&mut self) {
+        self.costs = self.costs.as_in_version_3(self.rules.terms.cash);
+        self.rules = self.rules.clone().with_price_limits(false);
+    }
+
     fn keep_the_costs_of_version_2(&mut self) {
-        if self.costs.settled(self.rules.terms.cash).minds_size() {
-            self.costs = self.costs.with_impact(0.0).with_volume_share(0.0);
-        }
+        self.costs = self.costs.with_impact(0.0).with_volume_share(0.0);
         if self.columns.iter().any(|name| name == FUNDING) {
             self.costs = self.costs.with_funding(false);
         }
@@ -122,6 +125,9 @@ impl Bundle {
         if scorers.is_none() {
             setting.keep_the_costs_of_version_2();
         }
+        if setting.timing.is_none() {
+            setting.keep_the_fills_of_version_3();
+        }
         // Version 1 took hours with no zone as UTC's.
         if let Some(hours) =
             setting.rules.session().filter(|own| own.lacks_zone(setting.zone.as_ref()))
@@ -136,7 +142,7 @@ impl Bundle {
                 let malformed = |cause: &dyn ToString| FORMAT.malformed(path, cause.to_string());
                 match Unweighted::deserialize(logic.settings).map_err(|cause| malformed(&cause))? {
                     Unweighted::Style(style) => {
-                        Playbook::new(style, formulas).map_err(|cause| malformed(&cause))?
+                        Playbook::as_saved(style, formulas).map_err(|cause| malformed(&cause))?
                     }
                     Unweighted::Portfolio(own) => {
                         Playbook::of(Logic::Policy(Arc::new(own.clone())), formulas)
@@ -167,8 +173,7 @@ impl Bundle {
                 Some(Arc::new(SavedEncoder { weights: weights(&part)?, settings: part.settings }));
         }
         setting.rules.validate(setting.costs).map_err(|cause| FORMAT.malformed(path, cause))?;
-        let whole =
-            ["open", "close"].iter().all(|name| setting.columns.iter().any(|known| known == name));
+        let whole = setting.columns.iter().any(|name| name == "close");
         if !whole || setting.symbols.is_empty() || playbook.formulas.is_empty() {
             return Err(FORMAT.malformed(path, "it lacks its symbols, prices or formulas").into());
         }

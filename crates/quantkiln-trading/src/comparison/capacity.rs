@@ -33,18 +33,18 @@ pub struct AtCapital {
 
 impl Comparison {
     /// Has `run` trade the market again with 100,000 to 10 billion. It pays the market's impact and keeps to
-    /// its share of the volume, or else to those of a large account. Bars with no volume give nothing.
+    /// its share of the volume, or else to the usual ones. Bars with no volume give nothing.
     pub fn with_capacity(
         self,
         market: &Market,
         mut run: impl FnMut(&Market) -> Result<Backtest>,
     ) -> Result<Self> {
-        if !market.bars().column("volume").is_some_and(|all| all.iter().any(|&own| own > 0.0)) {
+        if !market.has_volume() {
             return Ok(self);
         }
-        let costs = market.costs_in_effect().at_size().with_funding(market.costs().pays_funding());
+        let costs = market.costs().at_size();
         let at = |(capital, _)| {
-            let market = market.clone().with_costs(costs);
+            let market = market.clone().with_costs(costs)?;
             let rules = market.rules().clone().with_cash(capital);
             let own = *run(&market.with_rules(rules)?)?.metrics();
             let crate::Metrics { total_return, sharpe, costs_paid, exposure, .. } = own;
@@ -75,9 +75,14 @@ impl Comparison {
         report
             .heading("With more capital")
             .paragraph(format!(
-                "The same strategy with {}. The volume is taken as units traded, and the capital is in the prices' currency.",
+                "The same strategy with {}. The capital is in the prices' currency.",
                 self.costs.at_size()
             ))
-            .table(rows.fold(Table::new(["Capital", "Return", "Sharpe", "Costs", "Exposure"]), Table::row))
+            .table(
+                rows.fold(
+                    Table::new(["Capital", "Return", "Sharpe", "Costs", "Exposure"]),
+                    Table::row,
+                ),
+            )
     }
 }

@@ -2,6 +2,7 @@
 
 mod outcome;
 mod scored;
+mod warm_up;
 
 use std::ops::Range;
 
@@ -44,7 +45,7 @@ pub struct Experiment {
 }
 
 impl Experiment {
-    /// A backtest of this playbook, from the first bar that it was not fitted on.
+    /// A backtest of this playbook, from the first bar that it was not fitted on and has warmed up by.
     pub fn new(playbook: Playbook) -> Self {
         Self {
             playbook,
@@ -100,6 +101,10 @@ impl Experiment {
 
     /// Trades the market.
     pub fn run(&self, market: &Market, progress: &Progress) -> Result<Outcome> {
+        let market = &self
+            .source
+            .iter()
+            .try_fold(market.clone(), |market, source| source.limit(market, progress))?;
         let rows = market.bars().rows_between(self.period[0], self.period[1])?;
         let kind = if self.search.is_some() { Kind::Search } else { Kind::Backtest };
         let closes = market.bars().require("close")?;
@@ -138,12 +143,15 @@ impl Experiment {
             self.search.iter().map(|(search, walk)| format!("{} {walk:?}", search.settings()));
         let models: Vec<u8> =
             self.playbook.model_files()?.into_iter().flat_map(|(_, file)| file).collect();
-        Ok(Identity::default()
+        // Without the setting that every playbook has, so that a folder from before it has the same strategy.
+        let formulas = self.playbook.formulas.clone().for_strategy(false)?;
+        Ok(market
+            .fingerprint()
             .with_checksum(
                 "the strategy",
-                json!((&self.playbook.formulas, style, self.volatility_target)).to_string(),
+                json!((formulas, style, self.volatility_target)).to_string(),
             )
-            .with_checksum("the set of costs", json!(market.costs_in_effect()).to_string())
+            .with_checksum("the set of costs", json!(market.costs_for_fingerprints()).to_string())
             .with_checksum("the set of rules", json!(market.rules()).to_string())
             .with("the period", format_args!("from {from} to {to}"))
             .with("the seed", self.seed)
@@ -165,7 +173,8 @@ impl Experiment {
         if starts_freely && self.needs_forecast(bars) {
             rows.start += rows.len() / 2;
         }
-        let playbook = self.sized(&bars.slice_rows(0..rows.start)?, progress)?;
+        let playbook =
+            self.sized(&bars.slice_rows(0..rows.start)?, progress)?.for_market(market)?;
         if let Some(seen) = playbook.last_seen().filter(|_| starts_freely)
             && (1..rows.end - 1).contains(&bars.row_at(seen + 1))
         {
@@ -186,7 +195,15 @@ impl Experiment {
                     .run(&playbook.formulas, &playbook.inputs(market.before(rows.end)?.bars())?)?,
             ),
         };
-        let comparison = self.compare(market, rows, &playbook, factors.as_ref())?;
+        factors.as_ref().and_then(Factors::gap_warning).inspect(|warning| progress.warn(warning));
+        let warm = warm_up::first_row(&playbook, factors.as_ref(), market, &rows);
+        if warm > rows.start {
+            let start = format_time(bars.times()[warm]);
+            progress.note(&format!(
+                "The formulas warm up until {start}, so the test and the baselines start there."
+            ));
+        }
+        let comparison = self.compare(market, warm..rows.end, &playbook, factors.as_ref())?;
         Ok(Outcome {
             comparison,
             playbook,

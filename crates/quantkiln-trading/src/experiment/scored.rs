@@ -2,7 +2,7 @@
 
 use std::{fmt, ops::Range};
 
-use factor_engine::Engine;
+use factor_engine::{Engine, Universe};
 use quantkiln_core::{Device, Progress};
 use quantkiln_data::format_time;
 use quantkiln_scores::{Scorer, Scoring};
@@ -21,6 +21,22 @@ const TEST_SHARE: f64 = 0.3;
 pub(super) enum Source {
     Learned(Scoring),
     Given(Scorer),
+}
+
+impl Source {
+    /// The market, within the features' universe if it has none of its own.
+    pub(super) fn limit(&self, market: Market, progress: &Progress) -> Result<Market> {
+        let features = match self {
+            Self::Learned(scoring) => scoring.features(),
+            Self::Given(scorer) => scorer.features(),
+        };
+        match features.universe().filter(|_| !market.has_universe()) {
+            Some(condition) => {
+                market.with_universe(&Universe::formula(&condition.to_string())?, progress)
+            }
+            None => Ok(market),
+        }
+    }
 }
 
 /// What a run's folder knows it by.

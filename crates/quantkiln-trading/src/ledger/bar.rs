@@ -30,6 +30,9 @@ impl Ledger {
         if has_orders {
             self.fill_orders();
         }
+        if !self.funding_due.is_empty() {
+            self.pay_funding_due();
+        }
         let mut lacks_open = false;
         for (asset, bar) in bars.iter().enumerate() {
             self.close(asset, bar);
@@ -50,7 +53,7 @@ impl Ledger {
     }
 
     #[inline(always)]
-    fn pay_for_borrowing(&mut self, time: i64) {
+    pub(crate) fn pay_for_borrowing(&mut self, time: i64) {
         let last = self.time.replace(time).unwrap_or(time);
         let (mut long, mut short) = (0.0, 0.0);
         for holding in &self.holdings {
@@ -100,7 +103,22 @@ impl Ledger {
                 None => {}
             }
         }
-        self.holdings[asset].order.is_some()
+        let has_order = self.holdings[asset].order.is_some();
+        if has_order && self.liquidity.get(asset).is_some_and(|bar| bar.lock != 0) {
+            return self.passes_the_limit(asset);
+        }
+        has_order
+    }
+
+    /// Whether the asset's order can fill in a bar that is locked at a price limit. Otherwise it waits.
+    #[cold]
+    fn passes_the_limit(&mut self, asset: usize) -> bool {
+        let holding = self.holdings[asset];
+        let wanted = holding.order.map_or(0.0, |order| order.sized()) * self.equity();
+        let is_blocked = self.is_blocked(asset, wanted - holding.value());
+        self.mishaps.waited += u64::from(is_blocked);
+        self.holdings[asset].is_open = !is_blocked;
+        !is_blocked
     }
 
     #[inline(always)]
@@ -149,6 +167,10 @@ impl Ledger {
 
     #[cold]
     fn exit(&mut self, asset: usize, price: f64, reason: Reason) {
+        let is_forced = matches!(reason, Reason::Delisted | Reason::Ruin);
+        if !is_forced && self.is_blocked(asset, -self.holdings[asset].units) {
+            return;
+        }
         let holding = &mut self.holdings[asset];
         if matches!(reason, Reason::Stop | Reason::Target | Reason::LongestHold) {
             let units = holding.units;

@@ -20,6 +20,8 @@ pub(crate) struct Holding {
     /// Where sessions end in flattening, the session of its latest trade.
     pub date: Option<i64>,
     pub delisted: bool,
+    /// Whether it is outside the universe, as of its latest close.
+    pub is_outside: bool,
     /// The weight of the last order that filled. It outlasts a stop, a target or the longest hold,
     /// so that a signal which is still true does not undo them.
     pub stance: f64,
@@ -36,6 +38,9 @@ pub(crate) struct Holding {
     pub has_waited: bool,
     /// Whether its market was closed when a rebalancing came.
     pub is_due: bool,
+    /// The value bought, or if negative sold, for the latest order, and until when a trade goes on with it.
+    pub sliced: f64,
+    pub sliced_until: i64,
 }
 
 impl Default for Holding {
@@ -48,6 +53,7 @@ impl Default for Holding {
             is_open: false,
             date: None,
             delisted: false,
+            is_outside: false,
             stance: 0.0,
             size: 0.0,
             position: 0.0,
@@ -58,6 +64,8 @@ impl Default for Holding {
             order_is_booked: false,
             has_waited: false,
             is_due: false,
+            sliced: 0.0,
+            sliced_until: 0,
         }
     }
 }
@@ -73,7 +81,12 @@ impl Holding {
     }
 
     pub fn is_tradable(&self) -> bool {
-        self.priced && !self.delisted
+        self.priced && !self.has_left()
+    }
+
+    /// Whether it is delisted or outside the universe.
+    pub fn has_left(&self) -> bool {
+        self.delisted || self.is_outside
     }
 
     /// Whether it has had a price and is not gone, though its market may be closed.

@@ -1,49 +1,90 @@
-//! Trading at size: market impact, and orders that one bar's volume cannot fill.
+//! Trading at size: market impact, orders that one bar's volume cannot fill, and price limits.
 
-use super::{Ledger, Ohlc, Order, Reason, sizing::Solution};
+use super::{Ledger, Liquidity, Order, Reason, sizing::Solution};
+use crate::DAY;
 
-/// What one asset's bar can take.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Liquidity {
-    /// In traded units; zero if that is not known, which limits nothing.
-    volume: f64,
-    volatility: f64,
-}
+/// An order that the volume has cut short goes on being one order through a closure this long.
+const LONGEST_PAUSE: i64 = 10 * DAY;
 
 impl Ledger {
-    /// Whether [`quote`](Self::quote) has any effect.
-    #[inline]
-    pub(crate) fn minds_size(&self) -> bool {
-        self.costs.minds_size()
+    /// Gives each asset's liquidity in the bar to come.
+    #[inline(always)]
+    pub(crate) fn quote(&mut self, liquidity: &[Liquidity], keeps_price_limits: bool) {
+        self.liquidity.clear();
+        let quoted =
+            |&bar: &Liquidity| if keeps_price_limits { bar } else { Liquidity { lock: 0, ..bar } };
+        self.liquidity.extend(liquidity.iter().map(quoted));
     }
 
-    /// Gives an asset's volume in the bar to come.
-    pub(crate) fn quote(&mut self, asset: usize, bar: &Ohlc, volume: f64) {
-        // Parkinson's estimate needs no earlier bar, so a session that starts anywhere pays the same.
-        let volatility = (bar.high / bar.low).ln() / (4.0 * std::f64::consts::LN_2).sqrt();
-        let [volume, volatility] =
-            [volume, volatility].map(|own| if own.is_finite() { own.max(0.0) } else { 0.0 });
-        self.liquidity.resize(self.holdings.len(), Liquidity::default());
-        self.liquidity[asset] = Liquidity { volume, volatility };
-    }
-
-    /// Pays a perpetual's funding on what is held into the bar. At a positive rate longs pay shorts.
-    pub(crate) fn fund(&mut self, asset: usize, rate: f64) {
-        if rate.is_finite() {
-            self.pay(rate * self.holdings[asset].value());
-        }
+    /// Whether a price limit blocks a purchase, or with negative `units` a sale.
+    #[inline(always)]
+    pub(super) fn is_blocked(&self, asset: usize, units: f64) -> bool {
+        self.liquidity.get(asset).is_some_and(|bar| f64::from(bar.lock) * units > 0.0)
     }
 
     /// The fraction of its value that a trade of so many units costs.
     #[inline(always)]
-    pub(super) fn cost_rate(&self, asset: usize, units: f64) -> f64 {
-        let rate = self.costs.per_trade();
-        match self.liquidity.get(asset) {
-            Some(&Liquidity { volume, volatility }) if volume > 0.0 => {
-                (rate + self.costs.impact() * volatility * (units.abs() / volume).sqrt()).min(1.0)
-            }
-            _ => rate,
+    pub(super) fn cost_rate(&self, asset: usize, units: f64, price: f64) -> f64 {
+        (self.costs.per_trade(units) + self.excess_impact(asset, units * price.abs())).min(1.0)
+    }
+
+    /// The fraction of a trade's `value` that its impact adds to the slippage. The square-root law is
+    /// for a whole order, so a slice pays what it adds to the cost of those before it.
+    #[inline(always)]
+    fn excess_impact(&self, asset: usize, value: f64) -> f64 {
+        let Some(bar) = self.liquidity.get(asset) else { return 0.0 };
+        let (scale, slippage) =
+            (self.costs.impact() * f64::from(bar.illiquidity), self.costs.slippage());
+        let done = self.traded_before(asset, value);
+        let whole = done + value.abs();
+        if scale * scale * whole <= slippage * slippage || value == 0.0 {
+            return 0.0;
         }
+        let excess = |value: f64| value * (scale * value.sqrt() - slippage).max(0.0);
+        (excess(whole) - excess(done)) / value.abs()
+    }
+
+    /// The value of the earlier slices of the order that a trade on the side of `value` goes on with.
+    #[inline(always)]
+    fn traded_before(&self, asset: usize, value: f64) -> f64 {
+        let holding = &self.holdings[asset];
+        let goes_on = holding.sliced * value > 0.0 && self.time < Some(holding.sliced_until);
+        if goes_on { holding.sliced.abs() } else { 0.0 }
+    }
+
+    /// Trades on one side within a day are slices of one order.
+    #[inline(always)]
+    pub(super) fn record_slice(&mut self, asset: usize, value: f64) {
+        if let Some(time) = self.time.filter(|_| !self.liquidity.is_empty()) {
+            let sliced = value + self.traded_before(asset, value).copysign(value);
+            let holding = &mut self.holdings[asset];
+            (holding.sliced, holding.sliced_until) = (sliced, time - time.rem_euclid(DAY) + DAY);
+        }
+    }
+
+    /// The most units that an order fills in this bar.
+    #[inline(always)]
+    fn most_units(&self, asset: usize) -> f64 {
+        let volume = self.liquidity[asset].volume;
+        let most = self
+            .costs
+            .volume_share()
+            .filter(|_| volume > 0.0)
+            .map_or(f64::INFINITY, |share| share * volume);
+        if self.terms.whole_units { most.trunc() } else { most }
+    }
+
+    /// Whether any order is large enough for the volume cap or for impact to touch it.
+    #[inline(always)]
+    pub(super) fn has_large_order(&self, solution: Solution) -> bool {
+        (0..self.liquidity.len()).any(|asset| {
+            let holding = &self.holdings[asset];
+            holding.is_open && holding.order.is_some() && {
+                let units = self.aim(asset, solution).1 - holding.units;
+                units.abs() > self.most_units(asset)
+                    || self.excess_impact(asset, units * holding.last_price.abs()) > 0.0
+            }
+        })
     }
 
     /// Fills what the volume allows of each order, and leaves the rest waiting. Sales come first, and what
@@ -51,10 +92,10 @@ impl Ledger {
     #[cold]
     pub(super) fn fill_at_size(&mut self, solution: Solution) {
         let mut trades: Vec<_> =
-            (0..self.holdings.len()).filter_map(|own| self.plan(own, solution)).collect();
+            (0..self.holdings.len()).filter_map(|asset| self.plan(asset, solution)).collect();
         let share = self.affordable_share(&trades);
-        let is_held_up = share < 1.0 && trades.iter().any(|own| own.is_cut);
-        trades.sort_by_key(|own| own.added != 0.0);
+        let is_held_up = share < 1.0 && trades.iter().any(|planned| planned.is_cut);
+        trades.sort_by_key(|planned| planned.added != 0.0);
         for planned in trades {
             let (asset, holding) = (planned.asset, self.holdings[planned.asset]);
             let units = planned.units(share);
@@ -65,16 +106,19 @@ impl Ledger {
                 true => units * holding.last_price / solution.equity.max(f64::MIN_POSITIVE),
                 false => planned.weight,
             };
-            let (order, own) = (planned.order, &mut self.holdings[asset]);
+            let (order, filled) = (planned.order, &mut self.holdings[asset]);
             let has_turned = order.weight * units > 0.0;
             if has_turned || units == 0.0 {
-                own.adopt(order, position, holding.units, holding.last_price, &self.terms);
+                filled.adopt(order, position, holding.units, holding.last_price, &self.terms);
             } else {
                 // Neither the old stance nor the new one holds, so asking for either trades.
-                (own.stance, own.position) = (position, position);
+                (filled.stance, filled.position) = (position, position);
             }
             let longest_hold = order.longest_hold.filter(|_| !has_turned);
-            own.order = goes_on.then_some(Order { longest_hold, ..order });
+            filled.order = goes_on.then_some(Order { longest_hold, ..order });
+            if goes_on {
+                filled.sliced_until = self.time.unwrap_or_default().saturating_add(LONGEST_PAUSE);
+            }
             self.mishaps.carried += u64::from(goes_on);
         }
     }
@@ -83,13 +127,7 @@ impl Ledger {
         let holding = &self.holdings[asset];
         let (order, (weight, wanted)) =
             (holding.order.filter(|_| holding.is_open)?, self.aim(asset, solution));
-        let volume = self.liquidity[asset].volume;
-        let most = self
-            .costs
-            .volume_share()
-            .filter(|_| volume > 0.0)
-            .map_or(f64::INFINITY, |own| own * volume);
-        let most = if self.terms.whole_units { most.trunc() } else { most };
+        let most = self.most_units(asset);
         let is_cut = (wanted - holding.units).abs() > most;
         let units =
             if is_cut { holding.units + most.copysign(wanted - holding.units) } else { wanted };
@@ -105,7 +143,7 @@ impl Ledger {
             for planned in trades {
                 let (holding, units) = (&self.holdings[planned.asset], planned.units(share));
                 let (traded, price) = (units - holding.units, holding.last_price.abs());
-                equity -= traded.abs() * price * self.cost_rate(planned.asset, traded);
+                equity -= traded.abs() * price * self.cost_rate(planned.asset, traded, price);
                 gross += (units.abs() - holding.units.abs()) * price;
             }
             gross <= self.terms.leverage * equity * (1.0 + 1e-12)

@@ -1,6 +1,8 @@
 //! The one account that backtests, environments and live sessions keep their books in.
 
 mod bar;
+mod carry;
+mod depth;
 mod handover;
 mod holding;
 mod liquidity;
@@ -9,6 +11,7 @@ mod outside;
 mod prices;
 mod sizing;
 
+pub(crate) use depth::{Depth, Liquidity};
 pub(crate) use holding::Holding;
 pub use order::{Fill, Order, Reason};
 pub(crate) use outside::{is_dust, require_ratio};
@@ -22,7 +25,7 @@ use crate::{
     rules::{Phase, Terms},
 };
 
-/// A held position is resized once its size has changed by this share.
+/// A held position is resized once it is this fraction away from the size that it should have.
 const RESIZE_AT: f64 = 0.2;
 
 /// Cash and long or short positions. [`place`](Self::place) orders after a bar, and they fill at the
@@ -55,9 +58,12 @@ pub struct Ledger {
     /// The latest bar's fills.
     #[serde(skip)]
     latest: Vec<Fill>,
-    /// Of the bar being traded; empty unless the costs mind the size.
+    /// Of the bar being traded; empty if nothing is known of it.
     #[serde(skip)]
-    liquidity: Vec<liquidity::Liquidity>,
+    liquidity: Vec<Liquidity>,
+    /// Assets, and the rates that they pay after that bar's open.
+    #[serde(skip)]
+    funding_due: Vec<(usize, f64)>,
 }
 
 /// The orders that did not simply fill at the next open; see [`DataEffects`](crate::DataEffects).
@@ -89,7 +95,7 @@ impl Ledger {
     pub fn new(assets: usize, costs: Costs, rules: &Rules) -> Result<Self> {
         rules.validate(costs)?;
         Ok(Self {
-            costs: costs.settled(rules.terms.cash),
+            costs: costs.settled(),
             terms: rules.terms,
             cash: rules.terms.cash,
             holdings: vec![Holding::default(); assets],
@@ -102,6 +108,7 @@ impl Ledger {
             mishaps: Mishaps::default(),
             latest: Vec::new(),
             liquidity: Vec::new(),
+            funding_due: Vec::new(),
         })
     }
 
@@ -179,6 +186,11 @@ impl Ledger {
     #[inline]
     pub(crate) fn enter(&mut self, asset: usize, order: Order) {
         let holding = &mut self.holdings[asset];
+        if holding.is_outside {
+            // Its sale is ordered already.
+            self.mishaps.dropped += u64::from(order.weight != 0.0);
+            return;
+        }
         let outstays = holding.has_expired() && order.weight * holding.units > 0.0;
         holding.order = (holding.is_listed() && !outstays).then_some(order);
         holding.order_is_booked = false;
@@ -188,7 +200,7 @@ impl Ledger {
     /// Orders `weight` unless that is the stance already, in which case no order for another waits on.
     #[inline]
     pub(crate) fn hold(&mut self, asset: usize, stance: f64, order: Order) {
-        if order.weight == stance {
+        if order.weight == stance && !self.holdings[asset].is_outside {
             self.holdings[asset].order.take_if(|waiting| waiting.weight != stance);
         } else {
             self.enter(asset, order);
@@ -209,12 +221,15 @@ impl Ledger {
     }
 
     /// Multiplies the asset's order by `size`, or resizes what is held. With no size, nothing opens.
-    pub(crate) fn resize(&mut self, asset: usize, size: f64) {
+    /// `equity` is the ledger's.
+    pub(crate) fn resize(&mut self, asset: usize, size: f64, equity: f64) {
         let (holding, is_known) = (self.holdings[asset], size.is_finite() && size >= 0.0);
-        if !holding.priced && holding.order.is_none() {
+        if holding.is_outside || !holding.priced && holding.order.is_none() {
             return;
         }
-        let has_moved = (size / holding.size - 1.0).abs() > RESIZE_AT;
+        let change = size / holding.size;
+        let drift = self.weight(asset, equity) / (holding.position * change);
+        let has_moved = [change, drift].iter().any(|ratio| (ratio - 1.0).abs() > RESIZE_AT);
         match holding.order {
             Some(order) if is_known => self.enter(asset, Order { size, ..order }),
             Some(order) if order.weight * holding.units > 0.0 => self.holdings[asset].order = None,
@@ -234,7 +249,9 @@ impl Ledger {
         if units == before {
             return;
         }
-        let cost = cost.unwrap_or_else(|| bought.abs() * self.cost_rate(asset, units - before));
+        let cost =
+            cost.unwrap_or_else(|| bought.abs() * self.cost_rate(asset, units - before, price));
+        self.record_slice(asset, (units - before) * price.abs());
         self.cash -= bought;
         self.pay(cost);
         self.value_traded += bought.abs();

@@ -26,6 +26,23 @@ impl Ledger {
         self.exit_at_last_price(asset, Reason::Delisted);
     }
 
+    /// Closes the asset at what its holders received, which is `final_return` on its last price.
+    pub(crate) fn pay_out(&mut self, asset: usize, final_return: f64) {
+        self.holdings[asset].last_price *= 1.0 + final_return;
+        self.strike_off(asset);
+    }
+
+    /// Says whether the asset is in the universe at its latest close. A position outside it is sold at the next open.
+    #[inline]
+    pub(crate) fn set_member(&mut self, asset: usize, is_member: bool) {
+        let holding = &mut self.holdings[asset];
+        holding.is_outside = !is_member;
+        if holding.is_outside && !holding.delisted {
+            holding.order = (holding.units != 0.0).then_some(Order::to(0.0));
+            holding.stance = holding.held_stance();
+        }
+    }
+
     /// Books a real purchase, or with negative `units` a sale, with all its costs in `fee`. It
     /// stands for the asset's waiting order, which may take several and no longer fills by itself.
     pub fn book_fill(&mut self, asset: usize, units: f64, price: f64, fee: f64) -> Result<()> {

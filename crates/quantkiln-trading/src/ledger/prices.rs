@@ -36,6 +36,11 @@ impl Ohlc {
         !self.high.is_nan()
     }
 
+    /// The price at which an order fills.
+    pub(crate) fn first_price(&self) -> f64 {
+        if self.open.is_nan() { self.close } else { self.open }
+    }
+
     #[inline(always)]
     pub(crate) fn is_bar(&self) -> bool {
         self.has_trades() || !self.close.is_nan()

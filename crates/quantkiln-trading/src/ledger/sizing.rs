@@ -35,7 +35,8 @@ impl Ledger {
                 None => kept += holding.value().abs(),
             }
         }
-        let (equity, rate) = (self.equity(), self.costs.per_trade());
+        let (equity, buying, selling) =
+            (self.equity(), self.costs.per_trade(1.0), self.costs.per_trade(-1.0));
         let (mut solution, mut fraction) = (Solution { equity, scale: 1.0 }, (equity, 1.0));
         for _ in 0..MOST_PASSES {
             if solution.equity <= 0.0 {
@@ -57,7 +58,11 @@ impl Ledger {
             for holding in &self.holdings {
                 let Some(order) = holding.order.filter(|_| is_open(holding)) else { continue };
                 let (weight, held) = (order.sized() * solution.scale, holding.value());
-                let rate = rate.copysign(weight * solution.equity - held);
+                let rate = if (weight * solution.equity - held).is_sign_negative() {
+                    -selling
+                } else {
+                    buying
+                };
                 (above, below) = (above + rate * held, below + rate * weight);
             }
             if std::mem::replace(&mut fraction, (above, below)) == (above, below) {
@@ -114,7 +119,7 @@ impl Ledger {
         }
         let solution = self.solve_for(|holding| holding.is_open);
         self.capped_bars += u64::from(solution.equity > 0.0 && solution.scale < 1.0 - 1e-9);
-        if !self.liquidity.is_empty() {
+        if self.has_large_order(solution) {
             return self.fill_at_size(solution);
         }
         for asset in 0..self.holdings.len() {

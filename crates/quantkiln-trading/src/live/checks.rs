@@ -2,7 +2,7 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use quantkiln_data::{Bar, Session, format_time, is_like_a_split};
+use quantkiln_data::{Bar, CorporateActions, Session, format_time, is_like_a_split};
 
 use super::{
     Live,
@@ -23,9 +23,7 @@ const FAR: f64 = 3.0;
 
 impl Live {
     pub(super) fn asset(&self, symbol: &str) -> Result<usize> {
-        let place =
-            self.places.get(symbol).or_else(|| self.places.get(&symbol.to_ascii_lowercase()));
-        place.copied().ok_or_else(|| {
+        self.places.find(symbol).ok_or_else(|| {
             Error::Rejected(format!(
                 "the session does not trade `{symbol}`, which it was not started with; let a strategy take over with a history that has it"
             ))
@@ -44,13 +42,15 @@ impl Live {
             }
         };
         let value = |name: &String| {
-            bar.value(name)
+            if self.is_joined(name) { Some(f64::NAN) } else { bar.value(name) }
                 .ok_or_else(|| Error::Rejected(format!("the bar lacks the column `{name}`")))
         };
         let values = self.bundle.columns().iter().map(value).collect::<Result<Vec<_>>>()?;
         self.check_clock(bar)?;
         let optional = OPTIONAL.map(|name| bar.value(name).unwrap_or(f64::NAN));
-        let quote = Quote::new(&self.bundle, values, optional);
+        let actions = bar.values().filter(|(name, _)| CorporateActions::reads(name)).collect();
+        let quote =
+            self.completed(Quote::new(&self.bundle, values, optional), asset, bar.time(), actions);
         Ok((asset, Quote { seems_cut_short: bar.seems_cut_short(), ..quote }))
     }
 
@@ -100,13 +100,29 @@ impl Live {
         if quote.has_bad_adjustment {
             return Some("has an adjusted close that is not above zero".into());
         }
+        let date = || self.bundle.timing().last_date(time, self.layout.zone_of(asset));
+        if let Some(last) =
+            self.mind.last_member_date().filter(|&last| time > last && date() > last)
+        {
+            return Some(format!(
+                "comes after the universe's last date, {}; give a newer list of members",
+                format_time(last)
+            ));
+        }
         let (interval, last) = (self.bundle.interval()?, self.state.feeds[asset].last_time);
         let date = |time| Session::all_day().date_of(time, self.layout.zone_of(asset));
         let step = last.filter(|_| quote.is_bar).map(|last| time.saturating_sub(last));
+        // A session's first or last bar may be short, and then ends on the hour.
+        let is_on_grid = |time| {
+            self.layout.zone_of(asset).map_or(time, |zone| zone.to_local(time)) % interval.nanos()
+                == 0
+        };
+        let ends_short_bar =
+            |step: i64| interval.nanos() >= DAY / 48 && step % (DAY / 288) == 0 && is_on_grid(time);
         // A change of clocks, a short month, a holiday or a day's end can bring two bars closer.
         let too_soon = step.filter(|&step| step < interval.nanos()).is_some_and(|step| {
             match date(time - step) == date(time) {
-                true => step + DAY / 24 != interval.nanos(),
+                true => step + DAY / 24 != interval.nanos() && !ends_short_bar(step),
                 false => step <= interval.nanos() / 2,
             }
         });

@@ -1,12 +1,16 @@
 //! What a session remembers of one asset's bars.
 
-use quantkiln_data::Panel;
+use quantkiln_data::{ActionHistory, Panel, PriceEvent, next_adjustment};
 use serde::{Deserialize, Serialize};
 
 use super::{
     adjustment::Adjustment, assumed::Assumed, quote::Quote, repeats::Repeats, timetable::Timetable,
 };
-use crate::{Bundle, ledger::traded};
+use crate::{
+    Bundle,
+    ledger::{Depth, traded},
+    present,
+};
 
 /// One that was declared.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -14,6 +18,14 @@ pub(super) struct Split {
     /// The time of the last bar before it.
     after: Option<i64>,
     ratio: f64,
+}
+
+/// What an asset's accepted bar leaves for the books, until its row is taken.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Due {
+    pub is_roll: bool,
+    pub funding_after_open: Option<f64>,
+    pub delisting_return: Option<f64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -28,6 +40,15 @@ pub(super) struct Feed {
     pub splits: Vec<Split>,
     pub assumed: Vec<Assumed>,
     pub has_volume: bool,
+    #[serde(default)]
+    pub actions: ActionHistory,
+    #[serde(default)]
+    pub depth: Depth,
+    /// The adjusted prices of its latest bar with a close.
+    #[serde(default)]
+    pub adjusted: [Option<f64>; 4],
+    #[serde(default)]
+    pub due: Due,
     /// Before its latest bar.
     pub skipped_bars: u64,
     pub repeats: Repeats,
@@ -39,7 +60,17 @@ pub(super) struct Feed {
 
 impl Feed {
     pub fn adjustment_at(&self, quote: &Quote) -> Adjustment {
-        self.adjustment.after(quote, self.last_close, self.split.is_some())
+        let mut next = self.adjustment.after(quote, self.last_close, self.split.is_some());
+        if quote.ratio.is_none() && self.split.is_none() {
+            next.scale = next_adjustment(next.scale, next.scale * self.event(quote).0.ratio);
+        }
+        next
+    }
+
+    /// What the quote's corporate actions do, and their history after it.
+    fn event(&self, quote: &Quote) -> (PriceEvent, ActionHistory) {
+        let (mut history, [open, _, _, close]) = (self.actions, quote.prices);
+        (history.advance(&quote.actions, open, close), history)
     }
 
     /// Takes in a bar that has passed the checks.
@@ -51,10 +82,19 @@ impl Feed {
         layout: &Panel,
         asset: usize,
     ) {
+        if quote.is_bar {
+            self.adjustment = self.adjustment_at(quote);
+        }
+        let event;
+        (event, self.actions) = self.event(quote);
+        self.due = Due {
+            is_roll: event.is_roll,
+            funding_after_open: present(quote.funding_after_open),
+            delisting_return: quote.actions.delisting_return(),
+        };
         if !quote.is_bar {
             return;
         }
-        self.adjustment = self.adjustment_at(quote);
         if quote.close().is_finite() {
             self.last_close = Some(traded(quote.close(), self.adjustment.given));
             (self.split, self.is_in_doubt) = (None, false);

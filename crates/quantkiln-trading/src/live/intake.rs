@@ -1,6 +1,6 @@
 //! From bars to whole rows.
 
-use quantkiln_data::{Bar, format_time};
+use quantkiln_data::{Bar, CorporateActions, format_time};
 
 use super::{
     Live, Targets,
@@ -10,18 +10,19 @@ use crate::{Error, Result, error::require};
 
 impl Live {
     /// Takes a finished bar: for each of the [bundle's columns](crate::Bundle::columns), a value for
-    /// every asset, with NaN for one that has none. `volume`, `adj_close` and `raw_close` are read if
-    /// they are there.
+    /// every asset, with NaN for one that has none. `volume`, `adj_close`, `raw_close` and columns of
+    /// corporate actions are read if they are there.
     ///
     /// The latest bar over again gives `None`. One with other values, an earlier one, one of another
     /// length and a [doubtful](Self::confirm) one are each an error, and change nothing.
     pub fn push(&mut self, time: i64, columns: &[(&str, &[f64])]) -> Result<Option<Targets>> {
         require(self.state.filling.is_none(), "offered bars are waiting; flush them first")?;
-        let find = |name: &str| {
-            let found = columns.iter().find(|(given, _)| given.eq_ignore_ascii_case(name));
-            found.map(|&(_, values)| values).filter(|values| values.len() == self.symbols().len())
-        };
-        let quotes = self.quotes(find)?;
+        let whole = columns.iter().filter(|(_, values)| values.len() == self.symbols().len());
+        let columns: Vec<_> = whole.map(|&(name, values)| (name.to_lowercase(), values)).collect();
+        let quotes = self.quotes(
+            time,
+            &columns.iter().map(|(name, values)| (&**name, *values)).collect::<Vec<_>>(),
+        )?;
         if let Some(latest) = self.last_time().filter(|&latest| time <= latest) {
             let names = self.bundle.columns();
             let mut feeds = self.state.feeds.iter().zip(&quotes);
@@ -104,22 +105,33 @@ impl Live {
     }
 
     /// Each asset's quote, from a row's columns.
-    pub(super) fn quotes<'a>(
-        &self,
-        column: impl Fn(&str) -> Option<&'a [f64]>,
-    ) -> Result<Vec<Quote>> {
-        let needed = |name: &String| {
-            column(name).ok_or_else(|| {
-                Error::Rejected(format!(
-                    "the bar needs the column `{name}`, with a value for each symbol"
-                ))
-            })
+    pub(super) fn quotes(&self, time: i64, given: &[(&str, &[f64])]) -> Result<Vec<Quote>> {
+        let column =
+            |name: &str| given.iter().find(|(known, _)| *known == name).map(|&(_, values)| values);
+        let needed = |name: &String| match column(name) {
+            _ if self.is_joined(name) => Ok(None),
+            None => Err(Error::Rejected(format!(
+                "the bar needs the column `{name}`, with a value for each symbol"
+            ))),
+            values => Ok(values),
         };
         let columns: Vec<_> = self.bundle.columns().iter().map(needed).collect::<Result<_>>()?;
-        let optional = OPTIONAL.map(&column);
+        let (optional, actions) =
+            (OPTIONAL.map(column), given.iter().filter(|(name, _)| CorporateActions::reads(name)));
+        let actions: Vec<_> = actions.collect();
         let quote = |asset: usize| {
-            let optional = optional.map(|values| values.map_or(f64::NAN, |values| values[asset]));
-            Quote::new(&self.bundle, columns.iter().map(|values| values[asset]).collect(), optional)
+            let at = |values: Option<&[f64]>| values.map_or(f64::NAN, |values| values[asset]);
+            let quote = Quote::new(
+                &self.bundle,
+                columns.iter().copied().map(at).collect(),
+                optional.map(at),
+            );
+            self.completed(
+                quote,
+                asset,
+                time,
+                actions.iter().map(|(name, values)| (*name, values[asset])).collect(),
+            )
         };
         Ok((0..self.symbols().len()).map(quote).collect())
     }

@@ -1,20 +1,24 @@
 //! What a live session computes from each row: its models' columns, its factors and its orders.
 
 use factor_engine::{Dtype, Stream, StreamState};
-use quantkiln_data::{Panel, Zone};
+use quantkiln_data::{IN_UNIVERSE, Panel, Zone};
 use quantkiln_scores::ScoreStream;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::own::Hosted;
+use super::{members::Members, own::Hosted};
 use crate::{
     Bundle, FORECAST, FUNDING, Result,
     book::Book,
     error::require,
+    market::Selector,
     playbook::{Decider, LiveForecast, Logic, is_read},
 };
 
 pub(super) struct Mind {
+    members: Option<Members>,
+    /// The latest row of the column `in_universe`; empty with no universe.
+    flags: Vec<f64>,
     forecast: Option<Box<dyn LiveForecast>>,
     scorers: Vec<ScoreStream>,
     stream: Stream,
@@ -30,6 +34,8 @@ pub(super) struct Memory {
     forecast: Option<Value>,
     #[serde(default)]
     scorers: Vec<StreamState>,
+    #[serde(default)]
+    universe: Option<StreamState>,
 }
 
 impl Mind {
@@ -45,10 +51,21 @@ impl Mind {
             "the bars give only offsets, so the time of day would be wrong after a change of clocks; \
             make the strategy from bars read with `zone=NAME`",
         )?;
-        let mut derived = bundle.derived_prices().chain(playbook.columns_added());
-        let inputs =
-            derived.try_fold(layout.clone(), |inputs, name| inputs.with_column(name, []))?;
+        // A history's own universe does not count, as later bars would not bring it.
+        let inputs = layout.only_columns(|name| {
+            name != IN_UNIVERSE || bundle.columns().iter().any(|known| known == name)
+        });
+        let add = |inputs: Panel, name| inputs.with_column(name, []);
+        let inputs = bundle.derived_prices().try_fold(inputs, add)?;
+        let members = Members::of(bundle, &inputs)?;
+        let inputs = members
+            .iter()
+            .map(|_| IN_UNIVERSE)
+            .chain(playbook.columns_added())
+            .try_fold(inputs, add)?;
         Ok(Self {
+            members,
+            flags: Vec::new(),
             forecast: playbook
                 .forecast
                 .as_ref()
@@ -72,11 +89,19 @@ impl Mind {
     pub fn compute<'a>(
         &mut self,
         bundle: &'a Bundle,
+        layout: &Panel,
         time: i64,
         mut columns: Vec<(&'a str, Vec<f64>)>,
         known_forecast: Option<&[f64]>,
     ) -> Result<()> {
         let playbook = bundle.playbook();
+        if let Some(members) = &mut self.members {
+            let flags = members.push(layout, time, &borrowed(&columns))?;
+            columns.push((IN_UNIVERSE, flags));
+        }
+        if let Some((_, flags)) = columns.iter().find(|(name, _)| *name == IN_UNIVERSE) {
+            self.flags.clone_from(flags);
+        }
         if let Some(forecast) = &mut self.forecast {
             let values = forecast.push(time, &borrowed(&columns), known_forecast)?;
             columns.push((FORECAST, values));
@@ -95,6 +120,26 @@ impl Mind {
             own.observe(time, &columns);
         }
         Ok(())
+    }
+
+    pub fn has_universe(&self) -> bool {
+        self.members.is_some() || !self.flags.is_empty()
+    }
+
+    /// Whether the asset was in the universe in the latest row, if there is a universe.
+    pub fn is_member(&self, asset: usize) -> Option<bool> {
+        self.flags.get(asset).map(|flag| flag.abs() > 0.0)
+    }
+
+    /// The date after which its list of members has none, if that list has ended.
+    pub fn last_member_date(&self) -> Option<i64> {
+        if let Some(Members::Listed(.., last)) = &self.members { *last } else { None }
+    }
+
+    /// Leaves an asset out of later cross-sections.
+    pub fn delist(&mut self, asset: usize) {
+        let condition = self.members.as_mut().and_then(Members::stream);
+        condition.into_iter().chain([&mut self.stream]).for_each(|stream| stream.delist(asset));
     }
 
     /// On the latest row: places orders if it `trades`, and otherwise takes it as history.
@@ -130,6 +175,7 @@ impl Mind {
             policy: controller.or_else(|| self.own.as_ref().map(Hosted::state)),
             forecast: self.forecast.as_ref().map(|forecast| forecast.state()),
             scorers: self.scorers.iter().map(ScoreStream::state).collect(),
+            universe: self.members.as_ref().and_then(Members::state),
         }
     }
 
@@ -139,6 +185,14 @@ impl Mind {
             stream.symbols() == self.stream.symbols() && memory.scorers.len() == self.scorers.len();
         require(fits, "its parts do not fit its symbols")?;
         self.stream = stream;
+        if let (Some(Selector::Condition(set)), Some(stream)) =
+            (bundle.selector(), self.members.as_mut().and_then(Members::stream))
+        {
+            let restored = memory.universe.map(|state| Stream::restore(set, state)).transpose()?;
+            let restored = restored.filter(|restored| restored.symbols() == stream.symbols());
+            *stream = restored
+                .ok_or(crate::Error::Invalid("its universe does not fit its symbols".into()))?;
+        }
         self.scorers
             .iter_mut()
             .zip(memory.scorers)

@@ -6,7 +6,9 @@ mod bookings;
 mod checks;
 mod feed;
 mod intake;
+mod joins;
 mod lock;
+mod members;
 mod mind;
 mod own;
 mod quote;
@@ -18,17 +20,19 @@ mod targets;
 mod timetable;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     fmt,
 };
 
+use adjustment::Adjustment;
 use assumed::Assumed;
 pub use bookings::Booking;
 use feed::{Feed, Split};
 pub use lock::StateLock;
 use mind::Mind;
-use quantkiln_data::{Panel, Zone};
-use quote::{Row, is_a_price_column};
+use quantkiln_core::Progress;
+use quantkiln_data::{AsOf, Join, Panel, SymbolIndex, Zone, clean_prices, scale_prices};
+use quote::Row;
 use serde::{Deserialize, Serialize};
 pub use session::{BarCounts, Notice, Session, SessionConfig};
 pub use targets::{Target, Targets};
@@ -38,6 +42,8 @@ use crate::{
     book::Book,
     error::require,
     ledger::{Holding, traded},
+    market::lot_size,
+    present,
 };
 
 /// Takes one bar at a time and gives target positions. It places no orders.
@@ -63,8 +69,10 @@ pub struct Live {
     bundle: Bundle,
     /// No rows: the symbols, groups and zone.
     layout: Panel,
-    /// Each symbol's place, also by its lower case.
-    places: HashMap<String, usize>,
+    places: SymbolIndex,
+    /// The traded units in one unit of each asset's volume.
+    lot_sizes: Vec<f64>,
+    joins: Vec<AsOf>,
     mind: Mind,
     /// The bundle's, once it has been needed.
     #[cfg(feature = "agents")]
@@ -97,16 +105,27 @@ impl Live {
 
     /// A session on the symbols of `history`, which has taken in those bars without trading.
     pub fn warmed_up(bundle: &Bundle, history: &Panel) -> Result<Self> {
-        Self::warmed_up_after(bundle, history, &[])
+        Self::warmed_up_with(bundle, history, &[], &Progress::default())
     }
 
     /// With the splits that an earlier session was told of, by symbol.
-    fn warmed_up_after(bundle: &Bundle, history: &Panel, splits: &[(&str, Split)]) -> Result<Self> {
-        let (history, playbook) = (bundle.accept(history)?, bundle.playbook());
+    fn warmed_up_after(
+        bundle: &Bundle,
+        history: &Panel,
+        splits: &[(&str, Split)],
+        joins: &[Join],
+        progress: &Progress,
+    ) -> Result<Self> {
+        let blank = |bars: Panel, name| {
+            bars.with_column(name, vec![f64::NAN; history.rows() * history.assets()])
+        };
+        let history = joins.iter().flat_map(Join::columns).try_fold(history.clone(), blank)?;
+        let (history, playbook) = (bundle.accept(&history)?, bundle.playbook());
         let mut live = Self::on(bundle, history.slice_rows(0..0)?)?;
+        live.set_joins(joins, progress)?;
         let adjusted = if bundle.is_adjusted() { history.adjusted()? } else { history.clone() };
-        // Forecasts made in bulk would not know of those splits.
-        let model = playbook.forecast.as_ref().filter(|_| splits.is_empty());
+        // Forecasts made in bulk would not know of those splits, or of joined columns.
+        let model = playbook.forecast.as_ref().filter(|_| splits.is_empty() && joins.is_empty());
         let forecasts = model.map(|model| model.column(&adjusted)).transpose()?;
         let splits: Vec<_> = splits
             .iter()
@@ -114,7 +133,10 @@ impl Live {
             .collect();
         for (row, &time) in history.times().iter().enumerate() {
             let cells = row * history.assets()..(row + 1) * history.assets();
-            let quotes = live.quotes(|name| Some(&history.column(name)?[cells.clone()]))?;
+            let columns = history
+                .column_names()
+                .filter_map(|name| Some((name, &history.column(name)?[cells.clone()])));
+            let quotes = live.quotes(time, &columns.collect::<Vec<_>>())?;
             for &(asset, split) in &splits {
                 live.state.feeds[asset].recall(split, time, &quotes[asset]);
             }
@@ -136,12 +158,9 @@ impl Live {
         if let Some(session) = bundle.rules().session().filter(|_| intraday) {
             session.require_zone(layout.zone())?;
         }
-        let symbols = layout.symbols().iter().cloned().zip(0..assets);
-        let lower =
-            symbols.clone().rev().map(|(symbol, asset)| (symbol.to_ascii_lowercase(), asset));
         let state = State {
             book: Book::new(
-                &vec![true; assets],
+                &vec![false; assets],
                 playbook.accounts(),
                 bundle.costs(),
                 bundle.rules(),
@@ -155,7 +174,13 @@ impl Live {
             mind: Mind::new(bundle, &layout, intraday)?,
             #[cfg(feature = "agents")]
             encoder: None,
-            places: lower.chain(symbols).collect(),
+            places: SymbolIndex::new(layout.symbols()),
+            lot_sizes: layout
+                .symbols()
+                .iter()
+                .map(|symbol| lot_size(bundle.volume_unit(symbol)))
+                .collect(),
+            joins: Vec::new(),
             bundle: bundle.clone(),
             awaited: 0,
             confirmed: BTreeSet::new(),
@@ -205,7 +230,8 @@ impl Live {
             let skipped_bars = if feed.last_time == Some(row.time) { feed.skipped_bars } else { 0 };
             Target { position, units, held: holding.units, stop, target, skipped_bars }
         };
-        let assets: Vec<_> = book.aims().zip(book.holdings()).zip(feeds).map(target).collect();
+        let assets: Vec<_> =
+            book.aims().into_iter().zip(book.holdings()).zip(feeds).map(target).collect();
         let skipped_bars = assets.iter().map(|own| own.skipped_bars).max().unwrap_or(0);
         Ok(Targets { time: row.time, assets, equity: book.total(Ledger::equity), skipped_bars })
     }
@@ -220,16 +246,35 @@ impl Live {
             places.map(|place| place.and_then(|at| row.columns[at][asset]).unwrap_or(f64::NAN))
         };
         let prices: Vec<[f64; 4]> = (0..self.symbols().len()).map(of_asset).collect();
-        self.compute(row, &prices, known_forecast)?;
-        self.keep_books(row, &prices);
+        let adjusted = self.adjust(&prices);
+        self.compute(row, &prices, &adjusted, known_forecast)?;
+        self.keep_books(row, &prices, &adjusted);
 
         let book = &mut self.state.book;
         if book.holdings().any(|holding| holding.priced) {
             self.mind.decide(&self.bundle, &self.layout, row.time, book, trades)?;
+            book.order_for_transfers();
             book.turns += u64::from(trades);
         }
         (self.state.last_time, self.broken) = (Some(row.time), false);
         Ok(())
+    }
+
+    /// Each asset's prices as the factors see them.
+    fn adjust(&mut self, prices: &[[f64; 4]]) -> Vec<[f64; 4]> {
+        let adjust = |(feed, &prices): (&mut Feed, &[f64; 4])| {
+            let (scale, previous) = (feed.adjustment.scale / feed.adjustment.given, feed.adjusted);
+            let adjusted = scale_prices(
+                clean_prices(prices),
+                scale,
+                previous.map(|price| price.unwrap_or(f64::NAN)),
+            );
+            if !adjusted[3].is_nan() {
+                feed.adjusted = adjusted.map(present);
+            }
+            adjusted
+        };
+        self.state.feeds.iter_mut().zip(prices).map(adjust).collect()
     }
 
     /// Gives the models and the factors a row, in adjusted prices.
@@ -237,6 +282,7 @@ impl Live {
         &mut self,
         row: &Row,
         prices: &[[f64; 4]],
+        adjusted: &[[f64; 4]],
         known_forecast: Option<&[f64]>,
     ) -> Result<()> {
         let adjustments = self.state.feeds.iter().map(|feed| feed.adjustment);
@@ -246,8 +292,9 @@ impl Live {
             let cells = values.iter().map(|value| value.unwrap_or(f64::NAN)).zip(&scales);
             let values = match name.as_str() {
                 "volume" => cells.map(|(volume, scale)| volume / scale).collect(),
-                name if is_a_price_column(name) => {
-                    cells.map(|(price, scale)| price * scale).collect()
+                "vwap" => cells.map(|(price, scale)| price * scale).collect(),
+                name if let Some(price) = OHLC.iter().position(|&known| known == name) => {
+                    adjusted.iter().map(|prices| prices[price]).collect()
                 }
                 _ => cells.map(|(value, _)| value).collect(),
             };
@@ -260,45 +307,74 @@ impl Live {
                     .zip(adjustments.clone())
                     .map(|(close, own)| traded(close, own.given))
                     .collect(),
-                _ => closes.zip(&scales).map(|(close, scale)| close * scale).collect(),
+                _ => adjusted.iter().map(|prices| prices[3]).collect(),
             };
             columns.push((name, values));
         }
-        self.mind.compute(&self.bundle, row.time, columns, known_forecast)
+        let delisted =
+            self.state.book.holdings().enumerate().filter(|(_, holding)| holding.delisted);
+        delisted.for_each(|(asset, _)| self.mind.delist(asset));
+        self.mind.compute(&self.bundle, &self.layout, row.time, columns, known_forecast)
     }
 
     /// Takes the accounts through a row, in traded prices.
-    fn keep_books(&mut self, row: &Row, prices: &[[f64; 4]]) {
-        let (State { book, feeds, .. }, mut bars) = (&mut self.state, Vec::new());
+    fn keep_books(&mut self, row: &Row, prices: &[[f64; 4]], adjusted: &[[f64; 4]]) {
+        let (State { book, feeds, .. }, rules) = (&mut self.state, self.bundle.rules());
         let rates = self.bundle.columns().iter().position(|name| name == FUNDING);
-        let rates = rates.filter(|_| self.bundle.costs().pays_funding());
+        let rates = rates.filter(|_| self.bundle.costs().pays_funding()).map(|at| &row.columns[at]);
+        let (mut bars, mut liquidity, mut openings) = (Vec::new(), Vec::new(), Vec::new());
         for (asset, feed) in feeds.iter_mut().enumerate() {
-            let (ledger, place) = book.ledger_of(asset);
-            ledger.rescale(place, feed.adjustment.scale);
             if feed.last_time == Some(row.time) {
                 feed.assumed.clear();
             }
-            let volume = row.volumes[asset].unwrap_or(f64::NAN);
-            let bar =
-                Ohlc::quoted(prices[asset], feed.adjustment.given, volume, &mut feed.has_volume);
-            rates.and_then(|at| row.columns[at][asset]).inspect(|&rate| ledger.fund(place, rate));
-            if ledger.minds_size() {
-                ledger.quote(place, &bar, volume * feed.adjustment.given);
-            }
-            bars.push(bar);
+            let (volume, Adjustment { scale, given, .. }) =
+                (row.volumes[asset].unwrap_or(f64::NAN), feed.adjustment);
+            bars.push(Ohlc::quoted(prices[asset], given, volume, &mut feed.has_volume));
+            openings.push(bars[asset].first_price() * scale);
+            liquidity.push(feed.depth.advance(
+                row.time,
+                adjusted[asset],
+                volume * given * self.lot_sizes[asset],
+                scale,
+            ));
         }
-        let phase = self.bundle.rules().phase(row.time, self.bundle.interval(), self.layout.zone());
-        let width = book.width();
-        for ((ledger, bars), feeds) in
-            book.ledgers.iter_mut().zip(bars.chunks(width)).zip(feeds.chunks_mut(width))
-        {
-            ledger.step(row.time, bars, phase);
-            for fill in ledger.latest_fills() {
-                feeds[fill.asset]
-                    .assumed
-                    .push(Assumed::new(fill, ledger.holdings()[fill.asset].stance));
-            }
-        }
+        let (phase, width) =
+            (rules.phase(row.time, self.bundle.interval(), self.layout.zone()), book.width());
+        book.step(
+            row.time,
+            |asset| openings[asset],
+            |index, ledger| {
+                let assets = index * width..(index + 1) * width;
+                for (place, asset) in assets.clone().enumerate() {
+                    let Feed { adjustment, due, .. } = &feeds[asset];
+                    ledger.rescale(place, adjustment.scale);
+                    if let Some(rate) = rates.and_then(|rates| rates[asset]) {
+                        ledger.fund(place, rate, due.funding_after_open.unwrap_or(0.0));
+                    }
+                    if due.is_roll {
+                        ledger.roll(place);
+                    }
+                }
+                ledger.quote(&liquidity[assets.clone()], rules.keeps_price_limits());
+                ledger.step(row.time, &bars[assets.clone()], phase);
+                for fill in ledger.latest_fills() {
+                    feeds[assets.start + fill.asset]
+                        .assumed
+                        .push(Assumed::new(fill, ledger.holdings()[fill.asset].stance));
+                }
+                for (place, asset) in assets.enumerate() {
+                    let (holding, due) =
+                        (ledger.holdings()[place], std::mem::take(&mut feeds[asset].due));
+                    if let Some(is_member) = self.mind.is_member(asset) {
+                        ledger.set_member(
+                            place,
+                            if holding.priced { is_member } else { !holding.is_outside },
+                        );
+                    }
+                    due.delisting_return.into_iter().for_each(|gain| ledger.pay_out(place, gain));
+                }
+            },
+        );
     }
 
     fn require_whole(&self) -> Result<()> {

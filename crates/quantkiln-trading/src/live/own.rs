@@ -39,11 +39,8 @@ impl Hosted {
         rules: &Rules,
         book: &mut Book,
     ) -> Result<()> {
-        let mut bars = Panel::new(self.times.clone(), layout.symbols().to_vec())?
-            .with_zone(layout.zone().cloned());
-        for name in layout.group_names() {
-            bars = bars.with_group(name, layout.group(name).unwrap_or_default().to_vec())?;
-        }
+        let bars = Panel::new(self.times.clone(), layout.symbols().to_vec())?;
+        let bars = bars.with_zone(layout.zone().cloned()).with_groups_of(layout);
         let add =
             |bars: Panel, (name, values): &(String, Vec<f64>)| bars.with_column(name, &values[..]);
         let market = Market::new(&self.columns.iter().try_fold(bars, add)?, costs)?.keeping(rules);

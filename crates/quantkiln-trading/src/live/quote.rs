@@ -1,6 +1,6 @@
 //! One asset's values in one bar, and the row that gathers them.
 
-use quantkiln_data::{clean_prices, is_bar};
+use quantkiln_data::{CorporateActions, FUNDING_AFTER_OPEN, clean_prices, is_bar};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -20,11 +20,15 @@ pub(super) enum Source {
 }
 
 /// What a session reads of a bar if it is there, beside the bundle's columns.
-pub(super) const OPTIONAL: [&str; 3] = ["volume", "adj_close", "raw_close"];
+pub(super) const OPTIONAL: [&str; 4] = ["volume", "adj_close", "raw_close", FUNDING_AFTER_OPEN];
 
 pub(super) struct Quote {
-    /// One for each of the bundle's columns.
+    /// One for each of the bundle's columns, with NaN for a joined one.
     pub values: Vec<f64>,
+    /// The joined columns' places and values. They are no part of its fingerprint, as their files may be restated.
+    pub joined: Vec<(usize, f64)>,
+    pub actions: CorporateActions,
+    pub funding_after_open: f64,
     /// Cleaned.
     pub prices: [f64; 4],
     pub volume: f64,
@@ -39,7 +43,7 @@ impl Quote {
     pub fn new(
         bundle: &Bundle,
         values: Vec<f64>,
-        [volume, adj_close, raw_close]: [f64; 3],
+        [volume, adj_close, raw_close, funding_after_open]: [f64; 4],
     ) -> Self {
         let names = bundle.columns();
         let place = |wanted: &str| names.iter().position(|name| name == wanted);
@@ -54,10 +58,23 @@ impl Quote {
             has_bad_adjustment: adj_close <= 0.0 && close > 0.0,
             is_bar: is_bar(names.iter().map(String::as_str).zip(values.iter().copied())),
             seems_cut_short: false,
+            joined: Vec::new(),
+            actions: CorporateActions::default(),
+            funding_after_open,
             values,
             prices,
             volume,
         }
+    }
+
+    /// With its corporate actions, which count if the bundle was made on adjusted prices.
+    pub fn with_actions(self, bundle: &Bundle, actions: CorporateActions) -> Self {
+        if !bundle.is_adjusted() {
+            return self;
+        }
+        let factor = actions.factor().filter(|_| is_price(self.close()));
+        let ratio = self.ratio.or(factor.map(|factor| (Source::AdjClose, factor)));
+        Self { ratio, actions: actions.for_bars_of(bundle.interval()), ..self }
     }
 
     pub fn close(&self) -> f64 {
@@ -110,6 +127,7 @@ impl Row {
         for (column, &value) in self.columns.iter_mut().zip(&quote.values) {
             column[asset] = present(value);
         }
+        quote.joined.iter().for_each(|&(place, value)| self.columns[place][asset] = present(value));
         self.volumes[asset] = present(quote.volume);
     }
 }

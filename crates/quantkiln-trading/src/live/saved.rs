@@ -7,9 +7,13 @@ use quantkiln_data::Zone;
 use serde::{Deserialize, Serialize};
 
 use super::{Live, State, StateLock, adjustment::Adjustment, feed::Feed, mind::Memory, quote::Row};
-use crate::{Bundle, Error, OwnCode, Result, book::Book, bundle::Code};
+use crate::{
+    Bundle, Error, Ledger, OwnCode, Result,
+    book::{Allocation, Book},
+    bundle::Code,
+};
 
-const FORMAT: Format = Format::new("quantkiln-live", 3);
+const FORMAT: Format = Format::new("quantkiln-live", 4);
 
 #[derive(Serialize, Deserialize)]
 struct Saved {
@@ -118,7 +122,19 @@ impl Live {
         }
         let mut live = Self::on(bundle, bundle.layout(&saved.symbols)?.with_zone(saved.zone))?;
         live.mind.restore(bundle, saved.memory).map_err(|cause| FORMAT.malformed(path, cause))?;
-        let state = saved.session.or_else(|| saved.accounts?.migrated(bundle, live.zone()));
+        let mut state = saved.session.or_else(|| saved.accounts?.migrated(bundle, live.zone()));
+        // Up to version 3 every account had its cash from the start, and keeps it.
+        if let Some(State { book, .. }) =
+            state.as_mut().filter(|state| state.book.allocations.is_empty())
+        {
+            let is_funded =
+                |ledger: &Ledger| !ledger.holdings().iter().all(|holding| holding.delisted);
+            book.allocations = book
+                .ledgers
+                .iter()
+                .map(|ledger| Allocation::new(is_funded(ledger), ledger.equity()))
+                .collect();
+        }
         live.state = (state.filter(|state| live.fits(state)))
             .ok_or_else(|| FORMAT.malformed(path, "its parts do not fit its symbols"))?;
         live.count_awaited();
@@ -135,6 +151,7 @@ impl Live {
                 && lengths.all(|length| length == feeds.len())
         };
         widths(book) == widths(&self.state.book)
+            && book.allocations.len() == book.ledgers.len()
             && feeds.len() == self.symbols().len()
             && filling.iter().all(is_whole)
     }

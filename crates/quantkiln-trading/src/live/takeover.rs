@@ -1,9 +1,12 @@
 //! Another bundle in a running session.
 
-use quantkiln_data::{Panel, format_time};
+use quantkiln_data::{Join, Panel, format_time};
 
 use super::Live;
-use crate::{Bundle, Error, Ledger, Order, Result, error::require, ledger::Holding};
+use crate::{
+    Bundle, Error, Ledger, Order, Progress, Result, book::Allocation, error::require,
+    ledger::Holding, market::Selector,
+};
 
 impl Live {
     /// The session under another bundle, with its positions, stops, waiting orders and equity.
@@ -14,9 +17,10 @@ impl Live {
     pub fn taken_over_by(&self, bundle: &Bundle, history: Option<&Panel>) -> Result<Self> {
         self.require_whole()?;
         require(self.state.filling.is_none(), "offered bars are waiting; flush them first")?;
+        let joins: Vec<Join> = self.joins.iter().map(|joined| joined.join().clone()).collect();
         let mut next = match history {
-            Some(history) => self.warmed_up_alike(bundle, history)?,
-            None => self.going_on(bundle)?,
+            Some(history) => self.warmed_up_alike(bundle, history, &joins)?,
+            None => self.going_on(bundle, &joins)?,
         };
         next.state.booked = self.state.booked.clone();
         next.carry_books(self)?;
@@ -24,19 +28,21 @@ impl Live {
         Ok(next)
     }
 
-    fn going_on(&self, bundle: &Bundle) -> Result<Self> {
-        let mut layout = bundle.layout(self.symbols())?.with_zone(self.zone().cloned());
-        for name in self.layout.group_names() {
-            layout =
-                layout.with_group(name, self.layout.group(name).unwrap_or_default().to_vec())?;
-        }
+    fn going_on(&self, bundle: &Bundle, joins: &[Join]) -> Result<Self> {
+        let layout = bundle.layout(self.symbols())?;
+        let grouped = self.layout.without_columns().with_groups_of(&layout);
+        let layout =
+            layout.column_names().try_fold(grouped, |bars, name| bars.with_column(name, []))?;
         let (mut next, playbook) = (Self::on(bundle, bundle.accept(&layout)?)?, bundle.playbook());
+        next.set_joins(joins, &Progress::default())?;
         if bundle.thinks_like(&self.bundle)? && next.symbols() == self.symbols() {
             next.mind.restore(bundle, self.mind.memory())?;
         } else {
             require(
                 self.last_time().is_none()
-                    || playbook.formulas.warm_up() == 0 && !playbook.has_models(),
+                    || playbook.formulas.warm_up() == 0
+                        && !playbook.has_models()
+                        && !bundle.selector().is_some_and(Selector::needs_history),
                 "the new strategy has other factors or models; give a history for them to warm up on",
             )?;
         }
@@ -51,8 +57,11 @@ impl Live {
         Ok(next)
     }
 
-    fn warmed_up_alike(&self, bundle: &Bundle, history: &Panel) -> Result<Self> {
-        let Some(latest) = self.last_time() else { return Self::warmed_up(bundle, history) };
+    fn warmed_up_alike(&self, bundle: &Bundle, history: &Panel, joins: &[Join]) -> Result<Self> {
+        let quiet = &Progress::default();
+        let Some(latest) = self.last_time() else {
+            return Self::warmed_up_with(bundle, history, joins, quiet);
+        };
         let history = history.slice_rows(0..history.row_at(latest.saturating_add(1)))?;
         let needed = self.state.feeds.iter().filter_map(|feed| feed.last_time).max();
         if let Some(needed) = needed.filter(|needed| history.times().last() < Some(needed)) {
@@ -68,7 +77,8 @@ impl Live {
         let feeds = self.symbols().iter().zip(&self.state.feeds);
         let splits = feeds
             .flat_map(|(symbol, feed)| feed.splits.iter().map(|&split| (symbol.as_str(), split)));
-        let mut next = Self::warmed_up_after(bundle, &history, &splits.collect::<Vec<_>>())?;
+        let mut next =
+            Self::warmed_up_after(bundle, &history, &splits.collect::<Vec<_>>(), joins, quiet)?;
         next.state.last_time = Some(latest);
         for (symbol, old) in self.symbols().iter().zip(&self.state.feeds) {
             let Ok(asset) = next.asset(symbol) else { continue };
@@ -89,7 +99,8 @@ impl Live {
             (before, now) => before == now && places.iter().all(Option::is_some),
         };
         let share = total / book.ledgers.len() as f64;
-        let mut equities = vec![share; book.ledgers.len()];
+        // Accounts that are cut anew start unfunded, so the next open takes the cash from those that need none.
+        let mut equities = vec![(share, book.ledgers.len() == 1); book.ledgers.len()];
         for (asset, (holding, place)) in from.holdings().zip(places).enumerate() {
             let Some(place) = place else {
                 let is_flat =
@@ -105,7 +116,7 @@ impl Live {
             // A weight is a share of its account, which may now be another.
             let factor = if is_alike || share <= 0.0 { 1.0 } else { account.equity() / share };
             if is_alike && equities.len() > 1 {
-                equities[place] = account.equity();
+                equities[place] = (account.equity(), from.allocations[asset].is_funded);
             }
             let (ledger, own) = book.ledger_of(place);
             ledger.follow(account);
@@ -114,10 +125,16 @@ impl Live {
                 stance: holding.stance * factor,
                 position: holding.position * factor,
                 order: holding.order.map(|order| Order { weight: order.weight * factor, ..order }),
+                // The new universe has its say at the asset's next close.
+                is_outside: holding.is_outside && self.mind.has_universe(),
                 ..*holding
             };
         }
-        for (ledger, equity) in book.ledgers.iter_mut().zip(equities) {
+        book.allocations = equities
+            .iter()
+            .map(|&(equity, is_funded)| Allocation::new(is_funded, equity))
+            .collect();
+        for (ledger, (equity, _)) in book.ledgers.iter_mut().zip(equities) {
             ledger.deposit(equity - ledger.equity());
         }
         book.turns = from.turns;

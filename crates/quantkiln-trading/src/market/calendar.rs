@@ -37,6 +37,11 @@ impl Calendar {
         (self.open_before[rows.end] - self.open_before[rows.start]) as usize
     }
 
+    /// The row of the asset's first close.
+    pub fn first_row(&self, asset: usize) -> Option<usize> {
+        self.rows_of.as_ref().map_or(Some(0), |rows_of| Some(*rows_of[asset].first()? as usize))
+    }
+
     /// How many closes the asset has before `row`.
     pub fn bars_before(&self, asset: usize, row: usize) -> usize {
         let own =

@@ -1,12 +1,21 @@
 mod calendar;
+mod universe;
+mod volume;
 
-use std::{ops::Range, sync::Arc};
+use std::{
+    ops::Range,
+    sync::{Arc, OnceLock},
+};
 
 use calendar::Calendar;
-use quantkiln_data::{Panel, next_adjustment};
+use quantkiln_core::{Identity, Maybe};
+use quantkiln_data::{FUNDING_AFTER_OPEN, IN_UNIVERSE, Panel, next_adjustment};
+pub(crate) use universe::Selector;
+pub(crate) use volume::lot_size;
 
 use crate::{
-    Costs, Error, FUNDING, Fill, Ledger, OHLC, Ohlc, Result, Rules, error::require, rules::Phase,
+    Costs, Error, FUNDING, Fill, Ledger, OHLC, Ohlc, Result, Rules, book::Book, error::require,
+    ledger::Liquidity, rules::Phase,
 };
 
 /// The prices that trades fill at, what they cost, and the account's rules. Clones share the prices.
@@ -17,6 +26,14 @@ pub struct Market {
     prices: Arc<[Ohlc]>,
     /// The bars' prices over those; empty if they are the same.
     scales: Arc<[f64]>,
+    /// Each of these is laid out alike, and empty if the bars have nothing of the kind.
+    liquidity: Arc<[Liquidity]>,
+    rolls: Arc<[bool]>,
+    members: Arc<[bool]>,
+    selector: Option<Arc<Selector>>,
+    /// The rows in which an asset may list, join or leave.
+    changes: Arc<[usize]>,
+    usual_value_traded: Arc<OnceLock<Option<f64>>>,
     calendar: Arc<Calendar>,
     costs: Costs,
     rules: Rules,
@@ -24,6 +41,8 @@ pub struct Market {
     phases: Arc<[Phase]>,
     /// For each asset, the row from which it is gone.
     gone_from: Arc<[Option<usize>]>,
+    /// Rows after whose close an asset's holders are paid out, with that asset and its delisting return.
+    payouts: Arc<[(usize, usize, f64)]>,
     /// Assets, and from when they were declared gone.
     delistings: Vec<(usize, i64)>,
     periods_per_year: f64,
@@ -31,33 +50,65 @@ pub struct Market {
 }
 
 impl Market {
-    /// A market on the `open` and `close` columns of `bars`, which should be [adjusted](Panel::adjusted).
-    /// Stops and targets also see `high` and `low`, and nothing fills in a bar with no `volume` and no
-    /// move. Bars of different lengths are refused.
+    /// A market on the `close` and any `open` of `bars`, which should be [adjusted](Panel::adjusted).
+    /// Stops and targets also see `high` and `low`, and orders are limited by the `volume`. Bars of
+    /// different lengths or currencies are refused.
     pub fn new(bars: &Panel, costs: Costs) -> Result<Self> {
-        bars.require("open")?;
         bars.require("close")?;
         require(bars.assets() > 0, "a market needs at least one asset")?;
         Rules::default().validate(costs)?;
         bars.require_one_length()?;
-        let bars = bars.cleaned();
+        bars.require_one_currency()?;
+        let mut bars = bars.cleaned();
         let (prices, scales) = quotes(&bars);
         let calendar = Calendar::new(&prices, bars.assets());
-        Ok(Self {
-            gone_from: (0..bars.assets())
-                .map(|asset| calendar.end_of(asset, bars.times()))
-                .collect(),
+        let (mut gone_from, mut payouts) = (Vec::new(), Vec::new());
+        for (asset, delisted) in bars.delistings().into_iter().enumerate() {
+            let Some(delisted) = delisted else {
+                let end = calendar.end_of(asset, bars.times());
+                bars = end.into_iter().fold(bars, |bars, end| {
+                    let last = bars.times()[end - 1];
+                    bars.with_delisting(asset, last, None)
+                });
+                gone_from.push(end);
+                continue;
+            };
+            let gone = bars.row_at(delisted.after.saturating_add(1));
+            let is_due = |_: &f64| bars.times().last() >= Some(&delisted.after);
+            let row = (0..gone).rfind(|&row| calendar.open_rows(row..row + 1) > 0);
+            payouts.extend(
+                row.zip(delisted.final_return.filter(is_due)).map(|(row, gain)| (row, asset, gain)),
+            );
+            gone_from.push(Some(gone));
+        }
+        payouts.sort_by_key(|&(row, asset, _)| (row, asset));
+        let market = Self {
+            gone_from: gone_from.into(),
+            payouts: payouts.into(),
             calendar: calendar.into(),
             periods_per_year: bars.periods_per_year(),
             has_funding: bars.column(FUNDING).is_some(),
             prices: prices.into(),
+            liquidity: volume::liquidity(&bars, &scales).into(),
+            rolls: bars.rolls().unwrap_or_default().into(),
             scales: scales.into(),
+            members: Arc::default(),
+            selector: None,
+            changes: Arc::default(),
+            usual_value_traded: Arc::default(),
             bars,
             costs,
             rules: Rules::default(),
             phases: Arc::default(),
             delistings: Vec::new(),
-        })
+        };
+        Ok(market.with_membership())
+    }
+
+    /// Sets what trading costs.
+    pub fn with_costs(self, costs: Costs) -> Result<Self> {
+        self.rules.validate(costs)?;
+        Ok(Self { costs, ..self })
     }
 
     /// Sets the cash, the units, the leverage cap and what closes a position.
@@ -87,8 +138,11 @@ impl Market {
             asset.ok_or_else(|| Error::Invalid(format!("the market has no symbol `{symbol}`")))?;
         self.delistings.push((asset, time));
         let (row, gone) = (self.bars.row_at(time), &mut Arc::make_mut(&mut self.gone_from)[asset]);
-        *gone = Some(gone.map_or(row, |ended| ended.min(row)));
-        Ok(self)
+        if gone.is_none_or(|ended| row < ended) {
+            *gone = Some(row);
+            self.bars = self.bars.with_delisting(asset, time.saturating_sub(1), None);
+        }
+        Ok(self.with_membership())
     }
 
     /// The same market with nothing from row `end` on.
@@ -115,10 +169,6 @@ impl Market {
         &self.rules
     }
 
-    pub(crate) fn with_costs(self, costs: Costs) -> Self {
-        Self { costs, ..self }
-    }
-
     /// With the same rows and prices, and other columns beside them.
     pub(crate) fn showing(&self, bars: Panel) -> Self {
         Self { bars, ..self.clone() }
@@ -129,9 +179,34 @@ impl Market {
         Self { rules: rules.clone(), ..self }
     }
 
-    /// The costs that its account pays, to show and to know a run by.
+    /// The costs that its account pays, to show.
     pub(crate) fn costs_in_effect(&self) -> Costs {
-        self.costs.settled(self.rules.terms.cash).in_effect(self.has_funding)
+        let costs = if self.has_volume() {
+            self.costs.settled()
+        } else {
+            self.costs.with_impact(0.0).with_volume_share(0.0)
+        };
+        costs.in_effect(self.has_funding)
+    }
+
+    /// The costs in the form that runs have been known by since version 3 of a bundle.
+    pub(crate) fn costs_for_fingerprints(&self) -> Costs {
+        self.costs.as_in_version_3(self.rules.terms.cash).in_effect(self.has_funding)
+    }
+
+    /// What else a run is known by, where the market has it.
+    pub(crate) fn fingerprint(&self) -> Identity {
+        let members = self.bars.column(IN_UNIVERSE);
+        Identity::default()
+            .maybe(self.costs.turned_off(), |all, off| {
+                all.with("whether impact and the volume cap are off", format!("{off:?}"))
+            })
+            .maybe(&self.selector, |all, selector| {
+                all.with_checksum("the universe", serde_json::json!(**selector).to_string())
+            })
+            .maybe(members.filter(|_| self.selector.is_none()), |all, flags| {
+                all.with_data("the universe", flags.iter().copied())
+            })
     }
 
     /// If the bars have them, and they are paid.
@@ -139,11 +214,55 @@ impl Market {
         (self.has_funding && self.costs.pays_funding()).then(|| self.bars.column(FUNDING))?
     }
 
-    /// The bars' columns that those costs depend on.
-    pub(crate) fn cost_columns(&self) -> impl Iterator<Item = &'static str> + use<> {
-        let has_volume = self.bars.column("volume").is_some();
-        let volume = (has_volume && self.costs_in_effect().minds_size()).then_some("volume");
-        volume.into_iter().chain(self.funding_rates().map(|_| FUNDING))
+    /// The part of a cell's funding rate that is due after its open.
+    pub(crate) fn funding_after_open(&self, cell: usize) -> f64 {
+        self.bars
+            .column(FUNDING_AFTER_OPEN)
+            .map(|rates| rates[cell])
+            .filter(|rate| rate.is_finite())
+            .unwrap_or(0.0)
+    }
+
+    /// Whether a position held into this cell moves to another futures contract.
+    pub(crate) fn is_roll(&self, cell: usize) -> bool {
+        self.rolls.get(cell) == Some(&true)
+    }
+
+    /// Whether holding a position can cost more than interest.
+    #[inline]
+    pub(crate) fn has_carry(&self) -> bool {
+        self.has_funding || !self.rolls.is_empty()
+    }
+
+    /// A checksum of what bears on fills beside the prices, the costs and the funding rates; none if nothing does.
+    pub(crate) fn checksum_of_fills(&self) -> Option<u32> {
+        let cells = self.bars.rows() * self.bars.assets();
+        let (mut hasher, mut matters) = (crc32fast::Hasher::new(), !self.bars.calendar().is_full());
+        let minds_size = self.costs.settled().minds_size();
+        for cell in 0..cells {
+            let bar = self.liquidity.get(cell).copied().unwrap_or_default();
+            let volume = if minds_size { bar.volume as f32 } else { 0.0 };
+            let late = if self.has_funding { self.funding_after_open(cell) as f32 } else { 0.0 };
+            let marks = [
+                bar.lock as u8,
+                self.is_roll(cell).into(),
+                self.members.get(cell).map_or(0, |&is| 1 + u8::from(is)),
+            ];
+            if volume != 0.0 || late != 0.0 || marks != [0; 3] {
+                hasher.update(
+                    &[
+                        &(cell as u32).to_le_bytes()[..],
+                        &volume.to_le_bytes(),
+                        &late.to_le_bytes(),
+                        &marks,
+                    ]
+                    .concat(),
+                );
+                matters = true;
+            }
+        }
+        hasher.update(format!("{:?}", (&self.payouts, self.costs.turned_off())).as_bytes());
+        (matters || !self.payouts.is_empty()).then(|| hasher.finalize())
     }
 
     pub(crate) fn delistings(&self) -> &[(usize, i64)] {
@@ -159,6 +278,7 @@ impl Market {
     }
 
     /// Whether each asset has a close in these rows.
+    #[cfg(feature = "agents")]
     pub(crate) fn takes_part(&self, rows: &Range<usize>) -> Vec<bool> {
         let bars = |asset, row| self.calendar.bars_before(asset, row);
         (0..self.bars.assets())
@@ -180,12 +300,35 @@ impl Market {
         require(
             rows.len() >= 2 && self.calendar.open_rows(rows.clone()) >= 2,
             "at least two rows with prices are needed: one to decide on and one to fill in",
-        )
+        )?;
+        self.require_credible_volume()
     }
 
     #[inline]
     pub(crate) fn prices(&self, row: usize, assets: Range<usize>) -> &[Ohlc] {
         &self.prices[row * self.bars.assets()..][assets]
+    }
+
+    #[cfg(feature = "agents")]
+    #[inline]
+    pub(crate) fn liquidity(&self, row: usize, assets: Range<usize>) -> &[Liquidity] {
+        self.liquidity
+            .get(row * self.bars.assets()..)
+            .and_then(|rest| rest.get(assets))
+            .unwrap_or_default()
+    }
+
+    /// Takes a book through one row, and shows `see` its fills.
+    #[inline]
+    pub(crate) fn step_all(&self, book: &mut Book, row: usize, mut see: impl FnMut(Fill)) {
+        let (width, first) = (book.width(), row * self.bars.assets());
+        let opening = |asset: usize| {
+            self.prices[first + asset].first_price()
+                * self.scales.get(first + asset).unwrap_or(&1.0)
+        };
+        book.step(self.bars.times()[row], opening, |index, ledger| {
+            self.step(ledger, index * width, row, &mut see)
+        });
     }
 
     /// Takes a ledger, whose assets start at `first`, through one row, and shows `see` its fills.
@@ -212,24 +355,41 @@ impl Market {
             let scales = &self.scales[row * self.bars.assets() + first..][..width];
             scales.iter().enumerate().for_each(|(place, &scale)| ledger.rescale(place, scale));
         }
-        let prices = self.prices(row, first..first + width);
-        if self.has_funding || ledger.minds_size() {
-            self.quote(ledger, row * self.bars.assets() + first, prices);
+        let (prices, cell) =
+            (self.prices(row, first..first + width), row * self.bars.assets() + first);
+        if self.has_carry() {
+            self.charge_carry(ledger, cell..cell + width);
+        }
+        if !self.liquidity.is_empty() {
+            ledger.quote(&self.liquidity[cell..][..width], self.rules.keeps_price_limits());
         }
         ledger.step(time, prices, self.phases.get(row).copied().unwrap_or_default());
+        if self.has_universe() {
+            self.members[cell..][..width]
+                .iter()
+                .enumerate()
+                .for_each(|(place, &is)| ledger.set_member(place, is));
+        }
+        let payouts = &self.payouts
+            [self.payouts.partition_point(|&(at, asset, _)| (at, asset) < (row, first))..];
+        for &(_, asset, gain) in
+            payouts.iter().take_while(|&&(at, asset, _)| at == row && asset < first + width)
+        {
+            ledger.pay_out(asset - first, gain);
+        }
         show(ledger.latest_fills());
     }
 
-    /// Gives a ledger the funding and the volume of the cells from `first` on.
     #[cold]
-    fn quote(&self, ledger: &mut Ledger, first: usize, prices: &[Ohlc]) {
+    fn charge_carry(&self, ledger: &mut Ledger, cells: Range<usize>) {
         let rates = self.funding_rates();
-        let volumes = self.bars.column("volume").filter(|_| ledger.minds_size());
-        for ((place, bar), cell) in prices.iter().enumerate().zip(first..) {
-            rates.inspect(|rates| ledger.fund(place, rates[cell]));
-            volumes.inspect(|own| {
-                ledger.quote(place, bar, own[cell] * self.scales.get(cell).unwrap_or(&1.0))
-            });
+        for (place, cell) in cells.enumerate() {
+            if let Some(rate) = rates.map(|rates| rates[cell]).filter(|rate| rate.is_finite()) {
+                ledger.fund(place, rate, self.funding_after_open(cell));
+            }
+            if self.is_roll(cell) {
+                ledger.roll(place);
+            }
         }
     }
 }

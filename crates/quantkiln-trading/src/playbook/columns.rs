@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use factor_engine::FactorSet;
-use quantkiln_data::Panel;
+use quantkiln_data::{IN_UNIVERSE, Join, Panel};
 use quantkiln_scores::Scorer;
 use serde_json::Value;
 
@@ -20,7 +20,7 @@ impl Scorers {
         let is_plain =
             FactorSet::new().with("factor", &name).is_ok_and(|set| set.columns().eq([&*name]));
         let is_taken = OHLC.contains(&&*name)
-            || [FORECAST, "volume", "raw_close", "adj_close"].contains(&&*name);
+            || [FORECAST, "volume", "raw_close", "adj_close", IN_UNIVERSE].contains(&&*name);
         require(is_plain && !is_taken, &format!("`{name}` cannot name a scorer's column"))?;
         require(
             scorer.features().columns().all(|own| own != name),
@@ -71,6 +71,12 @@ impl Playbook {
         Self { forecast, scorers, encoder, ..self }
     }
 
+    /// A join as its models need it: an input of a volatility model is carried over the source's holidays.
+    pub fn suited(&self, join: Join) -> Join {
+        let is_input = self.forecast.iter().any(|model| model.inputs().contains(&join.name()));
+        if is_input { join.or_carry(true) } else { join }
+    }
+
     pub(crate) fn has_models(&self) -> bool {
         self.forecast.is_some()
             || !self.scorers.0.is_empty()
@@ -118,9 +124,9 @@ impl Playbook {
     }
 }
 
-/// Whether a column is a price or one that the formulas name.
+/// Whether a column is a price, the universe, or one that the formulas name.
 pub(crate) fn is_read(formulas: &FactorSet, name: &str) -> bool {
-    OHLC.contains(&name) || formulas.columns().any(|own| own == name)
+    OHLC.contains(&name) || name == IN_UNIVERSE || formulas.columns().any(|own| own == name)
 }
 
 /// A value that the formulas do not read makes no bar, as a live session would not be given it.

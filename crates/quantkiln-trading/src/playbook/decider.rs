@@ -102,9 +102,9 @@ impl Decider {
                 }
                 _ => {}
             }
-            if let Some(size) = self.size {
-                book.resize(asset, value(size, asset));
-            }
+        }
+        if let Some(size) = self.size {
+            book.resize(|asset, holding| holding.is_tradable().then(|| value(size, asset)));
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ mod decider;
 mod models;
 mod own;
 mod player;
+mod sizing;
 
 use std::sync::Arc;
 
@@ -18,10 +19,7 @@ pub(crate) use player::Player;
 use quantkiln_data::{Panel, format_time};
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Accounts, Error, FORECAST, Parameter, Result, Strategy, error::require,
-    strategy::require_volatility,
-};
+use crate::{Accounts, Error, FORECAST, Parameter, Result, Strategy, error::require};
 
 const SELLER_EXHAUSTION: &str = "seller_exhaustion";
 /// The names in a set that mean something to a playbook.
@@ -92,6 +90,11 @@ pub struct Playbook {
 impl Playbook {
     /// A playbook on a set that has the factors of its [`Style`]. The others stay as definitions.
     pub fn new(style: Style, formulas: FactorSet) -> Result<Self> {
+        Self::as_saved(style, formulas.for_strategy(true)?)
+    }
+
+    /// With the formulas' settings as they are.
+    pub(crate) fn as_saved(style: Style, formulas: FactorSet) -> Result<Self> {
         let (needed, optional) = style.factors();
         let defined = |name: &&str| formulas.expr(name).is_some();
         let kept: Vec<&str> = optional.iter().copied().filter(defined).chain([needed]).collect();
@@ -129,7 +132,25 @@ impl Playbook {
         parameters: &[Parameter],
         bars: &Panel,
     ) -> Result<Self> {
-        let mut set = FactorSet::for_bars(bars.interval())?;
+        Self::for_bars_in(
+            FactorSet::for_bars(bars.interval())?,
+            style,
+            formula,
+            definitions,
+            parameters,
+            bars,
+        )
+    }
+
+    /// As [`for_bars`](Self::for_bars), where the formula may also use the names in `set`.
+    pub fn for_bars_in(
+        mut set: FactorSet,
+        style: Style,
+        formula: &str,
+        definitions: &[(&str, &str)],
+        parameters: &[Parameter],
+        bars: &Panel,
+    ) -> Result<Self> {
         for parameter in parameters {
             let name = parameter.name();
             // The search reports one that is given twice.
@@ -183,21 +204,6 @@ impl Playbook {
     /// Replaces some definitions by numbers.
     pub fn with_values<'a>(self, values: impl IntoIterator<Item = (&'a str, f64)>) -> Result<Self> {
         Self { formulas: self.formulas.with_values(values)?, ..self }.checked()
-    }
-
-    /// Sizes each position to a yearly volatility such as 0.1, as
-    /// [`VolatilityTarget`](crate::VolatilityTarget) does. The forecast is the playbook's own, or else
-    /// the bars' column `forecast`.
-    pub fn with_volatility_target(self, target: f64) -> Result<Self> {
-        require_volatility(target)?;
-        if self.formulas.constant("volatility_target").is_some() {
-            return self.with_values([("volatility_target", target)]);
-        }
-        let formulas = self.formulas.with_definition("volatility_target", &target.to_string())?;
-        Ok(Self {
-            formulas: formulas.with(SIZE, &format!("volatility_target / {FORECAST}"))?,
-            ..self
-        })
     }
 
     /// Its formulas.
@@ -275,6 +281,12 @@ impl Playbook {
     /// As [`strategy`](Self::strategy), on its factors as they were computed for the market's bars.
     pub fn strategy_with<'a>(&self, factors: &'a Factors) -> impl Strategy + use<'a> {
         Player::on(self.clone(), factors)
+    }
+
+    /// The factor that opens its positions, unless a policy or custom code does that.
+    pub(crate) fn signal_name(&self) -> Option<&str> {
+        let is_formulas = matches!(self.logic, Logic::Formulas(_)) || self.portfolio().is_some();
+        self.formulas.names().find(|name| is_formulas && ![STOP, TARGET, SIZE].contains(name))
     }
 
     pub(crate) fn accounts(&self) -> Accounts {

@@ -51,6 +51,9 @@ pub(crate) trait ForecastModel: Any + Debug + Send + Sync {
 
     fn last_seen(&self) -> i64;
 
+    /// Whether it forecasts the move from one close to the next open too.
+    fn includes_overnight(&self) -> bool;
+
     /// The columns that it reads beside the prices.
     fn inputs(&self) -> Vec<&str>;
 

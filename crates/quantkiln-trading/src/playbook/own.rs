@@ -46,7 +46,10 @@ impl Playbook {
         let formulas =
             if formulas.is_empty() { formulas.with("last_price", "close")? } else { formulas };
         let last_seen = strategy.last_seen();
-        Ok(Self { last_seen, ..Self::of(Logic::Own(OwnStrategy::new(name, strategy)), formulas) })
+        Ok(Self {
+            last_seen,
+            ..Self::of(Logic::Own(OwnStrategy::new(name, strategy)), formulas.for_strategy(true)?)
+        })
     }
 }
 

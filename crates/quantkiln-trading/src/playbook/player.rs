@@ -4,7 +4,7 @@ use std::{borrow::Cow, ops::Range};
 
 use factor_engine::{Engine, Factors};
 use quantkiln_core::Device;
-use quantkiln_data::Panel;
+use quantkiln_data::{IN_UNIVERSE, Panel};
 
 use super::{Decider, Logic, Playbook, only_what_is_read};
 use crate::{Accounts, Error, Market, OHLC, Result, Strategy, Turn, error::require};
@@ -53,7 +53,7 @@ impl<'a> Player<'a> {
     ) -> Result<()> {
         let Logic::Own(own) = &self.playbook.logic else { return Ok(()) };
         let read = self.playbook.columns_read().chain(self.playbook.columns_added());
-        let shown: Vec<&str> = read.chain(OHLC).chain(["volume"]).collect();
+        let shown: Vec<&str> = read.chain(OHLC).chain(["volume", IN_UNIVERSE]).collect();
         let add =
             |bars: Panel, name| bars.with_column(name, factors.values(name).unwrap_or_default());
         let bars =
@@ -101,6 +101,7 @@ impl Strategy for Player<'_> {
             return Ok(());
         }
         let engine = self.engine.clone().map_or_else(|| Engine::new(Device::Cpu), Ok)?;
+        self.playbook = self.playbook.clone().for_market(market)?;
         let bars = self.playbook.with_model_columns(market.bars())?;
         let factors = engine.run(
             &self.playbook.formulas,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use quantkiln_data::Panel;
+use quantkiln_data::{Panel, SymbolIndex};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -15,6 +15,7 @@ use crate::{
     DAY, Error, Result,
     book::Book,
     error::{from_json, require},
+    ledger::Holding,
     playbook::{Controller, side},
     present, weekday,
 };
@@ -23,6 +24,8 @@ pub(super) struct Manager {
     portfolio: Portfolio,
     /// Each asset's group. Those with no label make one.
     groups: Vec<usize>,
+    /// The times, assets and new groups of the changes still to come, the next one last.
+    moves: Vec<(i64, usize, usize)>,
     benchmark: Option<usize>,
     memory: Memory,
 }
@@ -41,6 +44,7 @@ impl Manager {
     pub fn new(portfolio: &Portfolio, like: &Panel) -> Result<Self> {
         portfolio.validate()?;
         let (assets, mut groups) = (like.assets(), vec![0; like.assets()]);
+        let mut moves = Vec::new();
         if let Some(name) = &portfolio.group {
             let labels = like.group(name).filter(|labels| labels.iter().any(Option::is_some));
             let labels = labels.ok_or_else(|| {
@@ -55,13 +59,19 @@ impl Manager {
                 Error::Invalid(format!("the assets have no grouping `{name}`; {remedy}"))
             })?;
             let mut numbers = BTreeMap::new();
-            for (group, label) in groups.iter_mut().zip(labels) {
+            let mut number = |label| {
                 let next = numbers.len();
-                *group = *numbers.entry(label).or_insert(next);
-            }
-            let count = numbers.len();
+                *numbers.entry(label).or_insert(next)
+            };
+            groups = labels.iter().map(|label| number(label.as_deref())).collect();
+            let count = groups.iter().max().map_or(0, |last| last + 1);
+            moves.extend(
+                like.group_moves(name)
+                    .map(|(time, asset, label)| (time, asset, number(Some(label)))),
+            );
+            moves.reverse();
             require(
-                portfolio.long_short || portfolio.top >= count,
+                portfolio.long_short || portfolio.top.is_none_or(|top| top >= count),
                 &format!(
                     "to be neutral by `{name}`, a long portfolio must hold at least its {count} groups' number of assets"
                 ),
@@ -72,13 +82,13 @@ impl Manager {
             )?;
         }
         let place = |symbol: &String| {
-            let found = like.symbols().iter().position(|own| own.eq_ignore_ascii_case(symbol));
+            let found = SymbolIndex::new(like.symbols()).find(symbol);
             found.ok_or_else(|| {
                 Error::Invalid(format!("the benchmark `{symbol}` is not among the symbols"))
             })
         };
         let benchmark = portfolio.benchmark.as_ref().map(place).transpose()?;
-        let (top, sides) = (portfolio.top, 1 + usize::from(portfolio.long_short));
+        let (top, sides) = (portfolio.top.unwrap_or(1), 1 + usize::from(portfolio.long_short));
         let tradable = assets - usize::from(benchmark.is_some());
         require(
             top <= tradable / sides,
@@ -93,7 +103,7 @@ impl Manager {
             targets: vec![0.0; assets],
             returns: Returns::default(),
         };
-        Ok(Self { portfolio: portfolio.clone(), groups, benchmark, memory })
+        Ok(Self { portfolio: portfolio.clone(), groups, moves, benchmark, memory })
     }
 
     fn targets(&self, book: &Book) -> Vec<f64> {
@@ -103,14 +113,26 @@ impl Manager {
             book.holdings().zip(&memory.scores).enumerate()
         {
             if let Some(score) =
-                score.filter(|_| !holding.delisted && self.benchmark != Some(asset))
+                score.filter(|_| !holding.has_left() && self.benchmark != Some(asset))
             {
                 let held = side(holding.units);
                 let is_halted = is_halted(last_bar, memory.time);
                 groups[self.groups[asset]].push(Candidate { asset, score, held, is_halted });
             }
         }
-        let mut weights = portfolio.select(&mut groups, self.groups.len());
+        let top = portfolio.top.unwrap_or_else(|| {
+            let is_counted = |(holding, (last_bar, _)): &(&Holding, &(i64, _))| {
+                !holding.has_left() && (holding.is_listed() || *last_bar != 0)
+            };
+            let members = book.holdings().zip(&memory.scores).filter(is_counted).count();
+            let fewest = if portfolio.long_short {
+                1
+            } else {
+                groups.iter().filter(|group| !group.is_empty()).count()
+            };
+            (members / 5).max(fewest).max(1)
+        });
+        let mut weights = portfolio.select(&mut groups, top, self.groups.len());
         if portfolio.beta_neutral {
             let groups = portfolio.group.as_ref().map(|_| &self.groups[..]);
             memory.returns.remove_beta(&mut weights, self.benchmark, groups);
@@ -145,6 +167,9 @@ impl Controller for Manager {
         has_close: &dyn Fn(usize) -> bool,
     ) {
         self.memory.time = time;
+        while let Some((_, asset, group)) = self.moves.pop_if(|change| change.0 <= time) {
+            self.groups[asset] = group;
+        }
         let Memory { scores, returns, .. } = &mut self.memory;
         let open = (0..scores.len()).filter(|&asset| has_close(asset));
         // One or two assets alone, such as coins at a weekend, cannot be ranked, and keep their scores.

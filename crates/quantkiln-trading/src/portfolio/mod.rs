@@ -36,7 +36,8 @@ pub(crate) const RETURN: &str = "portfolio_return";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[must_use]
 pub struct Portfolio {
-    top: usize,
+    /// None for a fifth of the universe.
+    top: Option<usize>,
     buffer: f64,
     long_short: bool,
     group: Option<String>,
@@ -52,7 +53,7 @@ impl Portfolio {
     /// Long in the best `count`, rebalanced on every bar.
     pub fn top(count: usize) -> Self {
         Self {
-            top: count,
+            top: Some(count),
             buffer: 1.0,
             long_short: false,
             group: None,
@@ -65,9 +66,15 @@ impl Portfolio {
         }
     }
 
+    /// Long in the best fifth of the assets that are listed and in the universe at each rebalancing. It
+    /// holds at least one, and if it is long only and neutral to groups, one for each.
+    pub fn top_fifth() -> Self {
+        Self { top: None, ..Self::top(1) }
+    }
+
     /// Sets how many it holds on a side.
     pub fn with_top(self, count: usize) -> Self {
-        Self { top: count, ..self }
+        Self { top: Some(count), ..self }
     }
 
     /// Keeps what is held until it falls out of the best `count x (1 + buffer)` (1), or into the other half.
@@ -122,7 +129,7 @@ impl Portfolio {
     }
 
     fn validate(&self) -> Result<()> {
-        require(self.top > 0, "a portfolio must hold at least 1 asset")?;
+        require(self.top != Some(0), "a portfolio must hold at least 1 asset")?;
         require(
             self.buffer.is_finite() && self.buffer >= 0.0,
             "the buffer must be a fraction from 0",
@@ -205,7 +212,12 @@ impl PolicyModel for Portfolio {
 
 impl fmt::Display for Portfolio {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (top, kept) = (self.top, (self.top as f64 * (1.0 + self.buffer)).round());
+        let (top, kept) = match self.top {
+            Some(top) => (top.to_string(), (top as f64 * (1.0 + self.buffer)).round().to_string()),
+            None => {
+                ("fifth".into(), format!("the best {:.0}%", (20.0 * (1.0 + self.buffer)).min(50.0)))
+            }
+        };
         let short =
             if self.long_short { format!(" and short the worst {top}") } else { String::new() };
         write!(f, "long the best {top}{short}, kept while within {kept}, rebalanced every ")?;

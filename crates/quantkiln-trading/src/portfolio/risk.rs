@@ -57,7 +57,7 @@ impl Returns {
             held.iter().map(|&asset| self.beta(asset, &market).unwrap_or(1.0)).collect();
         let mut direction = betas.clone();
         if let Some(groups) = groups {
-            let mut sums = vec![(0.0, 0.0); groups.len()];
+            let mut sums = vec![(0.0, 0.0); groups.iter().max().map_or(0, |last| last + 1)];
             for (&asset, beta) in held.iter().zip(&betas) {
                 sums[groups[asset]] = (sums[groups[asset]].0 + beta, sums[groups[asset]].1 + 1.0);
             }

@@ -14,8 +14,14 @@ pub(super) struct Candidate {
 }
 
 impl Portfolio {
-    /// Weights whose sizes sum to 1, or less if there are too few candidates. `groups` has each one's.
-    pub(super) fn select(&self, groups: &mut [Vec<Candidate>], assets: usize) -> Vec<f64> {
+    /// Weights whose sizes sum to 1, or less if there are too few candidates for `top` on a side.
+    /// `groups` has each one's.
+    pub(super) fn select(
+        &self,
+        groups: &mut [Vec<Candidate>],
+        top: usize,
+        assets: usize,
+    ) -> Vec<f64> {
         for group in groups.iter_mut() {
             group.retain(|own| !own.is_halted || own.held != 0.0);
             // Among equals, what is held stays on its side.
@@ -23,13 +29,13 @@ impl Portfolio {
                 (b.score + 0.0).total_cmp(&(a.score + 0.0)).then(b.held.total_cmp(&a.held))
             });
         }
-        let (seats, mut weights) = (self.seats(groups), vec![0.0; assets]);
+        let (seats, mut weights) = (self.seats(groups, top), vec![0.0; assets]);
         let all: usize = groups.iter().map(Vec::len).sum();
         for (group, &seats) in groups.iter_mut().zip(&seats).filter(|(_, seats)| **seats > 0) {
             let weight = match (self.long_short, &self.group) {
-                (true, _) => 0.5 / self.top as f64,
+                (true, _) => 0.5 / top as f64,
                 (false, Some(_)) => group.len() as f64 / (all * seats) as f64,
-                (false, None) => 1.0 / self.top as f64,
+                (false, None) => 1.0 / top as f64,
             };
             let reach = (seats as f64 * (1.0 + self.buffer)).round() as usize;
             let reach = reach.min(group.len() / 2).max(seats);
@@ -50,11 +56,11 @@ impl Portfolio {
     }
 
     /// Shares out the positions of one side by Sainte-Laguë's method. Long only, each group gets one first.
-    fn seats(&self, groups: &[Vec<Candidate>]) -> Vec<usize> {
+    fn seats(&self, groups: &[Vec<Candidate>], top: usize) -> Vec<usize> {
         let room = |group: &Vec<Candidate>| group.len() / (1 + usize::from(self.long_short));
         let first = |group| room(group).min(usize::from(!self.long_short));
         let mut seats: Vec<usize> = groups.iter().map(first).collect();
-        for _ in seats.iter().sum()..self.top {
+        for _ in seats.iter().sum()..top {
             let claim = |at: &usize| groups[*at].len() as f64 / (2 * seats[*at] + 1) as f64;
             let open = (0..groups.len()).filter(|&at| seats[at] < room(&groups[at]));
             let Some(next) = open.min_by(|a, b| claim(b).total_cmp(&claim(a))) else { break };

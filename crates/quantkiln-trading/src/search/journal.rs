@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{Candidate, proposer::key};
 use crate::{Error, Result};
 
-const FORMAT: Format = Format::new("quantkiln-search", 2);
+const FORMAT: Format = Format::new("quantkiln-search", 3);
 
 #[derive(Serialize, Deserialize)]
 struct Saved<C> {
@@ -20,6 +20,9 @@ struct Saved<C> {
     /// Whether windows and orders kept to each asset's calendar, as in version 1 they did not.
     #[serde(default)]
     own_calendars: bool,
+    /// Whether fills kept to the volume at any capital, and capital followed listings, as up to version 2 they did not.
+    #[serde(default)]
+    point_in_time: bool,
     candidates: C,
 }
 
@@ -42,13 +45,19 @@ impl<'a> Journal<'a> {
     ) -> Result<Self> {
         let mut saved: Saved<Vec<Candidate>> = match path.exists() {
             true => FORMAT.load(path)?,
-            false => Saved { identity, own_calendars: true, candidates: Vec::new() },
+            false => {
+                Saved { identity, own_calendars: true, point_in_time: true, candidates: Vec::new() }
+            }
         };
-        if !saved.own_calendars && Some(std::mem::replace(&mut saved.identity, identity)) != first {
-            let copy = path.with_added_extension("v1");
+        let (version, expected) =
+            if saved.own_calendars { ("v2", Some(identity)) } else { ("v1", first) };
+        if !(saved.own_calendars && saved.point_in_time)
+            && Some(std::mem::replace(&mut saved.identity, identity)) != expected
+        {
+            let copy = path.with_added_extension(version);
             files::write_atomic(&copy, &files::read(path)?)?;
             progress.warn(&format!(
-                "The journal's scores are of other data or of earlier rules for closed markets, so they are \
+                "The journal's scores are of other data or of earlier rules for fills and closed markets, so they are \
                 made again. The old ones are in {}.",
                 copy.display()
             ));
@@ -81,7 +90,12 @@ impl<'a> Journal<'a> {
             let (started, candidates) = (Instant::now(), self.known.values().collect::<Vec<_>>());
             FORMAT.save(
                 self.path,
-                &Saved { identity: self.identity, own_calendars: true, candidates },
+                &Saved {
+                    identity: self.identity,
+                    own_calendars: true,
+                    point_in_time: true,
+                    candidates,
+                },
             )?;
             // The file is written whole, so saving is held to a twentieth of the search's time.
             (self.saved, self.due) = (self.known.len(), started + 20 * started.elapsed());

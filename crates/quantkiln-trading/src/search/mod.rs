@@ -20,7 +20,11 @@ use quantkiln_core::{Device, Progress};
 use quantkiln_data::Panel;
 use rayon::prelude::*;
 
-use crate::{Error, Market, OHLC, Playbook, Result, backtest, error::require, playbook::Player};
+use crate::{
+    Error, Market, OHLC, Playbook, Result, backtest,
+    error::require,
+    playbook::{Player, SIZE},
+};
 
 /// A generation whose factors would take more than this is computed in several plans.
 const BYTES_A_PLAN: usize = 1 << 30;
@@ -121,10 +125,11 @@ impl Search {
             "a search cannot tune a strategy of your own; use a `WalkForward`",
         )?;
         let (market, parameters) = (market.before(rows.end)?, self.fitted_parameters()?);
+        let search = &Self { playbook: self.playbook.clone().for_market(&market)?, ..self.clone() };
         let mut trial = Trial {
-            search: self,
+            search,
             names: parameters.iter().map(Parameter::name).collect(),
-            inputs: self.playbook.inputs(market.bars())?,
+            inputs: search.playbook.inputs(market.bars())?,
             engine: self.engine.clone().map_or_else(|| Engine::new(Device::Auto), Ok)?,
             device: Device::Cpu,
             market,
@@ -255,12 +260,18 @@ impl Trial<'_> {
     }
 
     fn journal<'p>(&self, path: &'p Path, progress: &Progress) -> Result<Journal<'p>> {
-        let (formulas, rules) = (&self.search.playbook.formulas, json(self.market.rules()));
-        // Version 1 scored as this one does only where no market is ever closed.
-        let first = self.inputs.calendar().is_full().then(|| {
+        let (formulas, rules) = (
+            &self.search.playbook.formulas.clone().for_strategy(false)?,
+            json(self.market.rules()),
+        );
+        // With none of this, earlier versions scored as this one does.
+        let is_sized = formulas.expr(SIZE).is_some();
+        let fills = self.market.checksum_of_fills().or(is_sized.then_some(0));
+        let first = fills.is_none().then(|| {
             let rules = rules.replace(r#","session":"#, r#","missing_bars":10,"session":"#);
             self.identity(&formulas.in_version_1().unwrap_or_default(), &rules)
         });
+        let rules = fills.iter().fold(rules, |rules, fills| format!("{rules}{fills}"));
         Journal::open(path, self.identity(&json(formulas), &rules), first, progress)
     }
 
@@ -270,7 +281,7 @@ impl Trial<'_> {
         let (logic, weights) = playbook.logic.encode().unwrap_or_default();
         let search = json(&(logic, &self.names, self.search.objective, &self.rows));
         let (costs, delistings) =
-            (json(&self.market.costs_in_effect()), json(&self.market.delistings()));
+            (json(&self.market.costs_for_fingerprints()), json(&self.market.delistings()));
         hasher.update(
             format!("[[{formulas},{},[{costs},{rules},{delistings}]]", &search[1..]).as_bytes(),
         );
@@ -284,10 +295,8 @@ impl Trial<'_> {
                 &values.flat_map(|value| value.max(f32::MIN).to_le_bytes()).collect::<Vec<_>>(),
             );
         }
-        for name in self.market.cost_columns() {
-            let values = self.market.bars().column(name).unwrap_or_default();
-            values.iter().for_each(|value| hasher.update(&value.max(f64::MIN).to_le_bytes()));
-        }
+        let rates = self.market.funding_rates().unwrap_or_default();
+        rates.iter().for_each(|rate| hasher.update(&rate.max(f64::MIN).to_le_bytes()));
         hasher.finalize()
     }
 }

@@ -1,49 +1,37 @@
-use quantkiln_data::{Panel, format_time};
+use quantkiln_core::Progress;
+use quantkiln_data::{Join, Panel, SymbolIndex, format_time};
 
-use crate::{Backtest, DAY, Error, Result, error::require, ledger::is_price};
-
-/// A level is not carried forward for longer than this.
-const STALE: u64 = 10 * DAY as u64;
+use crate::{Backtest, Error, Result, error::require};
 
 /// What a [`TearSheet`](crate::TearSheet) measures alpha and beta against.
 #[derive(Clone, Debug)]
 pub struct Benchmark {
     name: String,
-    /// Times and levels.
-    points: Vec<(i64, f64)>,
-    /// Whether its times are dates, and whether they are in UTC. A run's are its market's.
-    clock: Option<(bool, bool)>,
+    /// One asset, with its levels in the column `close`.
+    levels: Panel,
 }
 
 impl Benchmark {
     /// One symbol's `close`, or the panel's only column. The panel should be [adjusted](Panel::adjusted).
+    /// Its bars may have any length: each bar of a test is set against the level known at its end.
     pub fn of_symbol(bars: &Panel, symbol: &str) -> Result<Self> {
-        let asset = bars.symbols().iter().position(|own| own.eq_ignore_ascii_case(symbol));
-        let asset = asset.ok_or_else(|| {
+        let asset = SymbolIndex::new(bars.symbols()).find(symbol).ok_or_else(|| {
             Error::Invalid(format!("the benchmark `{symbol}` is not among the symbols"))
         })?;
         let only = bars.column_names().next().filter(|_| bars.column_names().count() == 1);
-        let levels =
-            bars.require(only.unwrap_or("close"))?.iter().skip(asset).step_by(bars.assets());
-        let points: Vec<_> = bars
-            .times()
-            .iter()
-            .copied()
-            .zip(levels.copied())
-            .filter(|own| own.1.abs() > 0.0)
-            .collect();
+        let alone = bars.own_bars(asset)?;
+        let levels = alone.require(only.unwrap_or("close"))?;
         require(
-            points.iter().all(|own| is_price(own.1)),
+            !levels.iter().any(|&level| level < 0.0 || level.is_infinite()),
             "a benchmark must be prices above zero, and not returns",
         )?;
-        let clock = Some((bars.is_daily(), bars.zone().is_some()));
-        Ok(Self { name: bars.symbols()[asset].clone(), points, clock })
+        let levels = alone.without_columns().with_column("close", levels)?.cleaned();
+        Ok(Self { name: bars.symbols()[asset].clone(), levels })
     }
 
     /// Another strategy's equity.
     pub fn of_run(name: &str, run: &Backtest) -> Self {
-        let points = run.times().iter().copied().zip(run.equity().iter().copied()).collect();
-        Self { name: name.into(), points, clock: None }
+        Self { name: name.into(), levels: run.equity_as_prices() }
     }
 
     /// What reports call it.
@@ -55,29 +43,37 @@ impl Benchmark {
         self.levels(bars, &bars.times()[rows]).map(drop)
     }
 
-    /// Its name and its levels, as a run's folder knows it.
-    pub(crate) fn identity(&self) -> String {
-        format!("{:?}", (&self.name, &self.points))
+    fn points(&self) -> impl Iterator<Item = (i64, f64)> {
+        let levels = self.levels.column("close").unwrap_or_default().iter().copied();
+        self.levels.times().iter().copied().zip(levels).filter(|(_, level)| !level.is_nan())
     }
 
-    /// Its latest level at each of these times of the bars.
+    /// Its name and its levels, as a run's folder knows it.
+    pub(crate) fn identity(&self) -> String {
+        format!("{:?}", (&self.name, self.points().collect::<Vec<_>>()))
+    }
+
+    /// Its level at the end of each of the bars with these times.
     pub(super) fn levels(&self, bars: &Panel, times: &[i64]) -> Result<Vec<f64>> {
-        let name = &self.name;
-        require(
-            self.clock.is_none_or(|(daily, zoned)| {
-                daily == bars.is_daily() && (daily || zoned == bars.zone().is_some())
-            }),
-            &format!(
-                "the benchmark `{name}` must have bars like the data's: both daily, or both intraday on one clock"
-            ),
-        )?;
+        // Bars that are dated alike end alike, whichever end the dates stand for.
+        let first = times.first().copied().unwrap_or_default();
+        let points = || self.points().skip_while(|&(time, _)| time < first).take(times.len());
+        let on_one_clock = bars.is_daily() || bars.zone().is_some() == self.levels.zone().is_some();
+        if on_one_clock && points().map(|(time, _)| time).eq(times.iter().copied()) {
+            return Ok(points().map(|(_, level)| level).collect());
+        }
+        let join = Join::panel("benchmark", &self.levels).with_carry(true).with_market_wide(true);
+        let market =
+            Panel::new(Vec::new(), vec![self.name.clone()])?.with_zone(bars.zone().cloned());
+        let known = join.as_of(&market, &bars.timing(), &Progress::default())?;
         let level = |&time: &i64| {
-            let latest = self.points[..self.points.partition_point(|own| own.0 <= time)].last();
-            let known = latest.filter(|own| time.abs_diff(own.0) <= STALE).map(|own| own.1);
-            known.ok_or_else(|| Error::Invalid(format!(
-                "the benchmark `{name}` has no price in the ten days up to {}; give one that covers the test",
-                format_time(time)
-            )))
+            Some(known.value(0, None, time).value).filter(|level| !level.is_nan()).ok_or_else(|| {
+                Error::Invalid(format!(
+                    "the benchmark `{}` has no recent price on {}; give one that covers the test",
+                    self.name,
+                    format_time(time)
+                ))
+            })
         };
         times.iter().map(level).collect()
     }

@@ -30,14 +30,16 @@ impl Exposure {
                 .group(name)
                 .unwrap_or_default()
                 .iter()
-                .map(|own| own.as_deref().unwrap_or("No group"));
-            let groups = Vec::from_iter(labels.clone().collect::<BTreeSet<_>>());
+                .map(|label| label.as_deref().unwrap_or("No group"));
+            let later = bars.group_moves(name).map(|(.., label)| label);
+            let groups = Vec::from_iter(labels.clone().chain(later).collect::<BTreeSet<_>>());
             if groups.len() <= MOST_GROUPS {
-                places.push(
-                    labels
-                        .map(|own| groups.partition_point(|&known| known < own))
-                        .collect::<Vec<_>>(),
-                );
+                let place = |label: &str| groups.partition_point(|&known| known < label);
+                let moves: Vec<_> = bars
+                    .group_moves(name)
+                    .map(|(time, asset, label)| (time, asset, place(label)))
+                    .collect();
+                places.push((labels.map(place).collect::<Vec<_>>(), moves.into_iter().peekable()));
                 all.groupings.push((
                     name.into(),
                     groups.into_iter().map(|own| (own.into(), empty.clone())).collect(),
@@ -53,6 +55,13 @@ impl Exposure {
             while let Some(fill) = fills.next_if(|fill| fill.time <= run.times()[row]) {
                 held[fill.asset] = (fill.held / fill.adjustment, fill.price * fill.adjustment);
             }
+            for (places, moves) in &mut places {
+                while let Some((_, asset, group)) =
+                    moves.next_if(|change| change.0 <= run.times()[row])
+                {
+                    places[asset] = group;
+                }
+            }
             let equity = run.equity()[row];
             for (asset, (units, price)) in
                 held.iter_mut().enumerate().filter(|(_, own)| own.0 != 0.0 && equity > 0.0)
@@ -63,7 +72,7 @@ impl Exposure {
                 let weight = *units * *price / equity;
                 all.gross[place] += weight.abs();
                 all.net[place] += weight;
-                for ((_, groups), places) in all.groupings.iter_mut().zip(&places) {
+                for ((_, groups), (places, _)) in all.groupings.iter_mut().zip(&places) {
                     groups[places[asset]].1[place] += weight;
                 }
             }

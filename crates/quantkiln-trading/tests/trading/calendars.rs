@@ -4,8 +4,8 @@
 use std::ops::Range;
 
 use quantkiln_trading::{
-    Accounts, Backtest, Bundle, Costs, Error, Live, Market, Playbook, Rebalance, Result, Rules,
-    Strategy, Style, Targets, Turn, backtest,
+    Accounts, Bundle, Costs, Error, Live, Market, Playbook, Rebalance, Result, Rules, Strategy,
+    Style, Targets, Turn, backtest,
     data::{Bar, Panel},
 };
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
@@ -82,22 +82,24 @@ fn of_all_assets() -> [Playbook; 2] {
     ]
 }
 
-fn fills_of(result: &Backtest, asset: usize) -> Vec<f64> {
-    let own = result.fills().iter().filter(|fill| fill.asset == asset);
-    own.flat_map(|fill| [(fill.time / DAY) as f64, fill.units, fill.price, fill.cost]).collect()
-}
-
 #[test]
-fn an_asset_trades_as_it_does_alone() {
+fn an_asset_is_held_when_it_is_held_alone() {
+    // Its part of the capital depends on the other assets, and so would any cost of size.
+    let costs = Costs::default().with_impact(0.0).with_volume_share(0.0);
     for seed in SEEDS {
         let bars = ragged(seed);
         for playbook in of_each_asset() {
-            let together = run(&trading(&bars, seed), &playbook);
+            let run_on =
+                |bars: &Panel| run(&trading(bars, seed).with_costs(costs).unwrap(), &playbook);
+            let together = run_on(&bars);
             assert!(together.fills().len() > 4);
             for asset in 0..ASSETS {
-                let alone = run(&trading(&bars.own_bars(asset).unwrap(), seed), &playbook);
-                assert_near(&fills_of(&together, asset), &fills_of(&alone, 0));
-                assert_near(&together.account_returns()[asset..=asset], alone.account_returns());
+                let alone = run_on(&bars.own_bars(asset).unwrap());
+                let held = |time| together.positions()[bars.row_at(time) * ASSETS + asset];
+                assert_near(
+                    &alone.times().iter().copied().map(held).collect::<Vec<_>>(),
+                    alone.positions(),
+                );
             }
         }
     }

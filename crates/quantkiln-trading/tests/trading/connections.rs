@@ -169,7 +169,7 @@ fn a_forecast_with_an_input_feeds_a_scorer_and_an_agent() {
         quiet,
     )
     .unwrap();
-    assert_refused(forecast.add_to(&plain), "--join vix=FILE");
+    assert_refused(forecast.add_to(&plain), "join it to them");
     let other =
         forecast.add_to(&join_to_bars(&plain, "vix", &simulated(320, 1, 5)).unwrap()).unwrap();
     assert_ne!(

@@ -10,7 +10,9 @@ mod environments;
 #[cfg(feature = "agents")]
 mod forecasts;
 mod handover;
+mod life_history;
 mod live;
+mod point_in_time;
 mod portfolios;
 mod properties;
 mod results;

@@ -89,7 +89,8 @@ fn trades_and_equity_export_to_csv() {
 #[test]
 fn the_baselines_pay_the_same_costs_but_have_no_stops() {
     let bars = simulated(300, 3, 2);
-    let market = market(&bars, Costs::default(), Rules::default().with_stop_loss(0.01));
+    let market =
+        market(&bars, Costs::default().with_impact(0.0), Rules::default().with_stop_loss(0.01));
     let trend = Playbook::signal("close > sma(close, 20)").unwrap();
     let result = backtest(&market, 100..300, &mut trend.strategy()).unwrap();
     let comparison = Comparison::new(&market, 100..300, vec![result.clone()], 0).unwrap();

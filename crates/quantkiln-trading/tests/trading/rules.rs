@@ -117,7 +117,7 @@ fn a_position_outlasts_any_gap_and_is_closed_where_its_data_ends() {
     let delistings = result.data_effects().unwrap().delistings;
     assert_eq!(
         (delistings.len(), delistings[0].to_string().as_str()),
-        (1, "A from 2024-02-03, closed at its last price")
+        (1, "A from 2024-02-03, while it was held")
     );
 }
 
@@ -227,7 +227,7 @@ fn a_ruined_account_is_closed_and_its_loss_stands() {
 fn unusable_settings_and_orders_are_refused() {
     let bars = steps(1, &[100.0; 3]);
     assert_refused(Market::new(&bars, fee(-1.0)), "negative");
-    assert_refused(Market::new(&bars.without_columns(), Costs::NONE), "open");
+    assert_refused(Market::new(&bars.without_columns(), Costs::NONE), "close");
     for (rules, cause) in [
         (thousand().with_cash(NAN), "cash"),
         (thousand().with_leverage(0.0), "leverage"),

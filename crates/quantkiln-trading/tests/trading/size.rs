@@ -18,9 +18,11 @@ fn impact_follows_the_square_root_law() {
     let high = 10.0 * (0.02 * (4.0 * 2f64.ln()).sqrt()).exp();
     let bars = with(daily(1, &[[10.0, high, 10.0, 10.0]; 2]), "volume", &[5000.0; 2]);
     let paying = market(&bars, Costs::NONE.with_impact(0.5), thousand());
-    assert_near(
+    // Illiquidity is kept in single precision.
+    assert_within(
         &[ordering(&paying, &[(0, Order::to(0.5))]).fills()[0].cost],
         &[500.0 * 0.5 * 0.02 * 0.1],
+        1e-7,
     );
     let invested = ordering(&paying, &[(0, Order::to(1.0))]);
     assert_near(&[invested.fills()[0].units * 10.0 + invested.fills()[0].cost], &[1000.0]);
@@ -63,12 +65,13 @@ fn what_could_not_be_sold_is_not_spent() {
 }
 
 #[test]
-fn by_default_only_a_large_account_pays_for_its_size_and_live_does_too() {
+fn impact_counts_only_above_the_slippage_and_live_pays_it_too() {
     let (bars, trend) =
         (with_gaps(&simulated(200, 4, 3)), Playbook::signal("close > sma(close, 10)").unwrap());
     let with_cash = |cash| market(&bars, Costs::default(), Rules::default().with_cash(cash));
-    let [small, middling, large] = [1e4, 1e6, 1e10].map(|cash| run(&with_cash(cash), &trend));
-    assert_near(&[small.metrics().total_return], &[middling.metrics().total_return]);
+    let [small, large] = [100.0, 1e10].map(|cash| run(&with_cash(cash), &trend));
+    let fixed = run(&market(&bars, Costs::default().with_impact(0.0), Rules::default()), &trend);
+    assert_near(&[small.metrics().total_return], &[fixed.metrics().total_return]);
     assert!(
         large.metrics().exposure < small.metrics().exposure
             && large.data_effects().unwrap().orders_carried > 0

@@ -89,10 +89,8 @@ fn a_report_says_what_was_tested_and_how_it_falls_with_capital() {
         .run(&market, &Progress::default())
         .unwrap();
     let [least, .., most] = outcome.comparison.capacity() else { panic!("no capacity") };
-    assert!(
-        most.exposure < least.exposure
-            && least.costs_paid > outcome.comparison.median().metrics().costs_paid
-    );
+    assert!(most.exposure < least.exposure);
+    assert!(most.costs_paid / most.exposure > least.costs_paid / least.exposure);
     let page = std::fs::read_to_string(folder.path().join("report.html")).unwrap();
     assert!(
         page.contains("close &lt; sma(close, 5)")

@@ -1,7 +1,6 @@
 //! From ticks or bars to a panel of measures.
 
 mod cleaning;
-mod join;
 mod of_bars;
 mod of_ticks;
 mod range;
@@ -11,14 +10,13 @@ mod table;
 
 pub(crate) use cleaning::Cleaned;
 pub use cleaning::Removed;
-pub use join::{join_series, join_to_bars};
 use quantkiln_core::{Progress, RunFolder, files::Format, run_folder::names::MEASURING};
-use quantkiln_data::{Interval, LoadOptions, Panel, Session, TickStore, Zone};
+use quantkiln_data::{Interval, Join, LoadOptions, Panel, Session, TickStore, Zone};
 pub use range::{LastClose, RangeEstimator, yang_zhang};
 pub(crate) use realized::Path;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
+use crate::{Error, Result, error::require};
 
 const FORMAT: Format = Format::new("tcn-measuring", 2);
 
@@ -130,13 +128,31 @@ impl Measuring {
         path: impl AsRef<std::path::Path>,
         options: &LoadOptions,
     ) -> Result<Measured> {
+        self.of_files_with(path, options, &[], &Progress::default())
+    }
+
+    /// `actions` are joined to the bars, and adjust their prices.
+    fn of_files_with(
+        &self,
+        path: impl AsRef<std::path::Path>,
+        options: &LoadOptions,
+        actions: &[&Join],
+        progress: &Progress,
+    ) -> Result<Measured> {
         let (account, mut measured) = if options.holds_ticks(&path)? {
+            require(
+                actions.is_empty(),
+                "dividends and splits can be joined to bars, and not to ticks",
+            )?;
             let store = scan(&path, options, self.given_session(None)?)?;
             let resampling = self.resampling.or(options.interval().filter(|_| self.each_bar));
             (store.account().to_string(), Self { resampling, ..self.clone() }.of_ticks(&store)?)
         } else {
             let loaded = options.load(path)?;
-            (loaded.account().to_string(), self.of_bars(loaded.panel())?)
+            let bars = actions
+                .iter()
+                .try_fold(loaded.panel().clone(), |bars, join| bars.join(join, progress))?;
+            (loaded.account().to_string(), self.of_bars(&bars)?)
         };
         measured.notes.splice(..0, account.lines().map(str::to_owned));
         Ok(measured)
@@ -149,9 +165,23 @@ impl Measuring {
         options: &LoadOptions,
         progress: &Progress,
     ) -> Result<Measured> {
-        let measured = self.of_files(path, options)?;
+        self.read_joined(path, options, &[], progress)
+    }
+
+    /// As [`read`](Self::read), with these columns [joined](Measured::with_join). Dividends and splits
+    /// adjust the prices before they are measured.
+    pub fn read_joined(
+        &self,
+        path: impl AsRef<std::path::Path>,
+        options: &LoadOptions,
+        joins: &[Join],
+        progress: &Progress,
+    ) -> Result<Measured> {
+        let (actions, others): (Vec<&Join>, Vec<_>) =
+            joins.iter().partition(|join| join.adjusts_prices());
+        let measured = self.of_files_with(path, options, &actions, progress)?;
         measured.notes.iter().for_each(|note| progress.note(note));
-        Ok(measured)
+        others.into_iter().try_fold(measured, |measured, join| measured.with_join(join, progress))
     }
 
     /// What gives [`RangeEstimator::measure`]'s figures for bars of this length, or for shorter ones.
@@ -258,10 +288,16 @@ impl Measured {
         self.panel
     }
 
-    /// [Joins](join_series) a series: the source's column of that `name`, else its only one, else its close.
-    pub fn with_series(self, name: &str, source: &Panel) -> Result<Self> {
-        let column = join::column_for(name, source);
-        Ok(Self { panel: join_series(self.panel, name, source, column)?, ..self })
+    /// [Joins](Panel::join) a column, such as VIX. A model needs its inputs on every row, so by default
+    /// a value is carried over the source's holidays.
+    pub fn with_join(self, join: &Join, progress: &Progress) -> Result<Self> {
+        Ok(Self { panel: self.panel.join(&join.clone().or_carry(true), progress)?, ..self })
+    }
+
+    /// Limits the measures to a universe, by `is_member(row, asset)`. Only members are learned from,
+    /// forecast and scored, though their windows see their earlier rows too.
+    pub fn with_members(self, is_member: impl Fn(usize, usize) -> bool) -> Result<Self> {
+        Ok(Self { panel: self.panel.with_members(is_member)?, ..self })
     }
 
     /// What was guessed, removed or found doubtful, a line each.

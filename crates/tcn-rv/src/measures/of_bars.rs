@@ -16,7 +16,7 @@ const YANG_ZHANG_BARS: usize = 21;
 type Part = (Panel, Session);
 
 impl Measuring {
-    /// Measures bars of any one length. Prices are adjusted first if there is an adjusted close.
+    /// Measures bars of any one length. Prices are [adjusted](Panel::adjusted) first.
     pub fn of_bars(&self, bars: &Panel) -> Result<Measured> {
         let (mut notes, removed) = (Vec::new(), Removed::default());
         if bars.column("rv").is_some() || bars.column("close").is_none() {
@@ -32,7 +32,7 @@ impl Measuring {
             bars.require_one_length()?;
         }
         let bars =
-            if bars.column("adj_close").is_some() { bars.adjusted()? } else { bars.cleaned() };
+            if bars.adjusting_columns().is_empty() { bars.cleaned() } else { bars.adjusted()? };
         // A model of squared returns would take a range's variance for one.
         let bars = match self.source {
             Some(Source::Closes(_)) => bars.only_columns(|name| !["high", "low"].contains(&name)),

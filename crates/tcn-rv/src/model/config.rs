@@ -66,7 +66,7 @@ impl SeriesConfig {
         &self.target
     }
 
-    /// Adds a column of the measures as an input. [`join_series`](crate::join_series) brings in VIX.
+    /// Adds a column of the measures as an input. [`Measured::with_join`](crate::Measured::with_join) brings in VIX.
     pub fn with_input(mut self, column: &str) -> Self {
         self.inputs.push(column.to_lowercase());
         self

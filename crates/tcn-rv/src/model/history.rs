@@ -68,9 +68,11 @@ impl History {
 
         let (are_peers, mut trackers) =
             (reading.are_peers(measures.symbols()), vec![Tracker::new(inputs); assets]);
+        // As of each asset's latest row, like the features that it shows.
+        let mut shown = are_peers.clone();
         let (mut next_days, mut own) = (vec![0; assets], Vec::new());
         for (row, &time) in measures.times().iter().enumerate() {
-            let peers = trackers.iter().zip(&are_peers).filter_map(|(own, &is)| is.then_some(own));
+            let peers = trackers.iter().zip(&shown).filter_map(|(own, &is)| is.then_some(own));
             let market = &reading.market(peers, time);
             let time = Some(on_both_clocks(time, measures.zone(), *daily));
             for (asset, day) in next_days.iter_mut().enumerate() {
@@ -80,7 +82,8 @@ impl History {
                 let (cell, at) = (row * assets + asset, starts[asset] + *day);
                 let log_return = returns.map(|all| all[cell]).filter(|own| own.is_finite());
                 let (value, log_return) = (series[asset].values[*day], log_return.unwrap_or(0.0));
-                let row = Row { value, log_return, time, market, is_peer: are_peers[asset] };
+                let row = Row { value, log_return, time, market, is_peer: shown[asset] };
+                shown[asset] = are_peers[asset] && series[asset].is_member(*day);
                 own.clear();
                 let extras = columns.iter().map(|column| column[cell]);
                 anchors[at] = trackers[asset].push(reading, row, extras, &mut own);

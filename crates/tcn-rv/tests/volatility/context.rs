@@ -3,7 +3,7 @@
 
 use approx::assert_relative_eq;
 use quantkiln_data::Panel;
-use tcn_rv::{Baseline, Device, Model, SeriesConfig, Target, join_series};
+use tcn_rv::{Baseline, Device, Model, SeriesConfig, Target, join_to_bars};
 
 use crate::support::*;
 
@@ -135,13 +135,7 @@ fn with_little_data_the_simple_forecasts_have_most_of_the_weight() {
 #[test]
 fn an_input_that_has_gone_stale_is_an_error() {
     let (measures, days) = (echoes(300), |rows| panel(1, &[("vix", vec![20.0; rows])]));
-    let refusal = join_series(measures.clone(), "vix", &days(280), "vix").unwrap_err().to_string();
-    assert!(refusal.contains("`vix` is stale: on 1970-10-18"), "{refusal}");
-    let monthly =
-        panel_at((0..10).map(|month| 30 * month * DAY).collect(), 1, &[("cpi", vec![2.0; 10])]);
-    assert!(join_series(measures.clone(), "cpi", &monthly, "cpi").is_ok());
-
-    let joined = join_series(measures.clone(), "vix", &days(295), "vix").unwrap();
+    let joined = join_to_bars(&measures, "vix", &days(300)).unwrap();
     let model = fit(&joined, &linear().with_input("vix"), Device::Cpu).unwrap().into_model();
     let ended: Vec<f64> = (0..600).map(|cell| if cell < 560 { 20.0 } else { f64::NAN }).collect();
     let refusal =

@@ -1,6 +1,7 @@
 use approx::assert_relative_eq;
+use quantkiln_data::Join;
 use quantkiln_data::{LoadOptions, Panel};
-use tcn_rv::{Measuring, RangeEstimator, join_series, yang_zhang};
+use tcn_rv::{Measuring, RangeEstimator, yang_zhang};
 
 use crate::support::*;
 
@@ -149,18 +150,15 @@ fn a_joined_series_is_never_seen_before_it_is_known() {
     let daily = panel(1, &[("close", vec![10.0, f64::NAN, 30.0])]);
     let joined = |times: Vec<i64>| {
         let measures = panel_at(times.clone(), 1, &[("rv", vec![1.0; times.len()])]);
-        format!(
-            "{:?}",
-            join_series(measures, "vix", &daily, "close").unwrap().column("vix").unwrap()
-        )
+        let measured = Measuring::default().of_bars(&measures).unwrap();
+        let joined = measured.with_join(&Join::panel("vix", &daily), &Default::default()).unwrap();
+        format!("{:?}", joined.panel().column("vix").unwrap())
     };
     assert_eq!(
         joined([0, 1, 2, 3, 4].map(|day| day * DAY).into()),
         "[10.0, 10.0, 30.0, 30.0, 30.0]"
     );
-    let later = panel_at(vec![0, DAY, 20 * DAY], 1, &[("rv", vec![1.0; 3])]);
-    let refusal = join_series(later, "vix", &daily, "close").unwrap_err().to_string();
-    assert!(refusal.contains("`vix` is stale: on 1970-01-21"), "{refusal}");
+    assert_eq!(joined(vec![0, DAY, 20 * DAY]), "[10.0, 10.0, NaN]", "the last value is stale");
     let hours = [14, 15, 38, 39, 62, 63, 86].map(|hour| hour * 60 * MINUTE);
     assert_eq!(joined(hours.into()), "[NaN, NaN, 10.0, 10.0, 10.0, 10.0, 30.0]");
 }

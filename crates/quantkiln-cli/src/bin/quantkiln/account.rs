@@ -1,9 +1,9 @@
 //! The flags for costs and for the account's rules.
 
 use quantkiln_cli::Result;
-use quantkiln_core::Maybe;
+use quantkiln_core::{Maybe, Progress};
 use quantkiln_data::{Panel, Session};
-use quantkiln_trading::{Bundle, Costs, Market, Rules};
+use quantkiln_trading::{Bundle, Costs, Market, Rules, Universe};
 
 #[derive(clap::Args)]
 pub struct AccountFlags {
@@ -13,6 +13,12 @@ pub struct AccountFlags {
     /// The fee, in basis points of the value traded [default: 1]
     #[arg(long, value_name = "N")]
     fee_bps: Option<f64>,
+    /// The fee on purchases alone [default: --fee-bps]
+    #[arg(long, value_name = "N")]
+    buy_fee_bps: Option<f64>,
+    /// The fee on sales alone, as with a stamp duty [default: --fee-bps]
+    #[arg(long, value_name = "N")]
+    sell_fee_bps: Option<f64>,
     /// The whole bid-ask spread, of which a trade pays half [default: 4]
     #[arg(long, value_name = "N")]
     spread_bps: Option<f64>,
@@ -22,15 +28,18 @@ pub struct AccountFlags {
     /// The yearly cost of a short position [default: 0.01]
     #[arg(long, value_name = "FRACTION")]
     borrow_rate: Option<f64>,
-    /// Market impact: this x the bar's volatility x the root of the trade's share of its volume [default: 0.5 with over a million in cash, else 0]
+    /// Market impact: this x the daily volatility x the root of the order's fraction of the daily volume, paid where it is over the slippage [default: 0.5]
     #[arg(long, value_name = "N")]
     impact: Option<f64>,
-    /// The most of a bar's volume that an order fills, with 0 for no cap [default: 0.1 with over a million in cash, else 0]
+    /// The most of a bar's volume that an order fills, with 0 for no cap [default: 0.1]
     #[arg(long, value_name = "FRACTION")]
     volume_share: Option<f64>,
     /// The starting cash [default: 100000]
     #[arg(long, value_name = "N")]
     cash: Option<f64>,
+    /// Fill orders in bars that are locked at a price limit too
+    #[arg(long)]
+    no_price_limits: bool,
     /// Trade whole units only
     #[arg(long)]
     whole_units: bool,
@@ -53,13 +62,27 @@ pub struct AccountFlags {
 
 impl AccountFlags {
     /// The bars as a market. A flag wins over what the bundle was made with.
-    pub fn market(&self, bars: &Panel, bundle: Option<&Bundle>) -> Result<Market> {
+    pub fn market(
+        &self,
+        bars: &Panel,
+        bundle: Option<&Bundle>,
+        universe: Option<Universe>,
+        progress: &Progress,
+    ) -> Result<Market> {
         let usual = match bundle {
-            Some(bundle) => bundle.market(bars)?,
-            None => Market::new(bars, Costs::default())?,
+            Some(bundle) => {
+                universe.iter().try_fold(bundle.clone(), Bundle::with_universe)?.market(bars)?
+            }
+            None => universe
+                .iter()
+                .try_fold(Market::new(bars, Costs::default())?, |market, universe| {
+                    market.with_universe(universe, progress)
+                })?,
         };
         let costs = (if self.no_costs { Costs::NONE } else { usual.costs() })
             .maybe(self.fee_bps, Costs::with_fee_bps)
+            .maybe(self.buy_fee_bps, Costs::with_buy_fee_bps)
+            .maybe(self.sell_fee_bps, Costs::with_sell_fee_bps)
             .maybe(self.spread_bps, Costs::with_spread_bps)
             .maybe(self.slippage_bps, Costs::with_slippage_bps)
             .maybe(self.borrow_rate, Costs::with_borrow_rate)
@@ -67,12 +90,13 @@ impl AccountFlags {
             .maybe(self.volume_share, Costs::with_volume_share);
         let rules = (usual.rules().clone())
             .maybe(self.whole_units.then_some(true), Rules::with_whole_units)
+            .maybe(self.no_price_limits.then_some(false), Rules::with_price_limits)
             .maybe(self.cash, Rules::with_cash)
             .maybe(self.leverage, Rules::with_leverage)
             .maybe(self.stop_loss, Rules::with_stop_loss)
             .maybe(self.take_profit, Rules::with_take_profit)
             .maybe(self.longest_hold, Rules::with_longest_hold)
             .maybe(self.flatten.clone(), Rules::with_flattening);
-        Ok(Market::new(usual.bars(), costs)?.with_rules(rules)?)
+        Ok(usual.with_costs(Costs::NONE)?.with_rules(rules)?.with_costs(costs)?)
     }
 }

@@ -1,10 +1,10 @@
 use std::{
     fmt, io,
-    path::PathBuf,
-    time::{Duration, Instant},
+    path::{Path, PathBuf},
+    time::Instant,
 };
 
-use factor_engine::{Analysis, Analyzer, Dtype, Engine, FactorSet, Factors, Stream};
+use factor_engine::{Analysis, Analyzer, Dtype, Engine, FactorSet, Factors, StoredFactors, Stream};
 use quantkiln_cli::{CommonFlags, Result};
 use quantkiln_core::{Maybe, Progress};
 use quantkiln_data::{Panel, Simulator, When};
@@ -26,9 +26,12 @@ pub struct Flags {
     /// Use a synthetic market of this size
     #[arg(long, value_name = "ROWSxASSETS", value_parser = quantkiln_cli::rows_by_assets, conflicts_with = "read")]
     simulate: Option<(usize, usize)>,
-    /// Adjust prices and volume for splits and dividends, from the adjusted close, as --analyze does
-    #[arg(long)]
+    /// Adjust prices and volume for splits, dividends and rolls [default]
+    #[arg(long, overrides_with = "no_adjust")]
     adjust: bool,
+    /// Take prices as the file has them
+    #[arg(long, conflicts_with = "analyze")]
+    no_adjust: bool,
     #[command(flatten)]
     features: FeatureFlags,
     /// f32 or f64 [default: f32 on a GPU that --backend names, else f64]; auto takes a GPU only for f32
@@ -96,16 +99,30 @@ pub fn run(flags: Flags, progress: &Progress) -> Result {
         progress.note(&engine.explain(&set, &panel)?);
     }
 
-    let start = Instant::now();
-    let factors = match flags.streaming {
-        true => Stream::new(&set, &panel, flags.dtype.unwrap_or(Dtype::F64))?.run(&panel)?,
-        false => engine.run(&set, &panel)?,
+    let mut summary = Summary::new(&set, &panel);
+    let whole = match () {
+        _ if flags.streaming => {
+            Some(Stream::new(&set, &panel, flags.dtype.unwrap_or(Dtype::F64))?.run(&panel)?)
+        }
+        _ if flags.analyze.is_some() || flags.out.is_none() => Some(engine.run(&set, &panel)?),
+        _ => None,
     };
-    let mut summary = Summary::new(&set, &factors, start.elapsed());
+    let stored: StoredFactors = match whole.clone() {
+        Some(factors) => {
+            summary.add(&factors);
+            factors.into()
+        }
+        None => {
+            let folder = flags.out.as_deref().filter(|_| !to_stdout).and_then(Path::parent);
+            let scratch =
+                folder.map_or_else(std::env::temp_dir, |folder| Path::new(".").join(folder));
+            engine.run_for_export(&set, &panel, scratch, |block| summary.add(block))?
+        }
+    };
     set.warm_up_warning(panel.rows()).inspect(|warning| progress.warn(warning));
-    factors.gap_warning().inspect(|warning| progress.warn(warning));
+    stored.gap_warning().inspect(|warning| progress.warn(warning));
 
-    if let Some(path) = &flags.analyze {
+    if let Some((path, factors)) = flags.analyze.as_ref().zip(whole) {
         let analyzer =
             Analyzer::new().with_horizons(flags.horizons).with_quantiles(flags.quantiles);
         let analysis =
@@ -115,10 +132,10 @@ pub fn run(flags: Flags, progress: &Progress) -> Result {
         summary.analysis = Some(analysis);
     }
     if to_stdout {
-        progress.note(factors.placement());
-        return Ok(factors.write_csv(io::stdout().lock())?);
+        progress.note(&summary.placement);
+        return Ok(stored.write_csv(io::stdout().lock())?);
     }
-    flags.out.iter().try_for_each(|path| factors.save(path))?;
+    flags.out.iter().try_for_each(|path| stored.save(path))?;
     flags.common.print(&summary)
 }
 
@@ -144,11 +161,11 @@ fn bars(flags: &Flags, progress: &Progress) -> Result<Panel> {
     if panel.is_synthetic() {
         progress.note("The data is synthetic.");
     }
-    if flags.adjust {
-        panel.require("adj_close")?;
+    let read = &flags.read;
+    match flags.no_adjust {
+        true => read.unadjusted(panel, progress),
+        false => read.limited(panel.prepared(read.resample, &read.join, progress)?, progress),
     }
-    let adjusts = panel.column("adj_close").is_some() && (flags.adjust || flags.analyze.is_some());
-    Ok(panel.prepared(adjusts, flags.read.resample, progress)?)
 }
 
 #[derive(serde::Serialize)]
@@ -166,6 +183,9 @@ struct Summary {
     columns: Vec<Column>,
     #[serde(skip_serializing_if = "Option::is_none")]
     analysis: Option<Analysis>,
+    /// Of the computation that is under way.
+    #[serde(skip)]
+    started: Instant,
 }
 
 #[derive(serde::Serialize)]
@@ -177,7 +197,28 @@ struct Column {
 }
 
 impl Summary {
-    fn new(set: &FactorSet, factors: &Factors, taken: Duration) -> Self {
+    /// Starts the clock.
+    fn new(set: &FactorSet, panel: &Panel) -> Self {
+        Self {
+            backend: "cpu",
+            placement: String::new(),
+            dtype: Dtype::F64,
+            rows: panel.rows(),
+            assets: panel.assets(),
+            synthetic: panel.is_synthetic(),
+            factors: set.len(),
+            warm_up: set.warm_up(),
+            compute_seconds: 0.0,
+            stand_ins: set.notes().to_vec(),
+            columns: Vec::new(),
+            analysis: None,
+            started: Instant::now(),
+        }
+    }
+
+    /// Takes in some factors that have just been computed.
+    fn add(&mut self, factors: &Factors) {
+        self.compute_seconds += self.started.elapsed().as_secs_f64();
         let column = |name: &str| {
             let values = factors.values(name).unwrap_or_default();
             let (sum, present) = values
@@ -186,20 +227,9 @@ impl Summary {
                 .fold((0.0, 0), |(sum, count), value| (sum + value, count + 1));
             Column { name: name.to_owned(), present, mean: sum / present as f64 }
         };
-        Self {
-            backend: factors.device().backend(),
-            placement: factors.placement().to_owned(),
-            dtype: factors.dtype(),
-            rows: factors.panel().rows(),
-            assets: factors.panel().assets(),
-            synthetic: factors.panel().is_synthetic(),
-            factors: set.len(),
-            warm_up: set.warm_up(),
-            compute_seconds: taken.as_secs_f64(),
-            stand_ins: set.notes().to_vec(),
-            columns: factors.names().map(column).collect(),
-            analysis: None,
-        }
+        self.columns.extend(factors.names().map(column));
+        (self.backend, self.dtype) = (factors.device().backend(), factors.dtype());
+        (self.placement, self.started) = (factors.placement().to_owned(), Instant::now());
     }
 }
 

@@ -26,9 +26,6 @@ pub struct FeatureFlags {
     /// Keep only these factors
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     only: Vec<String>,
-    /// Keep only the assets where this is true, row by row
-    #[arg(long, value_name = "FORMULA", allow_hyphen_values = true)]
-    universe: Option<String>,
     /// Count windows over the bars in which their inputs are present
     #[arg(long)]
     own_rows: bool,
@@ -52,9 +49,6 @@ impl FeatureFlags {
         }
         if !self.only.is_empty() {
             set = set.only(self.only.iter().map(|name| name.trim()))?;
-        }
-        if let Some(condition) = &self.universe {
-            set = set.with_universe(condition)?;
         }
         if self.own_rows {
             set = set.with_own_rows()?;

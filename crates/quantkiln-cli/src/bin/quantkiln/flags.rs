@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use factor_engine::Universe;
 use quantkiln_cli::{CommonFlags, Result};
 use quantkiln_core::{Identity, Maybe, Progress, RunFolder};
-use quantkiln_data::{Interval, LoadOptions};
+use quantkiln_data::{Interval, Join, LoadOptions, Panel};
 
 #[derive(clap::Args)]
 pub struct ReadFlags {
@@ -14,6 +15,12 @@ pub struct ReadFlags {
     /// Override a guess of the reader, as in date-order=dmy or zone=America/New_York (repeats)
     #[arg(long, value_name = "KEY=VALUE")]
     pub read: Vec<String>,
+    /// Add a column from a file, as known at each bar's end; the keys are the reader's, and delay=15d or published=COLUMN (repeats)
+    #[arg(long, value_name = "NAME=FILE[,KEY=VALUE...]")]
+    pub join: Vec<Join>,
+    /// The assets that count on each bar: a formula such as 'member' or 'raw_close > 5', or a file of symbol,start,end
+    #[arg(long, value_name = "FORMULA|FILE", allow_hyphen_values = true)]
+    pub universe: Option<String>,
 }
 
 impl ReadFlags {
@@ -21,15 +28,53 @@ impl ReadFlags {
         Ok(LoadOptions::default().with_settings(&self.read)?)
     }
 
-    pub fn identity(&self) -> Identity {
-        let interval = self.resample.map_or("unset".into(), |interval| interval.to_string());
-        let settings = format!("`{}`", self.read.join(" "));
-        Identity::default().with("--resample", interval).with("--read", settings)
+    pub fn universe(&self) -> Result<Option<Universe>> {
+        Ok(self.universe.as_deref().map(str::parse).transpose()?)
     }
 
-    /// The data and any file of groups, which no output may replace.
+    /// The bars with the column of the universe, if there is one.
+    pub fn limited(&self, bars: Panel, progress: &Progress) -> Result<Panel> {
+        Ok(self
+            .universe()?
+            .iter()
+            .try_fold(bars, |bars, universe| universe.apply(&bars, progress))?)
+    }
+
+    /// The bars resampled, joined and limited, with their prices as they are.
+    pub fn unadjusted(&self, bars: Panel, progress: &Progress) -> Result<Panel> {
+        let bars =
+            self.resample.into_iter().try_fold(bars, |bars, interval| bars.resample(interval))?;
+        self.limited(
+            self.join.iter().try_fold(bars, |bars, join| bars.join(join, progress))?,
+            progress,
+        )
+    }
+
+    /// What a run's folder knows these flags by, and the columns that they joined to the `bars`.
+    pub fn identity(&self, bars: &Panel) -> Identity {
+        let interval = self.resample.map_or("unset".into(), |interval| interval.to_string());
+        let settings = format!("`{}`", self.read.join(" "));
+        Identity::default().with("--resample", interval).with("--read", settings).maybe(
+            &self.join,
+            |all, join| {
+                let values = bars.column(join.name()).unwrap_or_default();
+                all.with_data(&format!("the column `{}`", join.name()), values.iter().copied())
+            },
+        )
+    }
+
+    /// The data and the other files that are read, which no output may replace.
     pub fn inputs(&self, data: Option<&Path>) -> Result<Vec<PathBuf>> {
-        Ok(data.into_iter().chain(self.options()?.groups()).map(Path::to_owned).collect())
+        let (options, members) = (
+            self.options()?,
+            self.universe.as_deref().map(Path::new).filter(|path| path.is_file()),
+        );
+        let paths = data
+            .into_iter()
+            .chain(options.groups())
+            .chain(members)
+            .chain(self.join.iter().filter_map(Join::path));
+        Ok(paths.map(Path::to_owned).collect())
     }
 }
 

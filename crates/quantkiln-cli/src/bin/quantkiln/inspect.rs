@@ -34,7 +34,7 @@ pub fn run(Flags { path, settings, all, read, common }: Flags, progress: &Progre
     let loaded = read.options()?.with_settings(&settings)?.load(&path)?;
     let (account, csv) =
         (format!("{:#}", loaded.account()), CsvWriter::default().with_skip_empty_rows(true));
-    let panel = loaded.into_panel().prepared(false, read.resample, progress)?;
+    let panel = read.unadjusted(loaded.into_panel(), progress)?;
     if all {
         progress.note(&account);
         return Ok(csv.write(&panel, io::stdout().lock())?);

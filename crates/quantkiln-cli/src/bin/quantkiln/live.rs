@@ -86,6 +86,8 @@ pub fn run(flags: Flags, progress: &Progress) -> Result {
         .maybe(notices.collect::<quantkiln_trading::Result<Vec<_>>>()?, SessionConfig::with_notice)
         .maybe(flags.flush.then_some(Notice::Flush), SessionConfig::with_notice)
         .maybe(&flags.history, |config, path| config.with_history(path, flags.read.resample))
+        .maybe(flags.read.universe()?, SessionConfig::with_universe)
+        .maybe(flags.read.join, SessionConfig::with_join)
         .with_symbols(flags.symbols)
         .with_settings(flags.read.read)
         .with_take_over(flags.take_over);

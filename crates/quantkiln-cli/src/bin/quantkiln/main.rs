@@ -2,7 +2,7 @@
 
 mod account;
 mod backtest;
-mod beside;
+mod benchmark;
 mod factors;
 mod features;
 mod flags;

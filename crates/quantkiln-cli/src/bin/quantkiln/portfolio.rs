@@ -5,7 +5,7 @@ use quantkiln_trading::Portfolio;
 
 #[derive(clap::Args)]
 pub struct PortfolioFlags {
-    /// Hold the K assets with the highest scores [default for scores: a fifth of them, or one for each group]
+    /// Hold the K assets with the highest scores [default for scores: a fifth of the universe, or one for each group]
     #[arg(long, value_name = "K")]
     pub top: Option<usize>,
     /// Also sell the K lowest short
@@ -38,13 +38,8 @@ impl PortfolioFlags {
             || numbers.is_some()
     }
 
-    pub fn portfolio(&self, bars: &quantkiln_data::Panel, rebalancing: usize) -> Portfolio {
-        let labels = self.neutral.as_ref().and_then(|name| bars.group(&name.trim().to_lowercase()));
-        let groups = labels.filter(|_| !self.long_short).unwrap_or_default();
-        let groups = groups.iter().collect::<std::collections::BTreeSet<_>>().len();
-        self.applied_to(
-            Portfolio::top((bars.assets() / 5).max(groups).max(1)).with_rebalancing(rebalancing),
-        )
+    pub fn portfolio(&self, rebalancing: usize) -> Portfolio {
+        self.applied_to(Portfolio::top_fifth().with_rebalancing(rebalancing))
     }
 
     pub fn applied_to(&self, portfolio: Portfolio) -> Portfolio {

@@ -112,6 +112,8 @@ impl SharedFlags {
             .with_seed(self.common.seed)
             .with_episodes(self.episodes)
             .maybe(&self.data, |own, path| own.with_data(path, options.clone()))
+            .maybe(self.read.join.clone(), Experiment::with_join)
+            .maybe(self.read.universe()?, Experiment::with_universe)
             .maybe(self.read.resample, Experiment::with_resampling))
     }
 }

@@ -9,7 +9,7 @@ use quantkiln_trading::{
 };
 
 use crate::{
-    account::AccountFlags, beside::BesideFlags, features::FeatureFlags, flags::ReadFlags,
+    account::AccountFlags, benchmark::BenchmarkFlags, features::FeatureFlags, flags::ReadFlags,
     portfolio::PortfolioFlags,
 };
 
@@ -23,7 +23,7 @@ pub struct Flags {
     #[command(flatten)]
     read: ReadFlags,
     #[command(flatten)]
-    beside: BesideFlags,
+    benchmark: BenchmarkFlags,
     /// First day to score and trade [default: the last 30% of the bars, or all after --trained-to]
     #[arg(long, value_name = "DATE")]
     test_from: Option<When>,
@@ -85,7 +85,7 @@ enum Learner {
 }
 
 pub fn run(flags: Flags, progress: &Progress) -> Result {
-    let Flags { common, model, beside, read, .. } = &flags;
+    let Flags { common, model, benchmark, read, .. } = &flags;
     if common.backend.card().is_some() && (model.learner != Learner::Mlp || model.import.is_some())
     {
         return Err(format!(
@@ -97,23 +97,34 @@ pub fn run(flags: Flags, progress: &Progress) -> Result {
     if model.trained_to.is_some() && model.import.is_none() {
         return Err("--trained-to needs --import".into());
     }
-    let bars = beside
-        .joined(read.options()?.read_bars(&flags.data, read.resample, progress)?, progress)?;
-    let market = flags.account.market(&bars, None)?;
-    let portfolio =
-        (flags.portfolio.portfolio(&bars, flags.rebalance.unwrap_or(model.horizon as usize)))
-            .maybe(flags.vol_target, Portfolio::with_volatility_target);
-    let own_inputs = flags.features.file.iter().chain(&model.import).cloned().collect();
-    let inputs = [read.inputs(Some(&flags.data))?, beside.inputs()?, own_inputs].concat();
-    let identity = read.identity().and(beside.identity(&bars)?);
+    let universe = read.universe()?;
+    let bars = read.options()?.read(&flags.data, progress)?.prepared(
+        read.resample,
+        &read.join,
+        progress,
+    )?;
+    let market = flags.account.market(&bars, None, universe, progress)?;
+    let bars = market.bars();
+    let portfolio = (flags.portfolio.portfolio(flags.rebalance.unwrap_or(model.horizon as usize)))
+        .maybe(flags.vol_target, Portfolio::with_volatility_target);
+    let other_inputs = flags
+        .features
+        .file
+        .iter()
+        .chain(&model.import)
+        .cloned()
+        .chain(benchmark.input()?)
+        .collect();
+    let inputs = [read.inputs(Some(&flags.data))?, other_inputs].concat();
+    let identity = read.identity(bars);
     let folder = flags.out.as_ref().map(|out| {
         let folder = RunFolder::new(out).with_overwrite(flags.overwrite).with_identity(identity);
         folder.maybe(inputs, RunFolder::with_input)
     });
-    let outcome = experiment(&flags, &bars, portfolio, progress)?
+    let outcome = experiment(&flags, bars, portfolio, progress)?
         .with_period(flags.test_from, flags.to)
         .with_seed(common.seed)
-        .maybe(beside.benchmark(&bars, read.resample, progress)?, Experiment::with_benchmark)
+        .maybe(benchmark.benchmark(bars, progress)?, Experiment::with_benchmark)
         .maybe(folder, Experiment::with_folder)
         .run(&market, progress)?;
     flags

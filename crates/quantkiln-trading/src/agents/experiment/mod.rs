@@ -10,7 +10,7 @@ use std::{
 
 pub use environment::Environment;
 use environment::{FORMAT, MarketTask, SavedTask, batch};
-use factor_engine::Engine;
+use factor_engine::{Engine, Universe};
 use ppo_core::{
     BatchEnv, Policy, PpoConfig, Preset, Trained, Trainer,
     runtime::{Hardware, Tuner},
@@ -19,7 +19,7 @@ use quantkiln_core::{
     Identity, Maybe, Progress, RunFolder,
     run_folder::{Kind, Run, names},
 };
-use quantkiln_data::{Interval, LoadOptions, Panel, Simulator, When, format_time};
+use quantkiln_data::{Interval, Join, LoadOptions, Panel, Simulator, When, format_time};
 pub use score::Score;
 
 use super::{Actions, Agent, ppo_config, ppo_config_for, too_little_training};
@@ -35,6 +35,8 @@ pub struct Experiment {
     hardware: Hardware,
     data: Option<(PathBuf, LoadOptions)>,
     resampling: Option<Interval>,
+    joins: Vec<Join>,
+    universe: Option<Universe>,
     episodes: usize,
     evaluation_steps: Option<u64>,
     tunes: bool,
@@ -49,6 +51,8 @@ impl Experiment {
             hardware,
             data: None,
             resampling: None,
+            joins: Vec::new(),
+            universe: None,
             episodes: 100,
             evaluation_steps: None,
             tunes: false,
@@ -65,6 +69,18 @@ impl Experiment {
     /// Resamples them first. An evaluation does by default as training did.
     pub fn with_resampling(self, interval: Interval) -> Self {
         Self { resampling: Some(interval), ..self }
+    }
+
+    /// Joins a column to them. Funding is paid, dividends and splits adjust the prices, and in training
+    /// any other column is one more feature.
+    pub fn with_join(mut self, join: Join) -> Self {
+        self.joins.push(join);
+        self
+    }
+
+    /// Limits the market to a universe. An evaluation does by default as training did.
+    pub fn with_universe(self, universe: Universe) -> Self {
+        Self { universe: Some(universe), ..self }
     }
 
     /// Sets the episodes of the score (100).
@@ -252,7 +268,13 @@ impl Experiment {
         let (agent, _) = Agent::of(bundle.playbook())
             .ok_or(Error::Invalid("the folder's strategy has no policy".into()))?;
         let (world, seen) = (
-            self.world(agent, bundle.market(&bars)?)?,
+            self.world(
+                agent,
+                self.universe
+                    .iter()
+                    .try_fold(bundle.clone(), Bundle::with_universe)?
+                    .market(&bars)?,
+            )?,
             bundle.playbook().last_seen().unwrap_or(i64::MIN),
         );
         let rows = bars.rows_between(from.or(Some(When::exactly(seen + 1))), to)?;
@@ -275,6 +297,10 @@ impl Experiment {
             "bars go only with the trading or portfolio environment",
         )?;
         require(
+            self.data.is_some() || self.joins.is_empty() && (is_market || self.universe.is_none()),
+            "a join or a universe goes with a market's bars",
+        )?;
+        require(
             (1..=ppo_core::MOST_EPISODES).contains(&self.episodes),
             "the episodes must be from 1 to 1,000,000",
         )
@@ -286,15 +312,23 @@ impl Experiment {
                 .note("The market is SYNTHETIC, so the results say nothing about any real one.");
             return Ok(Simulator::new(1260, 8).with_seed(seed).generate()?);
         };
-        Ok(options.read_bars(path, resampling, progress)?)
+        Ok(options.read(path, progress)?.prepared(resampling, &self.joins, progress)?)
     }
 
     fn standard_world(&self, env: Environment, progress: &Progress) -> Result<World> {
         let bars = self.bars(self.resampling, self.seed, progress)?;
         let actions = (env == Environment::Portfolio).then_some(Actions::Portfolio);
+        let mut agent = Agent::standard(&bars)?.maybe(actions, Agent::with_actions);
+        for name in self.joins.iter().filter(|join| !join.adjusts_prices()).map(Join::name) {
+            agent.factors =
+                agent.factors.with(&format!("joined_{name}"), &format!("ffill(`{name}`)"))?;
+        }
+        let market = Market::new(&bars, Costs::default())?;
         self.world(
-            Agent::standard(&bars)?.maybe(actions, Agent::with_actions),
-            Market::new(&bars, Costs::default())?,
+            agent,
+            self.universe
+                .iter()
+                .try_fold(market, |market, universe| market.with_universe(universe, progress))?,
         )
     }
 

@@ -7,12 +7,12 @@ use std::{
     collections::BTreeMap,
     io::{self, Read},
     sync::mpsc::{self, RecvTimeoutError},
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 pub use notice::Notice;
 use quantkiln_core::Progress;
-use quantkiln_data::{Bar, BarParser, LoadOptions, format_time};
+use quantkiln_data::{Bar, BarParser, Join, LoadOptions, format_time};
 pub use start::SessionConfig;
 
 use crate::{Error, Live, Result, StateLock, Targets};
@@ -38,6 +38,9 @@ pub struct Session<'a> {
     owes_targets: bool,
     flushes: bool,
     options: LoadOptions,
+    joins: Vec<Join>,
+    /// When their files had last changed, as of the latest reading.
+    joins_changed: Vec<Option<SystemTime>>,
     progress: &'a Progress,
     lock: StateLock,
     live: Live,
@@ -72,6 +75,7 @@ impl<'a> Session<'a> {
         progress: &'a Progress,
     ) -> Result<Self> {
         let lock = StateLock::take(&config.state)?;
+        let joins_changed = last_changes(&config.joins);
         let live = config.live(lock.path(), progress)?;
         if live.bundle().is_synthetic() {
             progress.warn("The strategy was made on SYNTHETIC data.");
@@ -85,6 +89,8 @@ impl<'a> Session<'a> {
             flushes: config.notices.iter().any(|notice| matches!(notice, Notice::Flush)),
             parser: BarParser::new("the feed", options.clone()),
             options,
+            joins: config.joins.clone(),
+            joins_changed,
             progress,
             lock,
             live,
@@ -158,11 +164,24 @@ impl<'a> Session<'a> {
         };
         match bars {
             Ok(bars) => {
-                self.last_read = bars.last().map(Bar::time).or(self.last_read);
+                let time = bars.last().map(Bar::time).or(self.last_read);
+                if std::mem::replace(&mut self.last_read, time) != time {
+                    self.refresh_joins()?;
+                }
                 bars.into_iter().try_for_each(|bar| self.offer(bar))
             }
             Err(error) => self.reject(error.into()),
         }
+    }
+
+    /// Reads the joined files again if one has changed.
+    fn refresh_joins(&mut self) -> Result<()> {
+        let changed = last_changes(&self.joins);
+        if changed != self.joins_changed {
+            self.live.set_joins(&self.joins, self.progress)?;
+            self.joins_changed = changed;
+        }
+        Ok(())
     }
 
     fn heed(&mut self, line: &str, notice: Result<Notice>) -> Result<()> {
@@ -287,4 +306,13 @@ impl<'a> Session<'a> {
         };
         Err(Error::Rejected(format!("{fault}; the others are in the saved session")))
     }
+}
+
+/// When each join's file last changed, or for a folder the newest file in it.
+fn last_changes(joins: &[Join]) -> Vec<Option<SystemTime>> {
+    let of_path = |path: &std::path::Path| {
+        let files = path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        files.chain([path.into()]).filter_map(|file| file.metadata().ok()?.modified().ok()).max()
+    };
+    joins.iter().map(|join| of_path(join.path()?)).collect()
 }

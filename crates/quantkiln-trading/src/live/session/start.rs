@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use quantkiln_core::{Maybe, Progress};
-use quantkiln_data::{Interval, LoadOptions, Panel, Zone, format_time};
+use quantkiln_data::{Interval, Join, LoadOptions, Panel, Zone, format_time};
 
 use super::{Notice, notice};
-use crate::{Bundle, Live, Result};
+use crate::{Bundle, Live, Result, Universe};
 
 /// Where a [`Session`](super::Session) keeps its state, and how it starts.
 #[derive(Clone, Debug, Default)]
@@ -16,6 +16,8 @@ pub struct SessionConfig {
     history: Option<(PathBuf, Option<Interval>)>,
     symbols: Vec<String>,
     settings: Vec<String>,
+    pub(super) joins: Vec<Join>,
+    universe: Option<Universe>,
     takes_over: bool,
     pub(super) notices: Vec<Notice>,
 }
@@ -42,6 +44,17 @@ impl SessionConfig {
         Self { settings, ..self }
     }
 
+    /// [Joins](Live::set_joins) a column to the history and the feed. Its file is read again when it changes.
+    pub fn with_join(mut self, join: Join) -> Self {
+        self.joins.push(join);
+        self
+    }
+
+    /// Sets the universe, in place of the model's. A saved session takes a newer list of members at once, and keeps it.
+    pub fn with_universe(self, universe: Universe) -> Self {
+        Self { universe: Some(universe), ..self }
+    }
+
     /// Lets the model take over a saved session that trades another strategy (off).
     pub fn with_take_over(self, takes_over: bool) -> Self {
         Self { takes_over, ..self }
@@ -55,13 +68,22 @@ impl SessionConfig {
 
     /// The session in the file `state`, or a new one, with the notices applied.
     pub(super) fn live(&self, state: &Path, progress: &Progress) -> Result<Live> {
+        let limited = |bundle: Bundle| self.universe.iter().try_fold(bundle, Bundle::with_universe);
         let (model, folder) = (Bundle::load(&self.model), self.model.display());
         if !state.exists() {
-            let bundle = model?;
+            let bundle = limited(model?)?;
             let mut live = match self.history(&bundle, progress)? {
-                Some(history) => Live::warmed_up(&bundle, &bundle.with_later_listings(history)?)?,
-                None if self.symbols.is_empty() => Live::new(&bundle, bundle.symbols())?,
-                None => Live::new(&bundle, &self.symbols)?,
+                Some(history) => Live::warmed_up_with(
+                    &bundle,
+                    &bundle.with_later_listings(history)?,
+                    &self.joins,
+                    progress,
+                )?,
+                None => {
+                    let symbols =
+                        if self.symbols.is_empty() { bundle.symbols() } else { &self.symbols };
+                    Live::warmed_up_with(&bundle, &bundle.layout(symbols)?, &self.joins, progress)?
+                }
             };
             return notice::apply(&self.notices, &mut live, None, progress).map(|()| live);
         }
@@ -71,11 +93,17 @@ impl SessionConfig {
             None => model.map(|model| (model.clone(), Ok(model)))?,
         };
         let mut live = Live::load(&traded, state)?;
+        live.set_joins(&self.joins, progress)?;
         notice::apply(&self.notices, &mut live, None, progress)?;
+        let is_traded = |model: &Bundle| {
+            let alike = || model.clone().selecting(traded.selector().cloned());
+            model.is_same_as(&traded)
+                || !self.takes_over && alike().is_ok_and(|model| model.is_same_as(&traded))
+        };
         match model {
-            Ok(model) if model.is_same_as(&traded) => {}
+            Ok(model) if is_traded(&model) => {}
             model if self.takes_over => {
-                let model = model?;
+                let model = limited(model?)?;
                 let next = live.taken_over_by(&model, self.history(&model, progress)?.as_ref())?;
                 progress.note(&format!("The strategy in {folder} takes over the session's positions and equity."));
                 return Ok(next);
@@ -84,6 +112,16 @@ impl SessionConfig {
                 "{folder} now holds another strategy; the session goes on with its own, until --take-over is given"
             )),
             Err(error) => progress.warn(&format!("{error}; the session goes on with its own strategy")),
+        }
+        let renewed = limited(traded.clone())?;
+        if !renewed.is_same_as(&traded) {
+            let history = if renewed.thinks_like(&traded)? {
+                None
+            } else {
+                self.history(&renewed, progress)?
+            };
+            progress.note("The session takes the new universe from its next bar.");
+            return live.taken_over_by(&renewed, history.as_ref());
         }
         if self.history.is_some() || !self.symbols.is_empty() {
             progress.note("The saved session goes on, so --history and --symbols are not used.");
@@ -96,7 +134,9 @@ impl SessionConfig {
         // The session adjusts them, so that the feed's adjusted closes go on from the history's.
         let source = self.options(bundle.zone())?.read(path, progress)?;
         let Some(interval) = *resampling else { return Ok(Some(source)) };
-        let bars = source.adjusted()?.resample(interval)?;
+        let actions: Vec<Join> =
+            self.joins.iter().filter(|join| join.adjusts_prices()).cloned().collect();
+        let bars = source.clone().prepared(Some(interval), &actions, progress)?;
         if source.finishes(&bars, interval) {
             return Ok(Some(bars));
         }

@@ -9,7 +9,7 @@ use quantkiln_trading::{Experiment, Method, Objective, Parameter, Search, WalkFo
 
 use crate::{
     account,
-    beside::BesideFlags,
+    benchmark::BenchmarkFlags,
     flags::{ReadFlags, stoppable},
 };
 
@@ -25,7 +25,7 @@ pub struct Flags {
     #[command(flatten)]
     read: ReadFlags,
     #[command(flatten)]
-    beside: BesideFlags,
+    benchmark: BenchmarkFlags,
     /// First day to trade, or with --optimize to search on; earlier bars serve as history [default: the first that the strategy was not fitted on]
     #[arg(long, value_name = "DATE")]
     from: Option<When>,
@@ -79,10 +79,14 @@ struct SearchFlags {
 pub fn run(flags: Flags, progress: &Progress) -> Result {
     let (model, own, seed) = (flags.strategy.model()?, &flags.search, flags.common.seed);
     let engine = flags.common.engine()?;
-    let bars = flags.read.options()?.read_bars(&flags.data, flags.read.resample, progress)?;
-    let bars = flags.beside.joined(bars, progress)?;
-    let market = flags.account.market(&bars, model.bundle.as_ref())?;
-    let playbook = flags.strategy.playbook(&bars, &model, &own.param)?;
+    let (universe, joins) = (flags.read.universe()?, model.suited(&flags.read.join)?);
+    let bars = flags.read.options()?.read(&flags.data, progress)?.prepared(
+        flags.read.resample,
+        &joins,
+        progress,
+    )?;
+    let market = flags.account.market(&bars, model.bundle.as_ref(), universe, progress)?;
+    let playbook = flags.strategy.playbook(market.bars(), &model, &own.param)?;
     let experiment = if own.optimize {
         let search = Search::new(playbook)
             .with_method(own.method)
@@ -101,10 +105,7 @@ pub fn run(flags: Flags, progress: &Progress) -> Result {
         .with_period(flags.from, flags.to)
         .with_engine(flags.common.backend, engine)
         .with_seed(seed)
-        .maybe(
-            flags.beside.benchmark(&bars, flags.read.resample, progress)?,
-            Experiment::with_benchmark,
-        )
+        .maybe(flags.benchmark.benchmark(&bars, progress)?, Experiment::with_benchmark)
         .maybe(
             flags.strategy.volatility_target(&model, progress),
             Experiment::with_volatility_target,
@@ -129,10 +130,13 @@ fn folder(out: &Path, flags: &Flags, bars: &quantkiln_data::Panel) -> Result<Run
         model.as_deref().and_then(|own| if own.is_file() { own.parent() } else { Some(own) });
     let is_home = home.is_some() && home == out.canonicalize().ok().as_deref();
     let identity =
-        flags.read.identity().maybe(model, |all, path| all.with("--model", path.display()));
+        flags.read.identity(bars).maybe(model, |all, path| all.with("--model", path.display()));
     let folder = RunFolder::new(if is_home { out.join("as-tested") } else { out.into() })
         .with_overwrite(flags.overwrite)
-        .with_identity(identity.and(flags.beside.identity(bars)?))
-        .maybe(flags.beside.inputs()?, RunFolder::with_input);
+        .with_identity(identity)
+        .maybe(
+            flags.benchmark.input()?.into_iter().chain(flags.strategy.file.clone()),
+            RunFolder::with_input,
+        );
     Ok(folder.maybe(flags.read.inputs(Some(&flags.data))?, RunFolder::with_input))
 }

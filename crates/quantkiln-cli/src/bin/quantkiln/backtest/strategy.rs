@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use factor_engine::FactorSet;
 use quantkiln_cli::Result;
 use quantkiln_core::{Maybe, Progress, RunFolder, run_folder::names};
-use quantkiln_data::Panel;
+use quantkiln_data::{Join, Panel};
 use quantkiln_trading::{
     Bundle, Parameter, Playbook, Portfolio, Rebalance, Style, agents::Forecast,
 };
@@ -34,6 +34,9 @@ pub struct StrategyFlags {
     /// Give a name to a number or a formula, or change a setting, as in stop_atr=1 (repeats)
     #[arg(long, value_name = "NAME=FORMULA")]
     define: Vec<String>,
+    /// A text file with a NAME=FORMULA on each line, whose names the formula may use
+    #[arg(long, value_name = "FILE", requires = "formula", conflicts_with = "strategy")]
+    pub file: Option<PathBuf>,
     /// Bars between trades back to the weights [default: 1]
     #[arg(long, value_name = "BARS", conflicts_with_all = ["strategy", "drift"], requires = "rebalanced")]
     rebalance: Option<usize>,
@@ -54,6 +57,16 @@ pub struct Model {
     forecast: Option<Forecast>,
     /// A bundle's playbook, whose scorers another strategy is to read.
     scored: Option<Playbook>,
+}
+
+impl Model {
+    /// The joins as its volatility model needs them.
+    pub fn suited(&self, joins: &[Join]) -> Result<Vec<Join>> {
+        let alone = Playbook::signal("1")?.maybe(&self.forecast, Playbook::with_forecast);
+        let playbook =
+            self.bundle.as_ref().map(Bundle::playbook).or(self.scored.as_ref()).unwrap_or(&alone);
+        Ok(joins.iter().map(|join| playbook.suited(join.clone())).collect())
+    }
 }
 
 impl StrategyFlags {
@@ -96,15 +109,23 @@ impl StrategyFlags {
         };
         let rebalance =
             self.drift.map_or(Rebalance::Every(self.rebalance.unwrap_or(1)), Rebalance::Drift);
+        let set = self
+            .file
+            .iter()
+            .try_fold(FactorSet::for_bars(bars.interval())?, FactorSet::with_file)?;
         let playbook = match (&model.bundle, &self.strategy, &self.weights) {
             (Some(bundle), ..) => changed(bundle.playbook().clone()),
-            (_, Some(name), _) => {
-                changed(Playbook::named_in(name, FactorSet::for_bars(bars.interval())?)?)
-            }
-            (.., Some(formula)) => {
-                Playbook::for_bars(Style::Weights(rebalance), formula, &settings, parameters, bars)
-            }
-            _ => Playbook::for_bars(
+            (_, Some(name), _) => changed(Playbook::named_in(name, set)?),
+            (.., Some(formula)) => Playbook::for_bars_in(
+                set,
+                Style::Weights(rebalance),
+                formula,
+                &settings,
+                parameters,
+                bars,
+            ),
+            _ => Playbook::for_bars_in(
+                set,
                 Style::Signal,
                 self.signal.as_deref().unwrap_or("1"),
                 &settings,
@@ -120,7 +141,7 @@ impl StrategyFlags {
                 .portfolio
                 .applied_to(own.clone())
                 .maybe(self.rebalance, Portfolio::with_rebalancing),
-            (None, Some(_)) => self.portfolio.portfolio(bars, self.rebalance.unwrap_or(1)),
+            (None, Some(_)) => self.portfolio.portfolio(self.rebalance.unwrap_or(1)),
             _ if self.portfolio.has_details() => {
                 return Err("a portfolio's flags need --top".into());
             }

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use quantkiln_cli::Result;
 use quantkiln_core::{Maybe, Progress};
-use quantkiln_data::{LoadOptions, Session, TickStore};
+use quantkiln_data::{IN_UNIVERSE, LoadOptions, Session, TickStore};
 use tcn_rv::{Measured, Measuring};
 
-use crate::flags::{ReadFlags, pairs};
+use crate::flags::ReadFlags;
 
 #[derive(clap::Args)]
 pub struct DataFlags {
@@ -40,13 +40,6 @@ pub struct MeasuringFlags {
     pub per_bar: bool,
 }
 
-#[derive(clap::Args)]
-pub struct JoinFlags {
-    /// Add a market-wide series as an input, as in vix=vix.csv (repeats)
-    #[arg(long, value_name = "NAME=FILE")]
-    pub join: Vec<String>,
-}
-
 impl MeasuringFlags {
     pub fn measuring(&self) -> Result<Measuring> {
         let sampling =
@@ -72,32 +65,29 @@ impl DataFlags {
         self.read.inputs(Some(&self.data))
     }
 
-    pub fn measure(
-        &self,
-        measuring: Measuring,
-        joins: &[(&str, &str)],
-        progress: &Progress,
-    ) -> Result<Measured> {
-        let measuring = measuring.maybe(self.read.resample, Measuring::with_resampling);
-        let mut measured = measuring.read(&self.data, &self.options()?, progress)?;
-        for (name, file) in joins {
-            measured = measured.with_series(name, quantkiln_data::load(file)?.panel())?;
-        }
-        Ok(measured)
+    /// A universe's formula reads the measures and the joined columns.
+    pub fn measure(&self, measuring: Measuring, progress: &Progress) -> Result<Measured> {
+        let (measuring, universe) = (
+            measuring.maybe(self.read.resample, Measuring::with_resampling),
+            self.read.universe()?,
+        );
+        let measured =
+            measuring.read_joined(&self.data, &self.options()?, &self.read.join, progress)?;
+        let Some(universe) = universe else { return Ok(measured) };
+        let limited = universe.apply(measured.panel(), progress)?;
+        let flags = limited.require(IN_UNIVERSE)?;
+        Ok(measured.with_members(|row, asset| flags[row * limited.assets() + asset] > 0.0)?)
     }
 
     pub fn ticks(&self, session: Option<Session>, progress: &Progress) -> Result<TickStore> {
-        if self.read.resample.is_some() {
-            return Err("the tick model reads raw ticks, so --resample does not go with it".into());
+        if self.read.resample.is_some()
+            || self.read.universe.is_some()
+            || !self.read.join.is_empty()
+        {
+            return Err("the tick model reads raw ticks, so --resample, --join and --universe do not go with it".into());
         }
         let store = tcn_rv::ticks::scan(&self.data, &self.options()?, session)?;
         progress.note(&store.account().to_string());
         Ok(store)
-    }
-}
-
-impl JoinFlags {
-    pub fn pairs(&self) -> Result<Vec<(&str, &str)>> {
-        pairs(&self.join, "give --join as NAME=FILE")
     }
 }

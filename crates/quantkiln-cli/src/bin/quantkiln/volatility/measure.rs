@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use quantkiln_cli::{CommonFlags, Result};
 use quantkiln_core::Progress;
-use quantkiln_data::CsvWriter;
+use quantkiln_data::{CsvWriter, IN_UNIVERSE};
 use serde_json::json;
 
 use super::data::{DataFlags, MeasuringFlags};
@@ -26,8 +26,11 @@ pub fn run(flags: Flags, progress: &Progress) -> Result {
     if flags.common.backend.card().is_some() {
         return Err("measures are computed on the CPU only; leave out --backend".into());
     }
-    let measured = flags.data.measure(flags.measuring.measuring()?, &[], progress)?;
-    let panel = measured.panel();
+    let measured = flags.data.measure(flags.measuring.measuring()?, progress)?;
+    let (all, universe) = (measured.panel(), measured.panel().column(IN_UNIVERSE));
+    let members =
+        universe.map(|is_in| all.only_cells(|row, asset| is_in[row * all.assets() + asset] > 0.0));
+    let panel = members.as_ref().unwrap_or(all);
     panel.require("rv")?;
     let writer = CsvWriter::default().with_skip_empty_rows(true).with_date_title(panel.is_daily());
     if to_stdout {

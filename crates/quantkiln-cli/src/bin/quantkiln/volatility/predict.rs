@@ -4,7 +4,7 @@ use quantkiln_cli::{CommonFlags, Result};
 use quantkiln_core::Progress;
 use tcn_rv::SavedModel;
 
-use super::data::{DataFlags, JoinFlags};
+use super::data::DataFlags;
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -13,8 +13,6 @@ pub struct Flags {
     model: PathBuf,
     #[command(flatten)]
     data: DataFlags,
-    #[command(flatten)]
-    join: JoinFlags,
     #[command(flatten)]
     common: CommonFlags,
 }
@@ -28,11 +26,9 @@ pub fn run(flags: Flags, progress: &Progress) -> Result {
             &hardware,
             progress,
         )?,
-        SavedModel::Series(model, measuring) => model.latest(
-            flags.data.measure(measuring, &flags.join.pairs()?, progress)?.panel(),
-            &hardware,
-            progress,
-        )?,
+        SavedModel::Series(model, measuring) => {
+            model.latest(flags.data.measure(measuring, progress)?.panel(), &hardware, progress)?
+        }
     };
     flags.common.print(&latest)
 }

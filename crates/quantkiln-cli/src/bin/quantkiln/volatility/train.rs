@@ -2,11 +2,11 @@ use std::path::PathBuf;
 
 use quantkiln_cli::{CommonFlags, Result};
 use quantkiln_core::{Maybe, Progress};
-use quantkiln_data::parse_time;
+use quantkiln_data::{Join, parse_time};
 use tcn_rv::{Experiment, Outcome, Precision, Quantity, SeriesConfig, Target};
 
 use super::{
-    data::{DataFlags, JoinFlags, MeasuringFlags},
+    data::{DataFlags, MeasuringFlags},
     ticks,
 };
 use crate::{
@@ -86,11 +86,9 @@ struct SeriesFlags {
     /// The column to forecast [default: rv]
     #[arg(long, value_name = "COLUMN")]
     target: Option<String>,
-    /// Another column as an input (repeats)
+    /// Another column as an input, as each joined one is (repeats)
     #[arg(long, value_name = "COLUMN")]
     input: Vec<String>,
-    #[command(flatten)]
-    join: JoinFlags,
     /// Train afresh for each of this many parts of the test period [default: one a year]
     #[arg(long, value_name = "N")]
     folds: Option<usize>,
@@ -100,12 +98,13 @@ struct SeriesFlags {
 }
 
 pub fn run(flags: Flags, progress: &Progress) -> Result {
-    let SeriesFlags { series, target, input, join, folds, seeds } = &flags.series;
+    let SeriesFlags { series, target, input, folds, seeds } = &flags.series;
     let for_series = *series
         || target.is_some()
         || folds.or(*seeds).is_some()
         || !input.is_empty()
-        || !join.join.is_empty();
+        || !flags.data.read.join.is_empty()
+        || flags.data.read.universe.is_some();
     let as_bars = for_series || flags.data.read.resample.is_some() || flags.measuring.per_bar;
     let (holds_ticks, hardware) =
         (flags.data.options()?.holds_ticks(&flags.data.data)?, flags.common.hardware());
@@ -122,17 +121,17 @@ pub fn run(flags: Flags, progress: &Progress) -> Result {
             flags.finish(progress, || experiment.ticks(&store, config, progress))
         }
         (false, false) => {
-            let joins = join.pairs()?;
-            let measured = flags.data.measure(flags.measuring.measuring()?, &joins, progress)?;
+            let joins = flags.data.read.join.iter().filter(|join| !join.adjusts_prices());
+            let measured = flags.data.measure(flags.measuring.measuring()?, progress)?;
             let column = target.as_ref().map(|name| Quantity::of(name, measured.panel()).map(|own| (name, own)));
             let config = SeriesConfig::default()
                 .with_target(flags.target()?.maybe(column.transpose()?, |own, (name, quantity)| own.with_column(name, quantity)))
-                .maybe(input.iter().map(String::as_str).chain(joins.iter().map(|join| join.0)), SeriesConfig::with_input)
+                .maybe(input.iter().map(String::as_str).chain(joins.map(Join::name)), SeriesConfig::with_input)
                 .maybe(flags.channels, SeriesConfig::with_channels)
                 .maybe(*seeds, SeriesConfig::with_seeds)
                 .maybe(flags.blocks, SeriesConfig::with_blocks)
                 .maybe(flags.batch, SeriesConfig::with_batch_size);
-            let config = shared!(config, flags, joins.iter().map(|join| join.1.into()).collect());
+            let config = shared!(config, flags, Vec::new());
             flags.finish(progress, || experiment.series(&measured, config, progress))
         }
         (false, true) if holds_ticks => Err("the tick model's flags do not go with --resample, --per-bar or the series model's flags".into()),

@@ -1,29 +1,45 @@
 //! A strategy's accounts: one for all assets, or one for each.
 
+mod transfers;
+
 use serde::{Deserialize, Serialize};
+pub(crate) use transfers::Allocation;
 
 use crate::{Accounts, Costs, Ledger, Order, Result, Rules, ledger::Holding};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Book {
     pub ledgers: Vec<Ledger>,
+    /// One for each ledger. Versions up to 3 of a live session have none.
+    #[serde(default)]
+    pub allocations: Vec<Allocation>,
     /// The rows that have been decided on.
     pub turns: u64,
 }
 
 impl Book {
-    /// Separate accounts share the cash among the assets that are `funded`.
+    /// Separate accounts share the cash among the assets that are `funded`. If none is, the cash waits in all.
     pub fn new(funded: &[bool], accounts: Accounts, costs: Costs, rules: &Rules) -> Result<Self> {
-        let costs = costs.settled(rules.terms.cash);
         if accounts == Accounts::Shared {
-            return Ok(Self { ledgers: vec![Ledger::new(funded.len(), costs, rules)?], turns: 0 });
+            let ledgers = vec![Ledger::new(funded.len(), costs, rules)?];
+            return Ok(Self {
+                ledgers,
+                allocations: vec![Allocation::new(true, rules.terms.cash)],
+                turns: 0,
+            });
         }
-        let share = rules.terms.cash / funded.iter().filter(|&&is| is).count().max(1) as f64;
+        let count = funded.iter().filter(|&&is| is).count();
+        let share = rules.terms.cash / if count == 0 { funded.len() } else { count } as f64;
         let mut ledgers =
             vec![Ledger::new(1, costs, &rules.clone().with_cash(share))?; funded.len()];
-        let unfunded = ledgers.iter_mut().zip(funded).filter(|(_, is)| !**is);
+        let unfunded = ledgers.iter_mut().zip(funded).filter(|(_, is)| !**is && count > 0);
         unfunded.for_each(|(ledger, _)| ledger.deposit(-share));
-        Ok(Self { ledgers, turns: 0 })
+        let allocations = ledgers
+            .iter()
+            .zip(funded)
+            .map(|(ledger, &is)| Allocation::new(is, ledger.cash()))
+            .collect();
+        Ok(Self { ledgers, allocations, turns: 0 })
     }
 
     /// The assets in each ledger.
@@ -93,16 +109,26 @@ impl Book {
         Ok(())
     }
 
-    pub fn resize(&mut self, asset: usize, size: f64) {
-        let (ledger, place) = self.ledger_of(asset);
-        ledger.resize(place, size);
+    /// Multiplies each asset's order by its `size`, if it has one, or resizes what is held.
+    pub fn resize(&mut self, size: impl Fn(usize, &Holding) -> Option<f64>) {
+        let width = self.width();
+        for (index, ledger) in self.ledgers.iter_mut().enumerate() {
+            let equity = ledger.equity();
+            for place in 0..width {
+                if let Some(size) = size(index * width + place, &ledger.holdings()[place]) {
+                    ledger.resize(place, size, equity);
+                }
+            }
+        }
     }
 
     /// Each asset's weight and units after the next open, at the last prices.
-    pub fn aims(&self) -> impl Iterator<Item = (f64, f64)> {
-        self.ledgers.iter().flat_map(|ledger| {
+    pub fn aims(&self) -> Vec<(f64, f64)> {
+        let moved = self.after_transfers();
+        let of_ledger = moved.as_ref().unwrap_or(&self.ledgers).iter().flat_map(|ledger| {
             let solution = ledger.solve();
             (0..ledger.holdings().len()).map(move |asset| ledger.aim(asset, solution))
-        })
+        });
+        of_ledger.collect()
     }
 }

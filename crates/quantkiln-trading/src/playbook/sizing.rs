@@ -1,0 +1,52 @@
+//! Sizing positions to a volatility target.
+
+use super::{Playbook, SIZE};
+use crate::{DAY, FORECAST, Market, Result, strategy::require_volatility};
+
+const TARGET: &str = "volatility_target";
+/// The volatility over the hours that positions are held, as a multiple of the forecast's.
+const HOLDING_RISK: &str = "holding_risk";
+
+impl Playbook {
+    /// Sizes each position to a yearly volatility such as 0.1, as
+    /// [`VolatilityTarget`](crate::VolatilityTarget) does. The forecast is the playbook's own, or else
+    /// the bars' column `forecast`. A model's forecast is scaled to cover overnight moves if positions
+    /// are held overnight, and to leave them out if they are not.
+    pub fn with_volatility_target(self, target: f64) -> Result<Self> {
+        require_volatility(target)?;
+        if self.formulas.constant(TARGET).is_some() {
+            return self.with_values([(TARGET, target)]);
+        }
+        let formulas = self
+            .formulas
+            .with_definition(TARGET, &target.to_string())?
+            .with_definition(HOLDING_RISK, "1")?;
+        Ok(Self {
+            formulas: formulas.with(SIZE, &format!("{TARGET} / ({FORECAST} * {HOLDING_RISK})"))?,
+            ..self
+        })
+    }
+
+    /// With any volatility target fitted to the hours for which this market's rules hold positions.
+    pub(crate) fn for_market(self, market: &Market) -> Result<Self> {
+        let (Some(model), Some(_)) = (&self.forecast, self.formulas.expr(HOLDING_RISK)) else {
+            return Ok(self);
+        };
+        let power = match (market.rules().session().is_none(), model.includes_overnight()) {
+            (true, false) => 0.5,
+            (false, true) => -0.5,
+            _ => return self.with_setting(HOLDING_RISK, "1"),
+        };
+        // About a year of bars, with days of six hours.
+        let length = market.bars().interval().map_or(DAY, |bar| bar.nanos());
+        let span = (252 * if length < DAY { DAY / 4 } else { DAY } / length).clamp(20, 1_000_000);
+        let mean = |variance: &str| format!("ema({variance}, {span}, method=normalized)");
+        let overnight = mean("log(open / delay(close)) ^ 2");
+        // Garman and Klass's estimate.
+        let intraday = mean("0.5 * log(high / low) ^ 2 - 0.386294 * log(close / open) ^ 2");
+        self.with_setting(
+            HOLDING_RISK,
+            &format!("fill(ffill((1 + {overnight} / {intraday}) ^ {power}), 1)"),
+        )
+    }
+}
