@@ -3,12 +3,12 @@
 use std::{path::Path, str::FromStr};
 
 use quantkiln_core::{Device, Progress};
-use quantkiln_data::{IN_UNIVERSE, Membership, Panel};
+use quantkiln_data::{IN_UNIVERSE, LoadOptions, Membership, Panel};
 
 use crate::{Engine, Error, FactorSet, Result, inputs::invalid, language::parse};
 
 /// Which assets count on each bar: those for which a formula is true, or the members in a file of
-/// `symbol,start,end`. It is parsed from that formula, or from the file's path.
+/// `symbol,start,end`. It is parsed from that formula, or from the file's path with any reader settings, as in `members.csv,date-order=dmy`.
 ///
 /// Functions across assets, scores, portfolios and baselines all obey the universe of their bars.
 /// Windows over time still see an asset's bars from before it joined.
@@ -92,10 +92,19 @@ impl FromStr for Universe {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let path = Path::new(text);
-        let is_a_name = path
-            .extension()
-            .is_some_and(|ending| ["csv", "tsv", "txt"].iter().any(|known| ending == *known));
-        if path.is_file() || is_a_name { Self::file(path) } else { Self::formula(text) }
+        let (path, settings) =
+            text.split_once(',').filter(|_| !Path::new(text).is_file()).unwrap_or((text, ""));
+        let path = Path::new(path);
+        let is_a_name = path.extension().is_some_and(|ending| {
+            ["csv", "tsv", "txt", "xlsx"].iter().any(|known| ending == *known)
+        });
+        if !path.is_file() && !is_a_name {
+            return Self::formula(text);
+        }
+        let options = settings
+            .split_terminator(',')
+            .try_fold(LoadOptions::default(), LoadOptions::with_setting)
+            .map_err(invalid)?;
+        Membership::load_with(path, &options).map(Self::Members).map_err(invalid)
     }
 }

@@ -6,16 +6,13 @@ use quantkiln_core::Progress;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    DateOrder, Limits, Panel, Result, SymbolIndex,
+    BarTiming, Interval, LoadOptions, Panel, Result, Stamps, SymbolIndex,
     account::counted,
-    error::{Fault, excerpt, invalid, list},
+    error::{Fault, invalid, list},
     format_time,
-    read::{
-        layout, names, number,
-        source::{self, Source, read_more},
-        table::Row,
-    },
-    time::{DAY, spelled},
+    load::side_table,
+    read::{layout, names, table::Row},
+    time::{DAY, interval::Length, spelled, stamps::StampFormat},
 };
 
 /// The column that is 1 where an asset is in the universe, and 0 where it is not.
@@ -48,18 +45,31 @@ impl Membership {
     ///
     /// The file cannot be read, or a line is no such period.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        Self::read(path.as_ref()).map_err(|fault| fault.in_file(path.as_ref()))
+        Self::load_with(path, &LoadOptions::default())
     }
 
-    fn read(path: &Path) -> Result<Self, Fault> {
-        const LARGEST: usize = 64 << 20;
+    /// As [`load`](Self::load), with the date order, encoding and limits of these options.
+    ///
+    /// # Errors
+    ///
+    /// As `load`.
+    pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
+        Self::read(path.as_ref(), options).map_err(|mut fault| {
+            if fault.remedy.contains('=') {
+                fault.remedy += " (a universe's settings follow its name: `FILE,KEY=VALUE`)";
+            }
+            fault.in_file(path.as_ref())
+        })
+    }
+
+    fn read(path: &Path, options: &LoadOptions) -> Result<Self, Fault> {
         const FORM: &str = "write a line for each period, like `AAPL,2020-01-02,2023-06-30`";
-        let (input, mut text) =
-            (Source::of(path, Limits::default())?.open(Limits::default())?, Vec::new());
-        if read_more(&mut source::text(input, None)?.0, &mut text, LARGEST)? {
-            return Err(Fault::new("a file of members may have 64 MiB at most", FORM));
-        }
-        let has_date = |row: &Row| row.width() > 1 && row.has_time();
+        let text = side_table::text(path, options)?;
+        let has_date = |row: &Row| {
+            row.width() > 1
+                && StampFormat::guess(&[row.cell(1), row.cell(2)], true, None, None).is_some()
+                || row.has_time() && row.width() > 1
+        };
         let separator = b",\t;| "
             .iter()
             .find(|&&separator| layout::rows(&text, separator, 20).iter().any(has_date));
@@ -90,47 +100,31 @@ impl Membership {
                 ));
             }
         };
-        let in_order = |order: Option<DateOrder>| {
-            let mut members = Self::default();
-            for row in rows.iter().filter(|row| row.width() > 0 && row.cells != header) {
-                let date = |column: usize| match row.cell(column) {
-                    text if text.is_empty()
-                        || number::is_missing(text)
-                        || text.contains("9999") =>
-                    {
-                        Ok(None)
-                    }
-                    text => match spelled::parse(text.as_bytes(), order) {
-                        Some(stamp) => Ok(Some(stamp.as_written().div_euclid(DAY) * DAY)),
-                        None => Err(Fault::new(
-                            format!("`{}` is not a clear date", excerpt(text)),
-                            FORM,
-                        )
-                        .at(row.line)),
-                    },
-                };
-                let (first, last) = (date(start)?.unwrap_or(i64::MIN), date(end)?);
-                if row.cell(symbol).is_empty()
-                    || row.width() < 2
-                    || last.is_some_and(|last| last < first)
-                {
-                    return Err(Fault::new(
-                        "the period has no symbol, or ends before it starts",
-                        FORM,
-                    )
+        let rows: Vec<Row> =
+            rows.iter().filter(|row| row.width() > 0 && row.cells != header).cloned().collect();
+        let (dates, mut members) =
+            (side_table::dates(&rows, &[start, end], options)?, Self::default());
+        for (row, dates) in rows.iter().zip(dates.chunks(2)) {
+            let [first, last] =
+                [0, 1].map(|at| dates[at].map(|stamp| stamp.as_written().div_euclid(DAY) * DAY));
+            // An end such as `2023-02` includes all of that month.
+            let period = BarTiming::of_dates(
+                spelled::months_in(row.cell(end)).map(|months| Interval(Length::Months(months))),
+                &[],
+                Some(Stamps::Start),
+            );
+            let (first, last) =
+                (first.unwrap_or(i64::MIN), last.map(|last| period.last_date(last, None)));
+            if row.cell(symbol).is_empty()
+                || row.width() < 2
+                || last.is_some_and(|last| last < first)
+            {
+                return Err(Fault::new("the period has no symbol, or ends before it starts", FORM)
                     .at(row.line));
-                }
-                members = members.with_period(row.cell(symbol), first, last);
             }
-            Ok(members)
-        };
-        in_order(None).or_else(|fault| {
-            // One date such as 25/03/2024 settles the order for all.
-            match [DateOrder::DayFirst, DateOrder::MonthFirst].map(|order| in_order(Some(order))) {
-                [Ok(members), Err(_)] | [Err(_), Ok(members)] => Ok(members),
-                _ => Err(fault),
-            }
-        })
+            members = members.with_period(row.cell(symbol), first, last);
+        }
+        Ok(members)
     }
 
     /// The last date on which it has a member; none if a period has not ended.

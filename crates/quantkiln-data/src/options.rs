@@ -64,6 +64,8 @@ pub struct LoadOptions {
     pub(crate) limits: Limits,
     /// Whether a row with an empty time is dropped, as a figure that was never published is.
     pub(crate) drops_undated: bool,
+    /// Whether an ex-date is the time, where the user names no other.
+    pub(crate) prefers_ex_date: bool,
     /// The folder that is being read.
     pub(crate) root: Option<PathBuf>,
     /// The file that is being read.

@@ -89,7 +89,8 @@ impl Join {
                 self.name
             );
         }
-        let source = self.observations(progress)?;
+        let mut source = self.observations(progress)?;
+        source.chain_spellings(&SymbolIndex::new(like.symbols()));
         let timings = self.timings(&source)?;
         let series_of = self.match_symbols(&source, like, progress)?;
         let zones: Vec<_> = (0..like.assets())
@@ -242,7 +243,11 @@ impl Join {
             };
             let known = known.saturating_add(delay);
             match (timing.on_dates, bars.on_dates) {
-                (true, false) => zone.map_or(known, |zone| zone.to_utc(known)),
+                (true, false) if is_flow => zone.map_or(known, |zone| zone.to_utc(known)),
+                (true, false) => zone.map_or(known, |zone| source.end_of_day(known, zone)),
+                (true, true) if !is_flow && source.closes_after(known, bars) => {
+                    known.saturating_add(DAY)
+                }
                 (false, true) if is_flow => market_clock.local(known),
                 (false, true) => {
                     let local = market_clock.local(known - 1);
@@ -276,6 +281,31 @@ impl Join {
                 .carry
                 .unwrap_or(timing.length.is_none() || timing.length != bars.length),
         })
+    }
+}
+
+impl Observations {
+    /// When the day that ends at the local midnight `end` was over, in UTC, for bars in `zone`.
+    fn end_of_day(&self, end: i64, zone: &Zone) -> i64 {
+        match (&self.date_zone, &self.session) {
+            (Some(home), Some(hours)) => hours.hours_on(end - 1, Some(home)).end,
+            (home, _) => {
+                zone.to_utc(end).max(home.as_ref().map_or(i64::MIN, |home| home.to_utc(end)))
+            }
+        }
+    }
+
+    /// Whether on that day its market is known to close after that of these daily bars, as New York does after Tokyo.
+    fn closes_after(&self, end: i64, bars: &BarTiming) -> bool {
+        let Some((hours, zone)) =
+            bars.session.as_ref().and_then(|hours| Some((hours, hours.zone()?)))
+        else {
+            return false;
+        };
+        // Dates that count from 1970 are in UTC wherever their market is.
+        let home = self.date_zone.as_ref().filter(|home| self.session.is_some() || !home.is_utc());
+        let close = self.session.as_ref().unwrap_or(hours).hours_on(end - 1, None).end;
+        home.is_some_and(|home| home.to_utc(close) > hours.hours_on(end - 1, Some(zone)).end)
     }
 }
 

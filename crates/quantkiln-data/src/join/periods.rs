@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     BarTiming, Interval, Result, Stamps,
-    error::invalid,
+    error::{excerpt, invalid},
     format_time,
     time::{
         DAY, Spacing,
@@ -48,7 +48,9 @@ impl Join {
             votes.into_values().max_by_key(|&(count, _)| count).and_then(|(_, length)| length);
         let timing = |(series, shown): (&Series, Option<Evidence>)| {
             let certain = shown.filter(|shown| shown.is_certain).and_then(|shown| shown.length);
-            let length = source.length.or(certain).or(common);
+            let stated = source.months.map(|months| Interval(Length::Months(months)));
+            let length = source.length.or(certain).or(common).or(stated);
+            self.require_one_length(series, length)?;
             if !source.on_dates {
                 return Ok(BarTiming { length, session: source.session.clone(), ..events.clone() });
             }
@@ -61,12 +63,39 @@ impl Join {
             {
                 // The 2nd of a month ends a fiscal quarter, and starts none.
                 let starts = mostly(sample(series), is_first_of_month);
+                let is_clear =
+                    timing.stamps.is_some() || stated.is_some() || are_weekends(sample(series));
                 timing.stamps =
-                    timing.stamps.map(|_| if starts { Stamps::Start } else { Stamps::End });
+                    is_clear.then_some(if starts { Stamps::Start } else { Stamps::End });
             }
             self.require_known(series, &timing, source.are_prices).map(|()| timing)
         };
         source.series.iter().zip(evidence).map(timing).collect()
+    }
+
+    /// The values of the longer periods would be seen early.
+    fn require_one_length(&self, series: &Series, length: Option<Interval>) -> Result<()> {
+        let starts_months = |dates: &[i64; 3]| {
+            dates.array_windows().all(|[from, to]| (27..=33).contains(&((to - from) / DAY)))
+                && dates.iter().all(|&date| date % DAY == 0 && is_first_of_month(date))
+        };
+        let shorter = length.filter(|bar| {
+            bar.nanos() < 27 * DAY && series.times.array_windows().any(starts_months)
+        });
+        let change = Spacing::of(series.times.iter().copied())
+            .change
+            .map(|both| both.map(|(length, _)| length));
+        let Some([first, second]) =
+            change.or(shorter.map(|bar| [Interval(Length::Months(1)), bar]))
+        else {
+            return Ok(());
+        };
+        invalid!(
+            "`{}` has a value for {} every {first} in one part and every {second} in another, so it is unclear when each became known; \
+            keep one frequency, or name the column that dates each value's publication with `published=COLUMN`",
+            self.name,
+            excerpt(&series.symbol)
+        )
     }
 
     fn require_known(&self, series: &Series, timing: &BarTiming, are_prices: bool) -> Result<()> {
@@ -115,8 +144,10 @@ fn evidence(times: &[i64], source: &Observations) -> Option<Evidence> {
                 usual_weekday(times).is_some() && (source.are_prices || times.len() > 2);
             (is_weekly.then_some(Length::Days(days.max(7) / 7 * 7)), is_long)
         }
+        // Some fiscal years have quarters of 12 and 16 weeks. Nothing is announced at a weekend.
+        84 | 91 | 112 if are_weekends(times) => (Some(Length::Months(3)), is_long),
         days => {
-            let months = (days + 15) / 30;
+            let months = (days + 8) / 30;
             let is_exact =
                 times.iter().all(|&date| is_first_of_month(date) || is_last_of_month(date));
             let is_periodic = [1, 2, 3, 6, 12].contains(&months) && is_every(months, times);
@@ -134,6 +165,10 @@ pub(super) fn median_step(times: &[i64]) -> Option<i64> {
         times.array_windows().map(|[from, to]| to - from).take(SAMPLE).collect();
     let middle = steps.len().checked_sub(1)? / 2;
     Some(*steps.select_nth_unstable(middle).1)
+}
+
+fn are_weekends(dates: &[i64]) -> bool {
+    usual_weekday(dates).is_some_and(|day| day >= 5)
 }
 
 fn all_steps_divide(times: &[i64], step: i64) -> bool {

@@ -7,7 +7,7 @@ use quantkiln_core::Progress;
 use super::{Join, Source};
 use crate::{
     Account, Conflicts, Error, Interval, LoadOptions, NoteKind, Panel, Result, Session, Stamps,
-    Zone,
+    SymbolIndex, Zone,
     account::{Notes, counted},
     error::{excerpt, invalid, list},
     format_time,
@@ -15,7 +15,11 @@ use crate::{
         days,
         part::{Content, Part},
     },
-    read::{batch::Symbols, vendors::Role},
+    read::{
+        batch::{Symbols, zone_of},
+        names,
+        vendors::Role,
+    },
     time::DAY,
 };
 
@@ -51,6 +55,31 @@ pub(super) struct Observations {
     pub length: Option<Interval>,
     pub stamps: Option<Stamps>,
     pub session: Option<Session>,
+    /// The months that each date stands for by its form, which counts where the rows show no period.
+    pub months: Option<i64>,
+    /// The clock of its dates, where a setting or their offsets show it.
+    pub date_zone: Option<Zone>,
+}
+
+impl Observations {
+    /// Chains the series that spell one asset differently, if one ends before the next starts.
+    pub fn chain_spellings(&mut self, assets: &SymbolIndex) {
+        self.series.sort_by_key(|series| series.times.first().copied());
+        let (mut chained, mut place_of) = (Vec::<Series>::new(), HashMap::new());
+        for mut series in std::mem::take(&mut self.series) {
+            let place = assets
+                .find(&series.symbol)
+                .map(|asset| *place_of.entry(asset).or_insert(chained.len()));
+            match place.and_then(|place| chained.get_mut(place)) {
+                Some(earlier) if earlier.times.last() < series.times.first() => {
+                    earlier.times.append(&mut series.times);
+                    earlier.values.append(&mut series.values);
+                }
+                _ => chained.push(series),
+            }
+        }
+        self.series = chained;
+    }
 }
 
 /// A value, with the time that it is stamped with and the period that it describes.
@@ -73,6 +102,11 @@ impl Join {
             Source::Panel(panel) => self.of_panel(panel),
             Source::File(path) => self.of_file(path, progress).map_err(|error| match error {
                 Error::File { path, line, cause, mut remedy } => {
+                    if self.published.as_ref().is_some_and(|name| {
+                        cause.starts_with(&format!("there is no column `{}`", name.to_lowercase()))
+                    }) {
+                        remedy = "correct the name given to `published`".into();
+                    }
                     if remedy.contains('=') {
                         let file = path.display();
                         remedy += &format!(
@@ -142,18 +176,34 @@ impl Join {
             length: details.length,
             stamps: details.stamps,
             session: details.session.clone(),
+            months: None,
+            date_zone: details.session.as_ref().and_then(Session::zone).cloned(),
         })
     }
 
     fn of_file(&self, path: &Path, progress: &Progress) -> Result<Observations> {
         // Irregular times and a column `value` would pass for ticks.
         let options = self.options.clone().with_ticks(self.options.ticks.unwrap_or(false));
-        let dated = match &self.published {
-            Some(column) => LoadOptions { drops_undated: true, ..options.clone() }
-                .with_column(column, "timestamp"),
-            None => options.clone(),
-        };
+        let mut dated = options.clone();
+        dated.prefers_ex_date = matches!(self.role(), Some(Role::Dividend | Role::Split));
+        dated.drops_undated = dated.prefers_ex_date || self.published.is_some();
+        if let Some(column) = &self.published {
+            // A column that the user calls the time is then the period.
+            dated
+                .renames
+                .iter_mut()
+                .filter(|(_, to)| names::time_fit(to).is_some())
+                .for_each(|(_, to)| to.clear());
+            dated = dated.with_column(column, "timestamp");
+        }
         let (contents, tables, notes) = dated.contents(path)?;
+        let months = contents.first().and_then(|content| content.part.months);
+        let named_zone = options.session.as_ref().and_then(Session::zone).or(options.zone.as_ref());
+        let date_zone = named_zone.cloned().or_else(|| {
+            let batch = &contents.first()?.part.batch;
+            zone_of(batch.has_offsets().then(|| batch.stamps())?)
+        });
+        let as_stated = |read: Observations| Observations { months, date_zone, ..read };
         let has_prices = |content: &Content| {
             content.ticks.is_some()
                 || content.part.names.iter().any(|name| OF_A_BAR[..6].contains(&name.as_str()))
@@ -163,11 +213,9 @@ impl Join {
         if are_bars || options.interval.is_some() {
             let loaded = dated.finish(path, contents, tables, notes)?;
             progress.note(&format!("`{}`: {}", self.name, loaded.account()));
-            return self.of_panel(&if are_bars {
-                loaded.panel().adjusted()?
-            } else {
-                loaded.into_panel()
-            });
+            return self
+                .of_panel(&if are_bars { loaded.panel().adjusted()? } else { loaded.into_panel() })
+                .map(as_stated);
         }
         // The file's other time is the period, which orders late reports and restatements.
         let periods = self
@@ -175,7 +223,7 @@ impl Join {
             .as_ref()
             .and_then(|column| options.with_column(column, "").contents(path).ok());
         let periods = periods.map(|(contents, ..)| contents).unwrap_or_default();
-        self.of_rows(path, contents, &periods, notes, progress)
+        self.of_rows(path, contents, &periods, notes, progress).map(as_stated)
     }
 
     /// Without a panel, which for events at distinct times would be nearly all empty.
@@ -239,11 +287,12 @@ impl Join {
                 records[ids[batch.id(row)] as usize].push(Record { time, period, value });
             }
         }
+        let has_other_columns = parts.iter().any(|part| !part.unused.is_empty());
         let mut series = Vec::new();
         for ((symbol, records), zone) in symbols.names.into_iter().zip(records).zip(zones) {
             series.push(Series {
                 zone: zone.cloned(),
-                ..self.in_order(symbol, records, &mut notes)?
+                ..self.in_order(symbol, records, has_other_columns, &mut notes)?
             });
         }
         let count: usize = series.iter().map(|one| one.times.len()).sum();
@@ -265,6 +314,8 @@ impl Join {
             length: options.end_stamps.or(length),
             stamps: end_stamps.map(|_| Stamps::End).or(options.stamps).or(stamps),
             session: options.session,
+            months: None,
+            date_zone: None,
         })
     }
 
@@ -274,6 +325,7 @@ impl Join {
         &self,
         symbol: String,
         mut records: Vec<Record>,
+        has_other_columns: bool,
         notes: &mut Notes,
     ) -> Result<Series> {
         records.sort_by_key(|record| (record.time, record.period));
@@ -285,7 +337,24 @@ impl Join {
                 (None, _) => {
                     latest.is_none_or(|last| last.period <= record.period) || self.is_flow()
                 }
-                (Some(last), _) if last.value == record.value => continue,
+                // Another column may be all that tells a special dividend from the regular one.
+                (Some(last), Conflicts::Refuse)
+                    if last.value == record.value
+                        && self.role() == Some(Role::Dividend)
+                        && has_other_columns =>
+                {
+                    invalid!(
+                        "`{}` has two rows of {} for {} at {}; if both were paid, add them up, and if one is a repeat, add the setting `conflicts=keep-first`",
+                        self.name,
+                        record.value,
+                        excerpt(&series.symbol),
+                        format_time(record.time)
+                    )
+                }
+                (Some(last), _) if last.value == record.value => {
+                    notes.dropped("repeated rows", None);
+                    continue;
+                }
                 // A special dividend beside the regular one.
                 (Some(_), _) if self.role() == Some(Role::Dividend) => true,
                 (Some(_), Conflicts::KeepFirst) => continue,

@@ -8,20 +8,14 @@ use std::{
 use super::{
     folder::file_name,
     groups::{ALWAYS, Groupings},
+    side_table,
 };
 use crate::{
     LoadOptions, NoteKind, Panel, Result,
     account::Notes,
     error::{Fault, excerpt, invalid},
-    read::{
-        batch::composed,
-        labels::is_label,
-        layout, names, number,
-        source::{self, Source, read_more},
-        table::Row,
-        workbook,
-    },
-    time::{order::OrderEvidence, spelled::Stamp, stamps::StampFormat},
+    read::{batch::composed, labels::is_label, layout, names, number, table::Row},
+    time::spelled::Stamp,
 };
 
 /// Columns with the date from which a row holds, by their [keys](names::key), best first.
@@ -53,41 +47,9 @@ fn key(symbol: &str) -> String {
     composed(symbol).trim_start_matches('$').replace(['.', '/', '_', ' '], "-").to_uppercase()
 }
 
-/// Each row's date in `column`, if it has one.
-fn starts(rows: &[Row], column: usize, options: &LoadOptions) -> Result<Vec<Option<Stamp>>, Fault> {
-    let cells = || rows.iter().map(|row| row.cell(column));
-    let filled: Vec<&str> = cells().filter(|cell| !number::is_missing(cell)).collect();
-    let mut evidence = OrderEvidence::default();
-    filled.iter().for_each(|cell| evidence.see(cell));
-    let order = options.date_order.or(evidence.example.as_ref().and_then(|_| evidence.conclude()));
-    let format = StampFormat::guess(&filled, true, order, None).unwrap_or_default();
-    let start = |(cell, row): (&str, &Row)| match format.parse(cell.as_bytes()) {
-        None if !number::is_missing(cell) => Err(format.refusal(cell.as_bytes()).at(row.line)),
-        start => Ok(start),
-    };
-    cells().zip(rows).map(start).collect()
-}
-
 impl Table {
     pub fn read(path: &Path, options: &LoadOptions) -> Result<Self, Fault> {
-        const LARGEST: usize = 32 << 20;
-        let mut input = Source::of(path, options.limits)?.open(options.limits)?;
-        let mut text = Vec::new();
-        if workbook::may_start(&source::peek(&mut input, 4)?) {
-            // The setting `sheet` is for the market data.
-            let options = LoadOptions::default().with_limits(options.limits);
-            text = workbook::to_csv(input, &options, &mut Notes::default())?;
-        } else if read_more(
-            &mut source::text(input, options.encoding.as_deref())?.0,
-            &mut text,
-            LARGEST,
-        )? {
-            return Err(Fault::new(
-                "a table of groups may have 32 MiB at most",
-                "keep one row a symbol",
-            ));
-        }
-        std::str::from_utf8(&text).map_err(|_| crate::read::cells::not_text())?;
+        let text = side_table::text(path, options)?;
         let symbol_column = |row: &Row| {
             let fits = row
                 .cells
@@ -118,7 +80,7 @@ impl Table {
         let start = STARTS.iter().find_map(column_of);
         let symbols: HashSet<String> = listed.iter().map(|row| key(row.cell(symbol))).collect();
         let starts = match start.filter(|_| symbols.len() < listed.len()) {
-            Some(column) => starts(&listed, column, options)?,
+            Some(column) => side_table::dates(&listed, &[column], options)?,
             None => vec![None; listed.len()],
         };
 

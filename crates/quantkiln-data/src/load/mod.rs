@@ -9,6 +9,7 @@ mod group_table;
 pub(crate) mod groups;
 mod live_rows;
 pub(crate) mod part;
+pub(crate) mod side_table;
 
 use std::{path::Path, sync::Arc};
 
@@ -222,6 +223,11 @@ impl LoadOptions {
         panel = match (self.interval, &self.session) {
             _ if !has_bars => panel,
             (Some(interval), session) => {
+                // A longer bar may span a split or a roll, which its columns could no longer show.
+                if !panel.adjusting_columns().is_empty() {
+                    notes.guessed("prices are adjusted before they are resampled");
+                    panel = panel.adjusted()?;
+                }
                 panel.resample_in(interval, &session.clone().unwrap_or_default())?
             }
             (None, Some(session)) => panel.in_session(session)?,

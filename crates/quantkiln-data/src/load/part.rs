@@ -36,6 +36,8 @@ pub(crate) struct Part {
     pub saved: Option<Saved>,
     /// Where the layout shows it.
     pub volume_unit: Option<VolumeUnit>,
+    /// The months that each time stands for, where the file shows that.
+    pub months: Option<i64>,
 }
 
 impl Part {
@@ -162,6 +164,7 @@ impl Content {
             zone,
             saved,
             volume_unit,
+            months: plan.time.months,
         };
         Ok(Self { part, ticks, notes, pages, date_order: plan.date_order() })
     }

@@ -6,7 +6,7 @@ use super::{
     batch::Batch,
     fields, names, number,
     plan::{Plan, Reading, Slot, contract_id},
-    vendors::SHARE_SERIES,
+    vendors::{SHARE_SERIES, is_split},
 };
 use crate::{
     account::counted,
@@ -15,7 +15,7 @@ use crate::{
 
 pub(crate) const FLAGGED: &str = "cancelled trades, and prints that are not at the market's price";
 
-pub(crate) const UNDATED: &str = "rows with no publication date";
+pub(crate) const UNDATED: &str = "rows with no date";
 
 pub(crate) enum Outcome {
     Data,
@@ -124,7 +124,8 @@ impl Plan {
         if self.missing.iter().any(|missing| missing.as_bytes() == cell) {
             return Ok(f64::NAN);
         }
-        if let Some(value) = number::parse(cell, self.decimal_comma) {
+        let ratio = || number::split_ratio(cell).filter(|_| is_split(&self.values[index].name));
+        if let Some(value) = number::parse(cell, self.decimal_comma).or_else(ratio) {
             if value.is_nan() && number::is_spreadsheet_error(&fields::text(cell)) {
                 batch.notes.suspicious("spreadsheet errors are read as missing", Some(line));
             }

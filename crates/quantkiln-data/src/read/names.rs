@@ -117,6 +117,20 @@ pub(crate) fn is_other_date(name: &str) -> bool {
     ["xpir", "xpry", "matur", "updat", "list"].iter().any(|word| key.contains(word))
 }
 
+/// Whether a name is that of the first day on which a stock trades without a dividend, or after a split.
+pub(crate) fn is_ex_date(name: &str) -> bool {
+    const NAMES: &str =
+        "exdate exdt exday exdividenddate exdivdate exeffdate disexdt executiondate 除权除息日";
+    NAMES.split(' ').any(|known| known == key(name))
+}
+
+/// Whether a name is that of the end of a company's reporting period.
+pub(crate) fn is_fiscal_period(name: &str) -> bool {
+    ["fiscal", "periodend", "reportperiod", "quarterend", "报告期"]
+        .iter()
+        .any(|word| key(name).contains(word))
+}
+
 /// The order that a name such as `Date (DD/MM/YYYY)` states.
 pub(crate) fn date_order(name: &str) -> Option<DateOrder> {
     let orders = [

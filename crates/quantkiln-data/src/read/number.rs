@@ -210,6 +210,14 @@ impl MarkEvidence {
     }
 }
 
+/// New shares for old ones, written as `2:1` or `2-for-1`.
+pub(crate) fn split_ratio(cell: &[u8]) -> Option<f64> {
+    let text = std::str::from_utf8(cell).ok()?;
+    let (new, old) = text.split_once(':').or(text.split_once("for"))?;
+    let count = |text: &str| text.trim_matches([' ', '-']).parse::<f64>().ok();
+    Some(count(new)? / count(old)?).filter(|ratio| ratio.is_normal())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

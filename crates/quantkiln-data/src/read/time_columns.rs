@@ -37,6 +37,8 @@ pub(crate) struct TimeColumns {
     pub is_utc: bool,
     /// Whether a row with an empty time is dropped, and not refused.
     pub drops_undated: bool,
+    /// The months that each time stands for, where its form or its column's name shows that.
+    pub months: Option<i64>,
 }
 
 impl TimeColumns {
@@ -90,7 +92,16 @@ impl TimeColumns {
         let time =
             Self { column, format, origin, clock, clock_has_seconds, is_utc, ..Self::default() };
         let is_utc = is_utc || time.has_epoch_twin(table);
-        Ok(Self { is_utc, drops_undated: options.drops_undated, ..time })
+        let months = match format {
+            StampFormat::Digits(4) => Some(12),
+            StampFormat::Digits(6) => Some(1),
+            StampFormat::Spelled(_) => {
+                table.filled(column).first().and_then(|date| spelled::months_in(date))
+            }
+            _ => None,
+        };
+        let months = months.or(names::is_fiscal_period(&names[column]).then_some(3));
+        Ok(Self { is_utc, drops_undated: options.drops_undated, months, ..time })
     }
 
     /// For prices with no date, such as an exchange's daily file, whose path or setting gives one.
@@ -188,7 +199,8 @@ impl TimeColumns {
         let time = Self { column: column("year")?, parts: parts.collect(), ..Self::default() };
         let has_colons = |&at: &usize| table.filled(at).iter().all(|cell| cell.contains(':'));
         let clock = clock.filter(has_colons).filter(|_| time.parts.len() == 2);
-        (!time.parts.is_empty()).then_some(Self { clock, ..time })
+        let months = (time.parts.len() == 1).then_some(1);
+        (!time.parts.is_empty()).then_some(Self { clock, months, ..time })
     }
 
     /// A row's date, and its time of day unless that is in the [`clock`](Self::clock) column.

@@ -464,3 +464,8 @@ impl Vendor {
         }
     }
 }
+
+/// Whether a column of this name holds the ratios of splits.
+pub(crate) fn is_split(name: &str) -> bool {
+    matches!(Role::of(name), Some(Role::Split | Role::AppliedSplit))
+}

@@ -103,7 +103,30 @@ fn signed_offset(sign: u8, hours: i64, minutes: i64, seconds: i64) -> Option<i32
     Some(if sign == b'-' { -size } else { size })
 }
 
+/// The start of a quarter that is written like `2024Q1` or `2024-Q1`.
+fn quarter(text: &[u8]) -> Option<i64> {
+    let mut cursor = Cursor(text);
+    let (year, 4) = cursor.number()? else { return None };
+    cursor.gap(b" -");
+    let &[b'Q' | b'q', number @ b'1'..=b'4'] = cursor.0 else { return None };
+    Some(days_since_epoch(year, 3 * i64::from(number - b'1') + 1, 1)? * DAY)
+}
+
+/// The months in the period that a date with no day stands for, such as `2024-03`, `2024Q1` or `2024`.
+pub(crate) fn months_in(date: &str) -> Option<i64> {
+    let fields = date.split(|c: char| !c.is_ascii_alphanumeric()).filter(|field| !field.is_empty());
+    match fields.map(str::len).collect::<Vec<_>>()[..] {
+        _ if quarter(date.as_bytes()).is_some() => Some(3),
+        [4] => Some(12),
+        [4, ..=2] | [_, 4] => Some(1),
+        _ => None,
+    }
+}
+
 fn parse_any(text: &[u8], order: Option<DateOrder>) -> Option<Stamp> {
+    if let Some(start) = quarter(text) {
+        return Some(Stamp::naive(start));
+    }
     let mut cursor = Cursor(text);
     let date = Fields::read(&mut cursor)?.date(order)? * DAY;
     cursor.gap(b" ,TD_.@");

@@ -124,6 +124,90 @@ fn a_join_that_cannot_be_right_is_refused() {
     }
 }
 
+#[test]
+fn the_publication_column_wins_over_a_named_period() {
+    let reports =
+        "datadate,rdq,eps\n2023-09-30,2024-03-29,1\n2023-12-31,2024-03-29,2\n2024-03-31,,3\n";
+    assert_week("eps,published=rdq,column=datadate:time", reports, [NAN, 2.0, 2.0, 2.0, 2.0]);
+}
+
+#[test]
+fn a_period_is_known_from_one_row_if_its_form_or_name_shows_it() {
+    for file in [
+        "date,x\n2024-03,1\n",
+        "date,x\n202403,1\n",
+        "date,x\n2024Q1,1\n",
+        "fiscal_period_end,x\n2024-03-31,1\n",
+    ] {
+        assert_mentions(joined(&week(), "x", file).unwrap_err(), &["delay="]);
+        assert_week("x,delay=2d", file, [NAN, NAN, NAN, 1.0, 1.0]);
+    }
+}
+
+#[test]
+fn fiscal_quarters_of_12_and_16_weeks_are_periods_and_scattered_dates_are_not() {
+    let quarters = "date,x\n2023-06-17,1\n2023-09-09,2\n2023-12-30,3\n2024-03-23,4\n";
+    assert_mentions(joined(&week(), "x", quarters).unwrap_err(), &["delay="]);
+    assert_week("x,delay=9d", quarters, [3.0, 3.0, 4.0, 4.0, 4.0]);
+    assert_week("x", "date,x\n2024-01-10,1\n2024-01-25,2\n2024-03-03,3\n", [3.0; 5]);
+}
+
+#[test]
+fn a_file_that_turns_from_months_to_days_is_refused() {
+    let months = (10..=12).map(|month| format!("2023-{month:02}-01,1\n"));
+    let days = (1..=28).map(|day| format!("2024-01-{day:02},1\n"));
+    let file = format!("date,close\n{}", months.chain(days).collect::<String>());
+    assert_mentions(joined(&week(), "x", &file).unwrap_err(), &["1mo", "1d"]);
+}
+
+#[test]
+fn a_close_in_new_york_reaches_tokyo_on_the_next_day() {
+    let closes = "date,close\n2024-03-27 16:00-04:00,27\n2024-03-28 16:00-04:00,28\n2024-03-29 16:00-04:00,29\n";
+    let hours = ["28 23", "29 00", "29 03", "29 04", "29 05", "29 13"]
+        .map(|hour| format!("2024-03-{hour}:00+09:00,1\n"));
+    let hours = read(&format!("time,close\n{}", hours.concat()), &[]).into_panel();
+    let given = |join| joined(&hours, join, closes).unwrap();
+    assert_column(&given("x,session=09:30-16:00"), "x", &[27.0, 27.0, 27.0, 28.0, 28.0, 28.0]);
+    assert_column(&given("x"), "x", &[27.0, 27.0, 27.0, 27.0, 27.0, 28.0]);
+    let in_session =
+        |hours: &str| joined(&week().with_session(hours.parse().unwrap()), "x", closes).unwrap();
+    assert_column(&in_session("09:00-15:00 Asia/Tokyo"), "x", &[27.0, 28.0, 29.0, NAN, NAN]);
+    assert_column(&in_session("09:30-16:00 America/New_York"), "x", &[28.0, 29.0, NAN, NAN, NAN]);
+}
+
+#[test]
+fn dividends_and_splits_go_by_their_ex_date() {
+    let paid =
+        "declaration_date,ex_dividend_date,cash_amount\n2024-03-28,2024-04-02,1\n2024-04-01,,2\n";
+    assert_week("dividend", paid, [NAN, NAN, NAN, 1.0, NAN]);
+    assert_week(
+        "split",
+        "Date,Stock Splits\n2024-03-29,3:2\n2024-04-02,1-for-4\n",
+        [NAN, 1.5, NAN, 0.25, NAN],
+    );
+    let twice = "ex_date,type,dividend\n2024-04-02,regular,0.5\n2024-04-02,special,0.5\n";
+    assert_mentions(joined(&week(), "dividend", twice).unwrap_err(), &["add them up"]);
+    assert_week("dividend,conflicts=keep-first", twice, [NAN, NAN, NAN, 0.5, NAN]);
+}
+
+#[test]
+fn a_symbol_may_change_its_spelling_within_a_file() {
+    assert_week("x", "date,symbol,x\n2024-03-12,a,1\n2024-04-02,A,2\n", [1.0, 1.0, 1.0, 2.0, 2.0]);
+}
+
+#[test]
+fn records_are_found_under_any_key() {
+    let list = |value| format!(r#"[{{"date": "2024-03-29", "value": "{value}"}}]"#);
+    assert_week(
+        "x",
+        &format!(r#"{{"time": 1709300000000, "observations": {}}}"#, list(1)),
+        [NAN, 1.0, 1.0, 1.0, 1.0],
+    );
+    let two = format!(r#"{{"annual": {}, "quarterly": {}}}"#, list(1), list(2));
+    assert_mentions(joined(&week(), "x", &two).unwrap_err(), &["annual, quarterly", "sheet="]);
+    assert_week("x,sheet=quarterly", &two, [NAN, 2.0, 2.0, 2.0, 2.0]);
+}
+
 /// A bar, stamped at its start.
 #[derive(Clone, Copy)]
 struct Bar {

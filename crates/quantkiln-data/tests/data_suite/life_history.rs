@@ -32,6 +32,16 @@ fn every_source_of_adjustment_gives_the_total_return() {
 }
 
 #[test]
+fn the_reader_adjusts_before_it_resamples() {
+    let file = "date,close,pre_close\n2024-03-01,100,100\n2024-03-04,50,50\n2024-03-05,60,50\n";
+    assert_column(
+        &read(file, &["interval=1w"]).panel().adjusted().unwrap(),
+        "close",
+        &[100.0, 120.0],
+    );
+}
+
+#[test]
 fn the_gap_between_two_contracts_is_no_return() {
     let rolled =
         bars("open,close,contract", ["80,80,CLH4", "80,80,CLH4", "84,84,CLJ4", "84,105,CLJ4"]);
@@ -50,6 +60,9 @@ fn members(text: &str) -> quantkiln_data::Result<Panel> {
 #[test]
 fn membership_includes_both_of_its_dates() {
     for text in [
+        "symbol,start,end\nA.B,20240301,20240304.0\nA.B,20240307,\nC,20240305,20240306.0\n",
+        "symbol,start,end\nA.B,45352,45355\nA.B,45358,\nC,45356,45357\n",
+        "A.B,25/02/2024,04/03/2024\nA.B,07/03/2024,31/12/9999\nC,05/03/2024,06/03/2024\n",
         "a-b\t2024-03-01\t2024-03-04\nA.B\t2024-03-07\t2099-12-31\nC\t2024-03-05\t2024-03-06\n",
         "\u{feff}symbol,start,end\r\nA.B,2024-03-01,2024-03-04\r\nA.B,2024-03-07,\r\nC,2024-03-05,2024-03-06\r\n",
     ] {
@@ -59,6 +72,15 @@ fn membership_includes_both_of_its_dates() {
             &[1.0, 0.0, 0.0, 1.0, 0.0, 1.0, 1.0, 0.0],
         );
     }
+}
+
+#[test]
+fn a_membership_that_ends_with_a_month_includes_all_of_it() {
+    assert_column(
+        &members("symbol,start,end\nC,2024-01,2024-03\n").unwrap(),
+        IN_UNIVERSE,
+        &[0.0, 1.0].repeat(4),
+    );
 }
 
 #[test]

@@ -76,7 +76,6 @@ fn what_could_be_misread_is_refused() {
         ("date,close\n2024-01-02,110'165\n", "`110'165` could be in 32nds"),
         ("ts_event,action,price,size\n1709303400000000001,A,5,1\n", "not every row is a trade"),
         (r#"{"retCode":1,"retMsg":"bad","result":{},"time":1709300000000}"#, "not data: `bad`"),
-        (r#"{"time":1709300000000,"n":1,"rows":[{"t":1709078400000,"c":1}]}"#, "neither a Polygon"),
         (r#"{"columns":["v","c"],"index":[1],"data":[[200000000,1]]}"#, "neither a Polygon"),
         (
             "Date,A,,Date,B\n2024-03-14,1,,2024-03-14,1\n2024-03-15,2,,2024-03-18,2\n",

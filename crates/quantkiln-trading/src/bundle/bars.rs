@@ -5,13 +5,18 @@ use std::collections::BTreeMap;
 use quantkiln_data::Panel;
 
 use super::Bundle;
-use crate::{Error, Result, playbook::Logic};
+use crate::{Error, OHLC, Result, playbook::Logic};
 
 impl Bundle {
     /// The bars, in the bundle's order of symbols if that matters.
     pub(crate) fn accept(&self, bars: &Panel) -> Result<Panel> {
         let bars = &self.grouped(bars.clone())?;
-        self.columns().iter().try_for_each(|name| bars.require(name).map(drop))?;
+        for name in self.columns() {
+            let is_a_bars = OHLC.contains(&name.as_str()) || name == "volume";
+            let remedy =
+                if is_a_bars { "" } else { "; if it was joined in the backtest, join it here too" };
+            bars.require(name).map_err(|error| Error::Invalid(format!("{error}{remedy}")))?;
+        }
         bars.require_one_length()?;
         // Two or three rows may lie on either side of a night, which says nothing of their length.
         let given = bars.interval().filter(|_| bars.rows() > 3);

@@ -67,7 +67,11 @@ impl ReadFlags {
     pub fn inputs(&self, data: Option<&Path>) -> Result<Vec<PathBuf>> {
         let (options, members) = (
             self.options()?,
-            self.universe.as_deref().map(Path::new).filter(|path| path.is_file()),
+            self.universe
+                .iter()
+                .flat_map(|text| [text, text.split(',').next().unwrap_or(text)])
+                .map(Path::new)
+                .find(|path| path.is_file()),
         );
         let paths = data
             .into_iter()

@@ -11,6 +11,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::{DataType, Schema, SchemaRef};
 
 use self::column::Column;
+use self::period::Period;
 use super::{
     Opened, Rows,
     batch::Batch,
@@ -136,6 +137,11 @@ fn plan(file: &dyn Columnar, options: &LoadOptions, notes: &mut Notes) -> Result
         }
         _ => None,
     };
+    let period =
+        schema.fields().get(plan.time.column).map(|field| Period::of(field)).transpose()?;
+    if let Some(Some(Period::Months(months, _))) = period {
+        plan.time.months = Some(months);
+    }
     plan.zone = plan.zone.or(stated_zone.clone().filter(|zone| *zone != Zone::utc()));
 
     let used: Vec<usize> =

@@ -8,7 +8,7 @@ use super::replies::{self, LISTS, Object, Page, find};
 use crate::{
     LoadOptions,
     calendar::OHLC,
-    error::Fault,
+    error::{Fault, list as list_of},
     read::{names, table::Row},
     time::stamps,
 };
@@ -229,6 +229,25 @@ impl Records {
             });
         }
         let is_symbol = |key: &String| !key.contains(char::is_lowercase);
+        let is_table = |(key, value): &(&String, &Value)| {
+            let is_chosen =
+                options.sheet.as_ref().is_none_or(|name| name.eq_ignore_ascii_case(key));
+            is_chosen
+                && !is_symbol(key)
+                && *key != LEVELS
+                && value.get(0).is_some_and(Value::is_object)
+        };
+        match object.iter().filter(is_table).collect::<Vec<_>>()[..] {
+            [] => {}
+            [(_, rows)] => return self.add_value(rows, symbol, options),
+            ref tables => {
+                let keys = list_of(tables.iter().map(|(key, _)| key));
+                return Err(Fault::new(
+                    format!("the JSON holds several lists of records ({keys})"),
+                    "choose one with `sheet=NAME`",
+                ));
+            }
+        }
         let are_assets = object.iter().all(|(key, value)| is_symbol(key) && is_container(value));
         let mut assets = object
             .iter()

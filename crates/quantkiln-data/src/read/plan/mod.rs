@@ -401,5 +401,11 @@ fn rename(table: &mut Table, options: &LoadOptions) -> Result<Vec<bool>, Fault> 
             }
         }
     }
+    let has_time = options.renames.iter().any(|(_, to)| names::time_fit(to).is_some());
+    let ex_date = table.header.names.iter().position(|name| names::is_ex_date(name));
+    if let Some(column) = ex_date.filter(|&at| options.prefers_ex_date && !has_time && !chosen[at])
+    {
+        (table.header.names[column], chosen[column]) = ("timestamp".into(), true);
+    }
     Ok(chosen)
 }

@@ -10,7 +10,7 @@ use crate::{
     read::{
         names::{self, Rivals},
         table::{Declared, Header, Table},
-        vendors::Role,
+        vendors::{Role, is_split},
     },
 };
 
@@ -101,7 +101,8 @@ impl Plan {
                 true => table.is_text(column) || table.filled(column).is_empty(),
                 false => names::is_group(name) && !self.ticks,
             };
-            let is_numeric = self.vendor.is_some_and(|vendor| vendor.is_numeric(&names::key(name)));
+            let is_numeric = is_split(&plain)
+                || self.vendor.is_some_and(|vendor| vendor.is_numeric(&names::key(name)));
             match meaning {
                 _ if symbol.as_ref().is_some_and(String::is_empty) => {}
                 Some(_) if let Declared::Other(name_of_type) = table.declared(column) => {
