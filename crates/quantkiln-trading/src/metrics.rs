@@ -41,8 +41,8 @@ pub struct Metrics {
     pub capped: u64,
 }
 
-/// A return this small comes of rounding.
-const ROUNDING: f64 = 8.0 * f64::EPSILON;
+/// A return this small comes of rounding, as in the sum of a thousand accounts.
+const ROUNDING: f64 = 1e-12;
 
 /// The equity so far, as metrics need it. Most bars of most strategies change nothing, and a search
 /// makes one for each candidate, so those take no time or room.

@@ -164,6 +164,7 @@ fn the_baselines_of_the_csi_300_hold_its_members_and_no_cash() {
         if ["buy_and_hold", "equal_weight"].contains(&name) {
             assert!(baseline.metrics().exposure > 0.99, "{name}: {:?}", baseline.metrics());
         }
+        assert!(name != "cash" || baseline.metrics().sharpe == 0.0);
         // A purchase is decided on a member's close, and filled at its next open.
         for fill in baseline.fills().iter().filter(|fill| fill.units > 0.0 && fill.held > 0.0) {
             let earlier =

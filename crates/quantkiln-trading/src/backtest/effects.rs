@@ -22,7 +22,7 @@ pub struct DataEffects {
     pub entries_skipped: u64,
     /// Bars after which part of an order went on waiting, as the volume did not allow all of it.
     pub orders_carried: u64,
-    /// The assets that were declared gone, or whose data ended.
+    /// The members of the universe that were declared gone, or whose data ended.
     pub delistings: Vec<Delisting>,
     /// What looks wrong in the bars that were traded.
     pub suspicious_bars: Vec<Note>,
@@ -47,10 +47,9 @@ impl Backtest {
         let closed = self.fills().iter().filter(|fill| fill.reason == Reason::Delisted);
         closed.for_each(|fill| was_held[fill.asset] = true);
         let delisting = |asset: usize| {
-            let row = self
-                .market
-                .gone_from(asset)
-                .filter(|row| self.rows.contains(row) || was_held[asset])?;
+            let row = self.market.gone_from(asset).filter(|&row| {
+                was_held[asset] || self.rows.contains(&row) && self.market.is_member(row, asset)
+            })?;
             let (symbol, time) = (
                 bars.symbols()[asset].clone(),
                 format_time(bars.times()[row.min(bars.rows() - 1)]),

@@ -138,7 +138,7 @@ impl Ledger {
     /// How much of the additions leaves the account within its leverage cap after all costs.
     fn affordable_share(&self, trades: &[Planned]) -> f64 {
         let (equity, gross) = (self.equity(), self.gross_value());
-        let fits = |share: f64| {
+        let room = |share: f64| {
             let (mut equity, mut gross) = (equity, gross);
             for planned in trades {
                 let (holding, units) = (&self.holdings[planned.asset], planned.units(share));
@@ -146,16 +146,25 @@ impl Ledger {
                 equity -= traded.abs() * price * self.cost_rate(planned.asset, traded, price);
                 gross += (units.abs() - holding.units.abs()) * price;
             }
-            gross <= self.terms.leverage * equity * (1.0 + 1e-12)
+            self.terms.leverage * equity * (1.0 + 1e-12) - gross
         };
-        if fits(1.0) {
+        let mut high = (1.0, room(1.0));
+        if high.1 >= 0.0 {
             return 1.0;
         }
-        let halve = |[low, high]: [f64; 2], _| match low.midpoint(high) {
-            middle if fits(middle) => [middle, high],
-            middle => [low, middle],
-        };
-        (0..40).fold([0.0, 1.0], halve)[0]
+        // The room is nearly linear in the share, so false position takes a few steps.
+        let mut low = (0.0, room(0.0));
+        for _ in 0..40 {
+            if low.1 <= 1e-11 * equity.abs() {
+                break;
+            }
+            let share = low.0 + (high.0 - low.0) * low.1 / (low.1 - high.1);
+            match room(share) {
+                left if left >= -1e-13 * equity.abs() => low = (share, left),
+                left => high = (share, left),
+            }
+        }
+        low.0
     }
 }
 
