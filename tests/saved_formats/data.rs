@@ -25,7 +25,7 @@ fn a_panel_keeps_its_values_groups_and_label() -> Result {
 
 #[test]
 fn a_factor_set_and_its_stream_go_on_as_an_unbroken_run() -> Result {
-    ["factors-1", "factors-2", "factors-3"].into_iter().try_for_each(factors)
+    ["factors-1", "factors-2", "factors-3", "factors-4"].into_iter().try_for_each(factors)
 }
 
 fn factors(sample: &str) -> Result {

@@ -3,7 +3,7 @@ use std::{fs, path::Path};
 use quantkiln::{
     Device, Progress,
     data::{Panel, TimeSplit},
-    factors::FactorSet,
+    factors::{FactorSet, Universe},
     ppo::PpoConfig,
     scores::{Mlp, Ridge, Scoring, Trees},
     trading::{
@@ -53,7 +53,7 @@ fn bundle(past: &Panel) -> Result<Bundle> {
 
 #[test]
 fn a_strategy_and_its_live_session_trade_on_as_they_would_have() -> Result {
-    let samples = ["strategy-1", "strategy-2", "strategy-3"];
+    let samples = ["strategy-1", "strategy-2", "strategy-3", "strategy-4"];
     samples.into_iter().try_for_each(|sample| strategy(sample, bars(ROWS)?, bundle))
 }
 
@@ -77,6 +77,16 @@ fn a_portfolio_of_scorers_trades_on_as_it_would_have() -> Result {
         Ok(Bundle::new(&playbook, &Market::new(past, Costs::default().with_impact(0.5))?)?)
     };
     strategy("scores-1", wide_bars()?, scored)
+}
+
+#[test]
+fn a_strategy_keeps_its_universe() -> Result {
+    strategy("universe-1", wide_bars()?, |past| {
+        let market = Market::new(past, Costs::default().with_sell_fee_bps(5.0))?;
+        let market = market
+            .with_universe(&Universe::formula("sma(close, 2) < 101.4")?, &Progress::default())?;
+        Ok(Bundle::new(&Playbook::signal("cs_rank(close)")?, &market)?)
+    })
 }
 
 /// Three assets, which is the fewest that can be ranked.
@@ -108,7 +118,7 @@ fn strategy(sample: &str, all: Panel, bundle: impl Fn(&Panel) -> Result<Bundle>)
 
 #[test]
 fn a_search_takes_its_scores_from_its_journal() -> Result {
-    ["search-1", "search-2"].into_iter().try_for_each(search)
+    ["search-1", "search-2", "search-3"].into_iter().try_for_each(search)
 }
 
 fn search(sample: &str) -> Result {
