@@ -188,3 +188,32 @@ fn links_modes_and_pipes_are_respected_by_a_file_and_by_a_folder() {
     }
     assert_refused(files::read("/dev/zero").map(drop), "has not ended");
 }
+
+#[test]
+fn a_runs_checkpoints_last_as_long_as_its_results() {
+    let root = tempfile::tempdir().unwrap();
+    let (folder, checkpoint) =
+        (RunFolder::new(root.path()), root.path().join("checkpoints/step-1.safetensors"));
+    let begin = |folder: RunFolder, seed: &str| {
+        let run = folder.open(Kind::SeriesModel, Identity::default().with("the seed", seed))?;
+        run.begin().map(|()| run)
+    };
+    let train = |folder, seed: &str, finishes: bool| {
+        let run = begin(folder, seed).unwrap();
+        assert!(!checkpoint.exists());
+        write_atomic(&checkpoint, seed.as_bytes()).unwrap();
+        if finishes {
+            run.commit(|draft| write_atomic(draft.join("model.safetensors"), seed.as_bytes()))
+                .unwrap();
+        }
+    };
+    train(folder.clone(), "1", true);
+    train(folder.clone().with_overwrite(true), "2", false);
+    for seed in ["1", "2", "1"] {
+        assert!(begin(folder.clone().with_resume(true), seed).unwrap().resumes());
+        assert_eq!(text(&checkpoint), seed);
+    }
+    train(folder.clone().with_overwrite(true), "3", true);
+    assert_refused(begin(folder.with_resume(true), "1").map(drop), "the seed was 3");
+    assert_eq!(listing(root.path()), ".lock checkpoints model.safetensors run.json");
+}

@@ -2,6 +2,8 @@ use std::{collections::BTreeMap, fmt::Display};
 
 use serde::{Deserialize, Serialize};
 
+const SOURCE: &str = "read from ";
+
 /// The settings and data that decide a run's result. A checkpoint resumes only the same run, and a
 /// job's saved result serves only the same job.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -30,6 +32,11 @@ impl Identity {
         self.with(name, format_args!("one with checksum {:08x}", crc32fast::hash(text.as_ref())))
     }
 
+    /// Adds data by where it is read from, so that a newer file of the same name is the same setting.
+    pub fn with_source(self, name: &str, source: impl Display) -> Self {
+        self.with(name, format_args!("{SOURCE}{source}"))
+    }
+
     /// Adds all of another's settings.
     pub fn and(mut self, other: Self) -> Self {
         self.0.extend(other.0);
@@ -55,7 +62,9 @@ impl Identity {
         let in_words = names.filter_map(|name| {
             let [old, new] =
                 [earlier, self].map(|own| own.0.get(name).map_or("unset", String::as_str));
-            (old != new).then(|| format!("{name} was {old} and is now {new}"))
+            // Earlier releases knew such data by its checksum.
+            let is_same_data = new.starts_with(SOURCE) && old.contains("with checksum");
+            (old != new && !is_same_data).then(|| format!("{name} was {old} and is now {new}"))
         });
         in_words.reduce(|all, next| format!("{all}; {next}"))
     }

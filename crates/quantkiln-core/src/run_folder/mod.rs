@@ -6,6 +6,7 @@
 mod contents;
 mod identity;
 mod run;
+mod set_aside;
 
 use std::{
     path::{Path, PathBuf},

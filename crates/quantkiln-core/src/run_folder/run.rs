@@ -66,6 +66,9 @@ impl RunFolder {
         self.finish_commit(false)?;
 
         let owner = Owner { kind, settings: settings.and(self.identity.clone()) };
+        if self.resume {
+            self.bring_back_work(&owner)?;
+        }
         let resumes = self.admit(&owner)?;
         // Now, so that a file which cannot be replaced does not cost a whole run.
         self.require_writable(entries(&self.path).iter().filter(|name| kind.may_write(name)))?;
@@ -79,16 +82,20 @@ impl RunFolder {
     /// has no lasting name, so it is known by its `values`.
     #[doc(hidden)]
     pub fn inputs(&self, values: impl IntoIterator<Item = f64>) -> Identity {
+        match self.input_names() {
+            Some(names) => Identity::default().with("the input", names.join(", ")),
+            None => Identity::default().with_data("the input", values),
+        }
+    }
+
+    /// The paths of its inputs, if it has any and all are lasting.
+    #[doc(hidden)]
+    pub fn input_names(&self) -> Option<Vec<String>> {
         let name = |path: &PathBuf| {
             let path = path.canonicalize().ok().filter(|path| path.is_file() || path.is_dir())?;
             Some(path.display().to_string())
         };
-        match self.inputs.iter().map(name).collect::<Option<Vec<_>>>() {
-            Some(names) if !names.is_empty() => {
-                Identity::default().with("the input", names.join(", "))
-            }
-            _ => Identity::default().with_data("the input", values),
-        }
+        self.inputs.iter().map(name).collect::<Option<Vec<_>>>().filter(|names| !names.is_empty())
     }
 
     fn require_apart(&self, kind: Kind, input: &Path) -> Result<()> {
@@ -97,8 +104,9 @@ impl RunFolder {
         };
         let (names, work) = (entries(&own), self.work());
         // The readers pass over a run's folder inside a folder of data.
-        let is_apart =
-            own != read && (self.file(MANIFEST).is_some() || names.iter().all(|name| name == LOCK));
+        let is_apart = own != read
+            && (self.file(MANIFEST).is_some()
+                || names.iter().all(|name| [LOCK, DRAFT, COMMIT].contains(&name.as_str())));
         let is_replaced = |name: &String| {
             let file = own.join(name).canonicalize().unwrap_or_default();
             let leads_there =
@@ -216,11 +224,14 @@ impl Run {
         self.claim.resumes
     }
 
-    /// Clears away another run's work in hand, and says in the manifest that this one has started.
+    /// Sets aside or clears away another run's work in hand, and says in the manifest that this one has started.
     pub fn begin(&self) -> Result<()> {
         let Claim { root, owner, .. } = &*self.claim;
         let mut written = self.claim.written.lock().unwrap_or_else(PoisonError::into_inner);
         if written.is_none() {
+            if !self.resumes() {
+                root.set_work_aside()?;
+            }
             self.clear_work()?;
             let contents =
                 Contents { started: Some(owner.clone()), ..root.contents()?.unwrap_or_default() };
@@ -268,6 +279,7 @@ impl Run {
         }
         fs::rename(&draft, root.path.join(COMMIT)).map_err(Error::io("write", &draft))?;
         root.finish_commit(root.overwrite && !self.resumes())?;
+        root.drop_replaced_work()?;
         let spent =
             root.work().into_iter().filter(|name| [JOURNALS, STOPPED].contains(&name.as_str()));
         Ok({ spent }.try_for_each(|name| remove(&root.path.join(name)))?)
@@ -284,7 +296,7 @@ fn move_file(from: &Path, to: &Path) -> Result<()> {
     keep_mode.and_then(|()| fs::rename(from, to)).map_err(Error::io("write", to))
 }
 
-fn remove(path: &Path) -> Result<()> {
+pub(super) fn remove(path: &Path) -> Result<()> {
     match if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
         Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
             Err(Error::io("remove", path)(cause))

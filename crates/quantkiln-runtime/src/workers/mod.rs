@@ -8,6 +8,7 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     path::PathBuf,
     sync::{Mutex, PoisonError},
+    time::Duration,
 };
 
 use gpu_profiles::{Selection, Workload};
@@ -224,16 +225,15 @@ impl Workers {
                         let profile =
                             selection.clone().with_memory_gb(ticket.demand.bytes as f64 / GB);
                         let (job, mut device) = (ticket.job, None);
-                        let result =
-                            match self.folder_of(job).open(Kind::Job, self.identity_of(job)) {
-                                Err(quantkiln_core::Error::InUse(_)) => None,
-                                Err(error) => Some(Err(error.to_string())),
-                                // Another process may have done it meanwhile.
-                                Ok(run) => self.saved(job).or_else(|| {
-                                    device = Some(opened.device());
-                                    Some(self.run_job(job, &run, opened, profile, progress, work))
-                                }),
-                            };
+                        let result = match self.lock(job, shard, progress) {
+                            Err(quantkiln_core::Error::InUse(_)) if shard == Shard::All => None,
+                            Err(error) => Some(Err(error.to_string())),
+                            // Another process may have done it meanwhile.
+                            Ok(run) => self.saved(job).or_else(|| {
+                                device = Some(opened.device());
+                                Some(self.run_job(job, &run, opened, profile, progress, work))
+                            }),
+                        };
                         let outcome =
                             &mut outcomes.lock().unwrap_or_else(PoisonError::into_inner)[job];
                         match result {
@@ -246,6 +246,28 @@ impl Workers {
             }
         });
         Ok(outcomes.into_inner().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// A job that is this task's alone is waited for, as the task's previous process may still be ending.
+    fn lock(&self, job: usize, shard: Shard, progress: &Progress) -> quantkiln_core::Result<Run> {
+        let open = || self.folder_of(job).open(Kind::Job, self.identity_of(job));
+        let must_wait = |run: &quantkiln_core::Result<Run>| {
+            matches!(run, Err(quantkiln_core::Error::InUse(_)))
+                && shard != Shard::All
+                && !progress.stop_requested()
+        };
+        let mut run = open();
+        if must_wait(&run) {
+            progress.note(&format!(
+                "{} waits for the process that holds its folder.",
+                self.jobs[job].0
+            ));
+        }
+        while must_wait(&run) {
+            std::thread::sleep(Duration::from_millis(100));
+            run = open();
+        }
+        run
     }
 
     fn run_job<T: Serialize + DeserializeOwned>(

@@ -9,7 +9,7 @@ use std::{
 };
 
 use gpu_profiles::{Selection, Workload};
-use quantkiln_core::{Device, Progress};
+use quantkiln_core::{Device, Event, Progress, RunFolder, run_folder::Kind};
 use quantkiln_runtime::{Identity, JobOutcome, Shard, Workers};
 
 const MB: u64 = 1 << 20;
@@ -151,4 +151,22 @@ fn jobs_run_at_once_on_the_cpu_and_on_a_gpu() {
     assert!(
         matches!(results(&outcomes.unwrap())[..], [Some(first), Some(second)] if first != second)
     );
+}
+
+#[test]
+fn a_task_waits_for_its_own_job_while_an_earlier_process_holds_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let held = RunFolder::new(folder.path().join("only")).open(Kind::Job, Identity::default());
+    let held = Mutex::new(Some(held.unwrap()));
+    // The earlier process ends once this one has begun to wait.
+    let progress = Progress::new(move |event| {
+        if matches!(event, Event::Note(text) if text.contains("waits for")) {
+            held.lock().unwrap().take();
+        }
+    });
+    let task = Workers::new(folder.path())
+        .with_devices(&[Device::Cpu])
+        .with_job("only", Workload::hourly().with_model(10_000, 1000));
+    let outcomes = task.with_shard(Shard::Every { index: 0, count: 2 }).run(&progress, |_| Ok(7));
+    assert_eq!(outcomes.unwrap()[0].result(), Ok(&7));
 }
