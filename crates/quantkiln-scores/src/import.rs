@@ -13,6 +13,9 @@ const ZERO: f64 = 1e-35_f32 as f64;
 /// LightGBM's bit for a split on categories.
 const CATEGORICAL: u8 = 1;
 
+/// The last of the whole numbers that f32 holds exactly.
+const UNSEEN_CATEGORY: f32 = 16_777_215.0;
+
 /// The thresholds at which a model splits one feature, rising; none if it takes that for categories.
 ///
 /// They are f64, and often part values that f32 cannot tell apart. So a sample holds its place among them.
@@ -24,6 +27,8 @@ impl Bins {
     pub fn code(&self, value: f64) -> f32 {
         let place = |value: f64| self.0.partition_point(|&edge| edge < value) as f32;
         match self.0.is_empty() || value.is_nan() {
+            // LightGBM sends a negative category where it sends one that it has not seen.
+            true if value <= -1.0 => UNSEEN_CATEGORY,
             true => (value as f32).clamp(f32::MIN, f32::MAX),
             false => place(value) - place(0.0),
         }
@@ -71,6 +76,8 @@ fn binned(text: &str, width: usize) -> Result<(Vec<Bins>, String), &'static str>
             let new: Vec<_> = thresholds.by_ref().take(own.split_whitespace().count()).collect();
             format!("threshold={}\n", new.join(" "))
         }
+        // A tree of one leaf has no weight, which `hessboost` asks for.
+        None if line.trim_end() == "leaf_weight=" => "leaf_weight=1\n".into(),
         None => format!("{line}\n"),
     });
     let text = lines.collect();

@@ -25,6 +25,7 @@ pub struct Scoring {
     horizon: usize,
     refits: Option<usize>,
     longest_training: Option<usize>,
+    final_fit: bool,
     seed: u64,
     budget: Option<u64>,
 }
@@ -39,6 +40,7 @@ impl Scoring {
             horizon: 5,
             refits: None,
             longest_training: None,
+            final_fit: false,
             seed: 0,
             budget: None,
         }
@@ -57,6 +59,11 @@ impl Scoring {
     /// Fits on no more than this many of the latest rows (all).
     pub fn with_longest_training(self, rows: usize) -> Self {
         Self { longest_training: Some(rows), ..self }
+    }
+
+    /// Ends with one more fit on all the bars (off). It scores only later bars, so the test stays out of sample.
+    pub fn with_final_fit(self, final_fit: bool) -> Self {
+        Self { final_fit, ..self }
     }
 
     /// Sets the seed (0). On the CPU the same seed gives the same scores.
@@ -109,10 +116,18 @@ impl Scoring {
         let year = prices.slice_rows(0..test_start)?.periods_per_year().round() as usize;
         let ends = (test_start..bars.rows().max(test_start + 1))
             .step_by(self.refits.unwrap_or(year.max(1)));
+        let last = (self.final_fit && test_start < bars.rows()).then_some(bars.rows());
+        let ends: Vec<usize> = ends.chain(last).collect();
         let (total, mut fits) = (ends.len() as u64, Vec::new());
         for end in ends {
             progress.step("Fitting", fits.len() as u64, total, &[]);
-            fits.push(self.fit(&matrix, &prices, end, progress)?);
+            match self.fit(&matrix, &prices, end, progress) {
+                // The test does not need it.
+                Err(Error::Invalid(cause)) if Some(end) == last => {
+                    progress.warn(&format!("There is no final fit on all the bars, as {cause}."))
+                }
+                fit => fits.push(fit?),
+            }
             if progress.stop_requested() {
                 return Err(Error::Stopped);
             }
