@@ -6,6 +6,8 @@ use std::{
     sync::Arc,
 };
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
     LoadOptions, Result,
     account::Notes,
@@ -28,7 +30,8 @@ use crate::{
 };
 
 /// One asset's values at one time.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "SavedBar", into = "SavedBar")]
 pub struct Bar {
     time: i64,
     is_utc: Option<bool>,
@@ -36,6 +39,31 @@ pub struct Bar {
     symbol: Option<String>,
     names: Arc<[String]>,
     values: Vec<f64>,
+}
+
+/// With each value as text, as JSON has no NaN or infinity.
+#[derive(Serialize, Deserialize)]
+struct SavedBar {
+    time: i64,
+    is_utc: Option<bool>,
+    seems_cut_short: bool,
+    symbol: Option<String>,
+    values: Vec<(String, String)>,
+}
+
+impl From<Bar> for SavedBar {
+    fn from(bar: Bar) -> Self {
+        let values = bar.values().map(|(name, value)| (name.into(), value.to_string())).collect();
+        let Bar { time, is_utc, seems_cut_short, symbol, .. } = bar;
+        Self { time, is_utc, seems_cut_short, symbol, values }
+    }
+}
+
+impl From<SavedBar> for Bar {
+    fn from(SavedBar { time, is_utc, seems_cut_short, symbol, values }: SavedBar) -> Self {
+        let values = values.iter().map(|(name, text)| (&**name, text.parse().unwrap_or(f64::NAN)));
+        Self { is_utc, seems_cut_short, symbol, ..Self::new(time, values) }
+    }
 }
 
 impl Bar {

@@ -143,7 +143,7 @@ fn a_state_has_one_writer_which_takes_fills_among_its_bars() {
     assert_fails(desk.feed(&["--fill", "A,-500,111,1"], ""), 0, "in use by another session");
     drop(lock);
     assert_holds(
-        desk.feed(&[], &format!("--fill A,-500,111,1\n--fill A,-500,111,1\n{NEXT}")),
+        desk.feed(&[], &format!("--fill A,-250,111,1\n--fill A,-250,111,1\n{NEXT}")),
         1,
         UNITS - 500.0,
     );

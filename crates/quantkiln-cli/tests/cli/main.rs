@@ -11,8 +11,10 @@ mod live;
 mod live_untidy;
 mod prices;
 mod readers;
+mod reruns;
 mod saved_folders;
 mod scores;
+mod sessions;
 #[cfg(unix)]
 mod signals;
 mod support;

@@ -53,6 +53,7 @@ pub struct Join {
     carry: Option<bool>,
     stale_after: Option<Duration>,
     market_wide: Option<bool>,
+    settings: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -82,6 +83,7 @@ impl Join {
             carry: None,
             stale_after: None,
             market_wide: None,
+            settings: Vec::new(),
         }
     }
 
@@ -131,6 +133,7 @@ impl Join {
     ///
     /// The key is not known, or the value does not suit it.
     pub fn with_setting(mut self, setting: &str) -> Result<Self> {
+        self.settings.push(setting.into());
         let (key, value) = setting.split_once('=').unwrap_or((setting, "true"));
         let flag = || match value.parse() {
             Ok(flag) => Ok(flag),
@@ -174,6 +177,11 @@ impl Join {
             Source::File(path) => Some(path),
             Source::Panel(_) => None,
         }
+    }
+
+    /// The settings that it was [given as text](Self::with_setting).
+    pub fn settings(&self) -> &[String] {
+        &self.settings
     }
 
     /// How that file is read.

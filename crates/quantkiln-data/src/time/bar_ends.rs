@@ -78,6 +78,11 @@ impl BarTiming {
         Self { length, on_dates: true, stamps: stamps.or(inferred), first_weekday, session: None }
     }
 
+    /// The market's hours, if they were stated.
+    pub fn session(&self) -> Option<&Session> {
+        self.session.as_ref()
+    }
+
     /// Whether the bars last over a day, and their dates could be their first days or their last.
     pub fn is_ambiguous(&self) -> bool {
         self.stamps.is_none() && self.length.is_some_and(|bar| bar.nanos() > DAY)

@@ -17,7 +17,7 @@ use serde_json::json;
 
 use crate::{
     Benchmark, Comparison, Error, FORECAST, Market, Playbook, Result, Search, WalkForward,
-    backtest, playbook::Logic,
+    backtest, market::Selector, playbook::Logic,
 };
 
 /// A backtest beside the baselines, or a walk forward that searches afresh before each fold.
@@ -145,8 +145,18 @@ impl Experiment {
             self.playbook.model_files()?.into_iter().flat_map(|(_, file)| file).collect();
         // Without the setting that every playbook has, so that a folder from before it has the same strategy.
         let formulas = self.playbook.formulas.clone().for_strategy(false)?;
+        // Newer files on the same paths are the same settings.
+        let has_paths = self.folder.as_ref().is_some_and(|folder| folder.input_names().is_some());
+        let has_listed_members = market.has_universe()
+            && !matches!(
+                market.selector().map(|selector| &**selector),
+                Some(Selector::Condition(_))
+            );
         Ok(market
             .fingerprint()
+            .maybe((has_paths && has_listed_members).then_some("the input"), |all, source| {
+                all.with_source("the universe", source)
+            })
             .with_checksum(
                 "the strategy",
                 json!((formulas, style, self.volatility_target)).to_string(),
@@ -157,7 +167,10 @@ impl Experiment {
             .with("the seed", self.seed)
             .maybe(search, |all, search| all.with_checksum("the search", search))
             .maybe(&self.source, |all, own| all.with_checksum("the scorer", own.to_string()))
-            .maybe(&self.benchmark, |all, own| all.with_checksum("the benchmark", own.identity()))
+            .maybe(&self.benchmark, |all, benchmark| match has_paths {
+                true => all.with_source("the benchmark", benchmark.name()),
+                false => all.with_checksum("the benchmark", benchmark.identity()),
+            })
             .maybe((!models.is_empty()).then_some(models), |all, own| {
                 all.with_checksum("the model", own)
             }))

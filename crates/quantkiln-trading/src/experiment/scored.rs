@@ -53,7 +53,7 @@ impl fmt::Display for Source {
 
 impl Experiment {
     /// Learns scores before the period and again as it passes, and holds a portfolio by them. The period is
-    /// by default the last 30% of the rows.
+    /// by default the last 30% of the rows. With a folder, the bundle also gets a [final fit](Scoring::with_final_fit).
     pub fn scoring(scoring: Scoring, portfolio: Portfolio) -> Result<Self> {
         Self::of_scores(Source::Learned(scoring), portfolio)
     }
@@ -99,6 +99,10 @@ impl Experiment {
         market.require_rows(&rows)?;
         self.benchmark.iter().try_for_each(|own| own.require_over(bars, rows.clone()))?;
         let scores = match source {
+            // A bundle that is saved is for trading from now on.
+            Source::Learned(scoring) if self.folder.is_some() => {
+                scoring.clone().with_final_fit(true).run(bars, rows.start, progress)?
+            }
             Source::Learned(scoring) => scoring.run(bars, rows.start, progress)?,
             Source::Given(scorer) => scorer.test(bars)?,
         };

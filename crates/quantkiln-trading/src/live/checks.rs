@@ -1,17 +1,16 @@
 //! What a bar must be like. All of it is checked before anything changes.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use quantkiln_data::{Bar, CorporateActions, Session, format_time, is_like_a_split};
 
 use super::{
     Live,
     quote::{OPTIONAL, Quote},
+    unfinished::now,
 };
 use crate::{DAY, Error, Result};
 
 /// Longer than any holiday, and shorter than a mistyped month, after which every true bar would be late.
-const LONGEST_GAP: i64 = 21 * DAY;
+pub(super) const LONGEST_GAP: i64 = 21 * DAY;
 /// How far rounding may put an open or a close outside the range, as a share of the price.
 const ROUNDING: f64 = 1e-4;
 /// Below this price a single tick can be a split's ratio.
@@ -69,28 +68,37 @@ impl Live {
         Err(Error::Rejected(format!("the bar of {} {fault}", format_time(bar.time()))))
     }
 
-    /// Refuses a new bar that cannot be true, and holds back one that is doubtful.
+    /// Refuses a new bar that cannot be true, or is doubtful.
     pub(super) fn check(&mut self, time: i64, asset: usize, quote: &Quote) -> Result<()> {
+        self.doubt_about(time, asset, quote)?.map_or(Ok(()), Err)
+    }
+
+    /// Why a new bar is held back, if it is. One that cannot be true is an error.
+    pub(super) fn doubt_about(
+        &mut self,
+        time: i64,
+        asset: usize,
+        quote: &Quote,
+    ) -> Result<Option<Error>> {
         let bar =
             |live: &Self| format!("the bar of {} at {}", live.symbols()[asset], format_time(time));
         if let Some(fault) = self.fault(time, asset, quote) {
             return Err(Error::Rejected(format!("{} {fault}", bar(self))));
         }
-        if self.confirmed.contains(&time) {
-            return Ok(());
+        if self.state.confirmed.contains(&time) || self.state.book.holding(asset).delisted {
+            return Ok(None);
         }
-        let Some(doubt) = doubt(quote)
+        let doubt = doubt(quote)
             .or_else(|| self.leap(time))
             .or_else(|| self.stray(time, asset))
-            .or_else(|| self.jump(time, asset, quote))
-        else {
-            return Ok(());
-        };
-        Err(Error::Rejected(format!(
-            "{} {doubt}; it is held back, and if it is right as it stands, confirm {}",
-            bar(self),
-            format_time(time)
-        )))
+            .or_else(|| self.jump(time, asset, quote));
+        Ok(doubt.map(|doubt| {
+            Error::Rejected(format!(
+                "{} {doubt}; it is held back, and if it is right as it stands, confirm {}",
+                bar(self),
+                format_time(time)
+            ))
+        }))
     }
 
     fn fault(&self, time: i64, asset: usize, quote: &Quote) -> Option<String> {
@@ -145,8 +153,7 @@ impl Live {
         if step.is_some_and(|step| step <= usual) {
             return None;
         }
-        let now =
-            SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |own| own.as_nanos() as i64);
+        let now = now();
         // A day covers every zone.
         let (tomorrow, lately) = (now + DAY, now - usual.max(DAY));
         match step.filter(|&step| step > LONGEST_GAP) {
@@ -159,7 +166,7 @@ impl Live {
         }
     }
 
-    /// A time between two of the asset's bars. A session may start again on any half hour.
+    /// A time between two of the asset's bars. A day may start on any half hour, and so may an afternoon that has done so before.
     fn stray(&self, time: i64, asset: usize) -> Option<String> {
         let interval = self.bundle.interval().filter(|interval| interval.is_intraday())?;
         let (mut unit, mut rest) = (DAY / 48, interval.nanos());
@@ -167,28 +174,29 @@ impl Live {
             (unit, rest) = (rest, unit % rest);
         }
         let step = time.saturating_sub(self.state.feeds[asset].last_time?);
-        (step % unit != 0).then(|| format!("does not start where bars of {interval} do"))
+        let local = self.layout.zone_of(asset).map_or(time, |zone| zone.to_local(time));
+        let shifts =
+            step % interval.nanos() != 0 && local % interval.nanos() != 0 && step < DAY / 4;
+        (step % unit != 0 || shifts && !self.state.feeds[asset].timetable.knows_start(local))
+            .then(|| format!("does not start where bars of {interval} do"))
     }
 
     fn jump(&mut self, time: i64, asset: usize, quote: &Quote) -> Option<String> {
         let feed = &mut self.state.feeds[asset];
         let [last, first, close] = feed.moves(quote)?;
         let prices = [first, close];
-        // The bar that was confirmed may have come too late to be taken.
-        if self
-            .confirmed
-            .range(feed.last_time.map_or(i64::MIN, |own| own + 1)..)
-            .next()
-            .is_some_and(|&own| own <= time)
-        {
+        // The jump that was confirmed may have come too late to be taken.
+        let confirmed = feed.jumped_at.and_then(|jump| self.state.confirmed.range(jump..).next());
+        if confirmed.is_some_and(|&confirmed| confirmed <= time) {
             return None;
         }
         let is_far = last.max(first) > PENNIES
             && prices.iter().all(|price| (price / last).ln().abs() > NEAR);
         let is_costly =
             self.state.book.holding(asset).units != 0.0 && (first / last).max(last / first) > FAR;
-        let is_doubtful = is_far && (feed.is_in_doubt || is_costly || is_like_a_split(last, first));
-        feed.is_in_doubt |= is_doubtful;
+        let is_doubtful =
+            is_far && (feed.jumped_at.is_some() || is_costly || is_like_a_split(last, first));
+        feed.jumped_at = feed.jumped_at.or(is_doubtful.then_some(time));
         is_doubtful.then(|| {
             format!("jumps from {last} to {first}, like a split, which must be declared first")
         })

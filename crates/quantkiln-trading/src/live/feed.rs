@@ -53,9 +53,12 @@ pub(super) struct Feed {
     pub skipped_bars: u64,
     pub repeats: Repeats,
     pub timetable: Timetable,
-    /// Whether a jump is held back, so that the bars which follow at its level are too.
-    #[serde(skip)]
-    pub is_in_doubt: bool,
+    /// The time of a jump that is held back, so that the bars which follow at its level are too.
+    #[serde(default)]
+    pub jumped_at: Option<i64>,
+    /// Whether its history had ended long before the others'. Until it trades again it gets no capital, and no row waits for it.
+    #[serde(default)]
+    pub is_dormant: bool,
 }
 
 impl Feed {
@@ -97,7 +100,7 @@ impl Feed {
         }
         if quote.close().is_finite() {
             self.last_close = Some(traded(quote.close(), self.adjustment.given));
-            (self.split, self.is_in_doubt) = (None, false);
+            (self.split, self.jumped_at) = (None, None);
         }
         let last = self.last_time.replace(time);
         let add = |bar| self.timetable.add(last, time, bar, layout.zone_of(asset));

@@ -13,7 +13,7 @@ impl Live {
     /// every asset, with NaN for one that has none. `volume`, `adj_close`, `raw_close` and columns of
     /// corporate actions are read if they are there.
     ///
-    /// The latest bar over again gives `None`. One with other values, an earlier one, one of another
+    /// The latest bar over again gives `None`, as does one that has not ended or has only zeros for prices. One with other values, an earlier one, one of another
     /// length and a [doubtful](Self::confirm) one are each an error, and change nothing.
     pub fn push(&mut self, time: i64, columns: &[(&str, &[f64])]) -> Result<Option<Targets>> {
         require(self.state.filling.is_none(), "offered bars are waiting; flush them first")?;
@@ -23,6 +23,12 @@ impl Live {
             time,
             &columns.iter().map(|(name, values)| (&**name, *values)).collect::<Vec<_>>(),
         )?;
+        let are_placeholders = quotes.iter().any(|quote| quote.is_placeholder)
+            && !quotes.iter().any(|quote| quote.is_bar);
+        if are_placeholders && Some(time) >= self.last_time() || self.has_unfinished(time, &quotes)
+        {
+            return Ok(None);
+        }
         if let Some(latest) = self.last_time().filter(|&latest| time <= latest) {
             let names = self.bundle.columns();
             let mut feeds = self.state.feeds.iter().zip(&quotes);
@@ -43,9 +49,20 @@ impl Live {
     /// when every symbol has come, or when a later bar does. Repeats and refusals are as for
     /// [`push`](Self::push).
     pub fn offer(&mut self, bar: &Bar) -> Result<Vec<Targets>> {
-        let (time, (asset, quote), mut done) = (bar.time(), self.read(bar)?, Vec::new());
-        let filling = self.state.filling.as_ref();
-        let is_awaited = filling.is_some_and(|(row, has)| row.time == time && !has[asset]);
+        let (asset, quote) = self.read(bar)?;
+        if quote.is_placeholder || self.is_unfinished(bar.time(), asset) {
+            return Ok(Vec::new());
+        }
+        self.offer_quote(bar.time(), asset, quote)
+    }
+
+    pub(super) fn offer_quote(
+        &mut self,
+        time: i64,
+        asset: usize,
+        quote: Quote,
+    ) -> Result<Vec<Targets>> {
+        let (is_awaited, mut done) = (self.is_awaited(time, asset), Vec::new());
         if let Some(latest) = self.clock().filter(|&latest| time <= latest && !is_awaited) {
             if self.state.book.holding(asset).delisted {
                 return Ok(done);
@@ -54,7 +71,16 @@ impl Live {
             let is_lost = !feed.knows(time, &quote, self.bundle.columns());
             if !is_lost {
                 feed.repeat(time, &quote);
+            } else if quote.is_bar
+                && feed.last_time < Some(time)
+                && std::mem::take(&mut feed.is_dormant)
+            {
+                // It trades again, so later rows wait for it.
+                let (ledger, place) = self.state.book.ledger_of(asset);
+                ledger.set_member(place, !self.mind.has_universe());
+                self.count_awaited();
             }
+            let feed = &self.state.feeds[asset];
             let is_latest =
                 !is_lost && [feed.last_time, self.state.last_time].contains(&Some(time));
             return pass_over(time, if is_latest { time } else { latest }, is_lost).map(|()| done);
@@ -72,7 +98,9 @@ impl Live {
         if let Some((row, has)) = &mut self.state.filling {
             row.set(asset, &quote);
             has[asset] = true;
-            self.awaited -= usize::from(!self.state.book.holding(asset).delisted);
+            self.awaited -= usize::from(
+                !self.state.book.holding(asset).delisted && !self.state.feeds[asset].is_dormant,
+            );
         }
         if self.awaited == 0 {
             done.extend(self.flush()?);
@@ -90,7 +118,11 @@ impl Live {
     /// Until then a bar is held back if it seems cut short, lies outside its own range, comes over
     /// three weeks after the last or from the future, starts between two bars, or jumps as in a split that was not declared.
     pub fn confirm(&mut self, time: i64) {
-        self.confirmed.insert(time);
+        self.state.confirmed.insert(time);
+        // A jump that is in doubt may have begun with a bar of that time which came too late.
+        for feed in self.state.feeds.iter_mut().filter(|feed| feed.last_time < Some(time)) {
+            feed.jumped_at = feed.jumped_at.min(Some(time));
+        }
     }
 
     /// The time of the latest bar, even if its row is still being filled.
@@ -98,10 +130,29 @@ impl Live {
         self.state.filling.as_ref().map(|(row, _)| row.time).or(self.last_time())
     }
 
-    pub(super) fn count_awaited(&mut self) {
+    /// Whether the row being filled is of this time, and lacks the asset.
+    pub(super) fn is_awaited(&self, time: i64, asset: usize) -> bool {
+        self.state.filling.as_ref().is_some_and(|(row, has)| row.time == time && !has[asset])
+    }
+
+    /// The symbols that the row which [`offer`](Self::offer) is filling still waits for.
+    pub fn awaited_symbols(&self) -> impl Iterator<Item = &str> {
         let has = self.state.filling.iter().flat_map(|(_, has)| has);
-        let assets = has.zip(self.state.book.holdings());
-        self.awaited = assets.filter(|&(&has, holding)| !has && !holding.delisted).count();
+        let assets = has.zip(self.state.book.holdings()).zip(&self.state.feeds).zip(self.symbols());
+        assets
+            .filter(|(((has, holding), feed), _)| !(**has || holding.delisted || feed.is_dormant))
+            .map(|(_, symbol)| symbol.as_str())
+    }
+
+    pub(super) fn count_awaited(&mut self) {
+        self.awaited = self.awaited_symbols().count();
+    }
+
+    pub(super) fn has_unfinished(&self, time: i64, quotes: &[Quote]) -> bool {
+        quotes
+            .iter()
+            .enumerate()
+            .any(|(asset, quote)| quote.is_bar && self.is_unfinished(time, asset))
     }
 
     /// Each asset's quote, from a row's columns.

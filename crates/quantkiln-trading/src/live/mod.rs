@@ -2,6 +2,7 @@
 
 mod adjustment;
 mod assumed;
+mod backlog;
 mod bookings;
 mod checks;
 mod feed;
@@ -18,6 +19,7 @@ mod session;
 mod takeover;
 mod targets;
 mod timetable;
+mod unfinished;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -26,12 +28,16 @@ use std::{
 
 use adjustment::Adjustment;
 use assumed::Assumed;
+use backlog::Backlog;
 pub use bookings::Booking;
+use checks::LONGEST_GAP;
 use feed::{Feed, Split};
 pub use lock::StateLock;
 use mind::Mind;
 use quantkiln_core::Progress;
-use quantkiln_data::{AsOf, Join, Panel, SymbolIndex, Zone, clean_prices, scale_prices};
+use quantkiln_data::{
+    AsOf, Join, Panel, SymbolIndex, Zone, clean_prices, format_time, scale_prices,
+};
 use quote::Row;
 use serde::{Deserialize, Serialize};
 pub use session::{BarCounts, Notice, Session, SessionConfig};
@@ -80,8 +86,6 @@ pub struct Live {
     state: State,
     /// The symbols that the row being filled still waits for.
     awaited: usize,
-    /// The times whose bars are not doubted.
-    confirmed: BTreeSet<i64>,
     /// Whether a model failed halfway through a bar.
     broken: bool,
 }
@@ -95,6 +99,26 @@ struct State {
     filling: Option<(Row, Vec<bool>)>,
     /// By their identities.
     booked: BTreeMap<String, Booking>,
+    /// The times whose bars are not doubted.
+    #[serde(default)]
+    confirmed: BTreeSet<i64>,
+    /// What a [`Session`] has read and could not yet take.
+    #[serde(default)]
+    backlog: Backlog,
+}
+
+impl State {
+    fn new(book: Book, feeds: Vec<Feed>) -> Self {
+        Self {
+            book,
+            feeds,
+            last_time: None,
+            filling: None,
+            booked: BTreeMap::new(),
+            confirmed: BTreeSet::new(),
+            backlog: Backlog::default(),
+        }
+    }
 }
 
 impl Live {
@@ -131,19 +155,45 @@ impl Live {
             .iter()
             .filter_map(|&(symbol, split)| Some((live.asset(symbol).ok()?, split)))
             .collect();
-        for (row, &time) in history.times().iter().enumerate() {
+        // Rows with no bar at its end are left for the feed to bring.
+        let has_bars = |row: &usize| history.calendar().row(*row).contains(&true);
+        let rows = (0..history.rows()).rfind(has_bars).map_or(0, |last| last + 1);
+        for (row, &time) in history.times()[..rows].iter().enumerate() {
             let cells = row * history.assets()..(row + 1) * history.assets();
             let columns = history
                 .column_names()
                 .filter_map(|name| Some((name, &history.column(name)?[cells.clone()])));
             let quotes = live.quotes(time, &columns.collect::<Vec<_>>())?;
+            if live.has_unfinished(time, &quotes) {
+                progress.note(&format!(
+                    "The history's bar of {} is unfinished, and is left out.",
+                    format_time(time)
+                ));
+                break;
+            }
             for &(asset, split) in &splits {
                 live.state.feeds[asset].recall(split, time, &quotes[asset]);
             }
             let row = live.accept_all(time, &quotes);
             live.take(&row, forecasts.as_ref().map(|column| &column[cells]), false)?;
         }
+        live.set_aside_ended_assets();
         Ok(live)
+    }
+
+    /// A backtest would take them as delisted. Here they may yet come back.
+    fn set_aside_ended_assets(&mut self) {
+        let longest =
+            self.bundle.interval().map_or(i64::MAX, |bar| LONGEST_GAP.max(3 * bar.nanos()));
+        let oldest = self.last_time().map(|latest| latest.saturating_sub(longest));
+        for (asset, feed) in self.state.feeds.iter_mut().enumerate() {
+            if feed.last_time.is_some() && feed.last_time < oldest {
+                feed.is_dormant = true;
+                self.mind.delist(asset);
+                let (ledger, place) = self.state.book.ledger_of(asset);
+                ledger.set_member(place, false);
+            }
+        }
     }
 
     fn on(bundle: &Bundle, layout: Panel) -> Result<Self> {
@@ -158,18 +208,9 @@ impl Live {
         if let Some(session) = bundle.rules().session().filter(|_| intraday) {
             session.require_zone(layout.zone())?;
         }
-        let state = State {
-            book: Book::new(
-                &vec![false; assets],
-                playbook.accounts(),
-                bundle.costs(),
-                bundle.rules(),
-            )?,
-            feeds: vec![Feed::default(); assets],
-            last_time: None,
-            filling: None,
-            booked: BTreeMap::new(),
-        };
+        let book =
+            Book::new(&vec![false; assets], playbook.accounts(), bundle.costs(), bundle.rules())?;
+        let state = State::new(book, vec![Feed::default(); assets]);
         Ok(Self {
             mind: Mind::new(bundle, &layout, intraday)?,
             #[cfg(feature = "agents")]
@@ -183,7 +224,6 @@ impl Live {
             joins: Vec::new(),
             bundle: bundle.clone(),
             awaited: 0,
-            confirmed: BTreeSet::new(),
             broken: false,
             state,
             layout,
@@ -217,7 +257,7 @@ impl Live {
 
     fn decide(&mut self, row: &Row) -> Result<Targets> {
         self.take(row, None, true)?;
-        self.confirmed.remove(&row.time);
+        self.state.confirmed.remove(&row.time);
         let State { book, feeds, .. } = &self.state;
         let target = |(((position, units), holding), feed): (((f64, f64), &Holding), &Feed)| {
             let (stop, target) = match () {
@@ -365,7 +405,9 @@ impl Live {
                 for (place, asset) in assets.enumerate() {
                     let (holding, due) =
                         (ledger.holdings()[place], std::mem::take(&mut feeds[asset].due));
-                    if let Some(is_member) = self.mind.is_member(asset) {
+                    let is_back = holding.priced && std::mem::take(&mut feeds[asset].is_dormant);
+                    if let Some(is_member) = self.mind.is_member(asset).or(is_back.then_some(true))
+                    {
                         ledger.set_member(
                             place,
                             if holding.priced { is_member } else { !holding.is_outside },

@@ -36,6 +36,8 @@ pub(super) struct Quote {
     pub ratio: Option<(Source, f64)>,
     pub has_bad_adjustment: bool,
     pub is_bar: bool,
+    /// Whether its prices are all zero, as a feed's stand-in for a bar that has not come.
+    pub is_placeholder: bool,
     pub seems_cut_short: bool,
 }
 
@@ -47,8 +49,8 @@ impl Quote {
     ) -> Self {
         let names = bundle.columns();
         let place = |wanted: &str| names.iter().position(|name| name == wanted);
-        let prices @ [.., close] =
-            clean_prices(OHLC.map(|name| place(name).map_or(f64::NAN, |place| values[place])));
+        let given = OHLC.map(|name| place(name).map_or(f64::NAN, |place| values[place]));
+        let prices @ [.., close] = clean_prices(given);
         let adj_close = if bundle.is_adjusted() { adj_close } else { f64::NAN };
         // A column of that name which the bundle asks for is the user's own.
         let raw_close = if place("raw_close").is_none() { raw_close } else { f64::NAN };
@@ -57,6 +59,7 @@ impl Quote {
             ratio: ratios.into_iter().find(|&(_, ratio)| is_price(ratio)),
             has_bad_adjustment: adj_close <= 0.0 && close > 0.0,
             is_bar: is_bar(names.iter().map(String::as_str).zip(values.iter().copied())),
+            is_placeholder: given.contains(&0.0) && !given.iter().any(|price| price.abs() > 0.0),
             seems_cut_short: false,
             joined: Vec::new(),
             actions: CorporateActions::default(),
@@ -72,9 +75,10 @@ impl Quote {
         if !bundle.is_adjusted() {
             return self;
         }
+        let is_placeholder = self.is_placeholder && actions.delisting_return().is_none();
         let factor = actions.factor().filter(|_| is_price(self.close()));
         let ratio = self.ratio.or(factor.map(|factor| (Source::AdjClose, factor)));
-        Self { ratio, actions: actions.for_bars_of(bundle.interval()), ..self }
+        Self { ratio, is_placeholder, actions: actions.for_bars_of(bundle.interval()), ..self }
     }
 
     pub fn close(&self) -> f64 {

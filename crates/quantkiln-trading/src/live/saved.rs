@@ -70,7 +70,7 @@ impl FirstState {
             }
         }
         filling.iter_mut().for_each(|(row, has)| row.volumes = vec![None; has.len()]);
-        Some(State { book, feeds, last_time, filling, booked: Default::default() })
+        Some(State { last_time, filling, ..State::new(book, feeds) })
     }
 }
 

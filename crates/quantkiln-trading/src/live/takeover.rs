@@ -2,7 +2,7 @@
 
 use quantkiln_data::{Join, Panel, format_time};
 
-use super::Live;
+use super::{Live, State};
 use crate::{
     Bundle, Error, Ledger, Order, Progress, Result, book::Allocation, error::require,
     ledger::Holding, market::Selector,
@@ -22,7 +22,9 @@ impl Live {
             Some(history) => self.warmed_up_alike(bundle, history, &joins)?,
             None => self.going_on(bundle, &joins)?,
         };
-        next.state.booked = self.state.booked.clone();
+        let State { booked, confirmed, backlog, .. } = self.state.clone();
+        (next.state.booked, next.state.confirmed, next.state.backlog) =
+            (booked, confirmed, backlog);
         next.carry_books(self)?;
         (0..next.symbols().len()).try_for_each(|asset| next.protect(asset))?;
         Ok(next)
@@ -85,6 +87,7 @@ impl Live {
             let feed = &mut next.state.feeds[asset];
             feed.repeats.forget(history.times().first().map(|first| first - 1));
             feed.assumed.clone_from(&old.assumed);
+            feed.jumped_at = old.jumped_at;
             old.split.into_iter().for_each(|ratio| feed.declare_split(ratio));
         }
         Ok(next)
@@ -126,7 +129,8 @@ impl Live {
                 position: holding.position * factor,
                 order: holding.order.map(|order| Order { weight: order.weight * factor, ..order }),
                 // The new universe has its say at the asset's next close.
-                is_outside: holding.is_outside && self.mind.has_universe(),
+                is_outside: holding.is_outside
+                    && (self.mind.has_universe() || self.state.feeds[place].is_dormant),
                 ..*holding
             };
         }

@@ -16,9 +16,29 @@ pub(super) struct Timetable {
     open: Bits,
     /// A slot that is missed two weeks running has closed, as when the clocks change.
     missed: Bits,
+    /// A bit for each half hour of the day in which a bar has started.
+    #[serde(default)]
+    half_hours: u64,
+    /// A bit for each day of the week on which one has, from Monday.
+    #[serde(default)]
+    weekdays: u8,
+}
+
+fn half_hour_bit(local: i64) -> u64 {
+    1 << (local.rem_euclid(DAY) / (30 * MINUTE))
 }
 
 impl Timetable {
+    /// Whether a bar has started in the same half hour of a day as this local time.
+    pub fn knows_start(&self, local: i64) -> bool {
+        self.half_hours & half_hour_bit(local) != 0
+    }
+
+    /// Whether bars have come on both days of the weekend, and on a Friday.
+    pub fn trades_all_week(&self) -> bool {
+        self.weekdays >> 4 == 0b111
+    }
+
     /// Takes in a bar at `time`, and gives how many should have come since the `last`.
     pub fn add(&mut self, last: Option<i64>, time: i64, bar: Interval, zone: Option<&Zone>) -> u64 {
         let (length, step) = (bar.nanos(), last.map_or(0, |last| time.saturating_sub(last)));
@@ -34,6 +54,8 @@ impl Timetable {
             None => 0,
         };
         let slot = slots.of(local(time));
+        self.half_hours |= half_hour_bit(local(time));
+        self.weekdays |= 1 << weekday(local(time));
         self.open.set(slot, true);
         self.missed.set(slot, false);
         skipped.min(between)

@@ -66,7 +66,6 @@ fn a_repeated_late_or_impossible_bar_changes_nothing() {
         (day(1), [101.0; 4], "differs"),
         (day(2), [100.0, 90.0, 110.0, 100.0], "high below its low"),
         (day(2), [100.0, 101.0, 99.0, 10.0], "closes outside its range"),
-        (day(2), [33.0; 4], "like a split"),
         (day(2), [f64::INFINITY; 4], "infinite"),
         (day(2) + 600 * MINUTE, [100.0; 4], "not one of 1d"),
         (day(32), [100.0; 4], "31 days after the last"),
@@ -78,6 +77,9 @@ fn a_repeated_late_or_impossible_bar_changes_nothing() {
     assert_refused(live.fill("A", 1.0, NAN, 0.0), "price");
     assert_refused(live.split("A", 0.0), "ratio");
     assert_eq!(state(&live), before);
+    // Only the doubt is remembered.
+    assert_refused(push(&mut live, day(2), [33.0; 4]), "like a split");
+    assert_eq!(live.last_time(), Some(day(1)));
 }
 
 #[test]

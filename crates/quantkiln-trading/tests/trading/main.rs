@@ -15,6 +15,7 @@ mod live;
 mod point_in_time;
 mod portfolios;
 mod properties;
+mod restarts;
 mod results;
 mod rules;
 mod search;

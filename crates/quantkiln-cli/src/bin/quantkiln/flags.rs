@@ -57,8 +57,21 @@ impl ReadFlags {
         Identity::default().with("--resample", interval).with("--read", settings).maybe(
             &self.join,
             |all, join| {
-                let values = bars.column(join.name()).unwrap_or_default();
-                all.with_data(&format!("the column `{}`", join.name()), values.iter().copied())
+                let name = format!("the column `{}`", join.name());
+                match join
+                    .path()
+                    .and_then(|path| path.canonicalize().ok())
+                    .filter(|path| path.is_file() || path.is_dir())
+                {
+                    Some(path) => all.with_source(
+                        &name,
+                        format_args!("{} {}", path.display(), join.settings().join(",")),
+                    ),
+                    None => all.with_data(
+                        &name,
+                        bars.column(join.name()).unwrap_or_default().iter().copied(),
+                    ),
+                }
             },
         )
     }

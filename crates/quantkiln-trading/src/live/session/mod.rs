@@ -1,10 +1,11 @@
 //! A live session between lines of text.
 
+mod bars;
+mod lines;
 mod notice;
 mod start;
 
 use std::{
-    collections::BTreeMap,
     io::{self, Read},
     sync::mpsc::{self, RecvTimeoutError},
     time::{Duration, Instant, SystemTime},
@@ -12,7 +13,7 @@ use std::{
 
 pub use notice::Notice;
 use quantkiln_core::Progress;
-use quantkiln_data::{Bar, BarParser, Join, LoadOptions, format_time};
+use quantkiln_data::{BarParser, Join, LoadOptions, format_time};
 pub use start::SessionConfig;
 
 use crate::{Error, Live, Result, StateLock, Targets};
@@ -21,8 +22,8 @@ const WAITING_LINES: usize = 256;
 /// Input that pauses for this long is a live feed, and not a replay.
 const IDLE: Duration = Duration::from_millis(20);
 const MOST_TIME_UNSAVED: Duration = Duration::from_secs(5);
-/// Of each symbol.
-const MOST_HELD: usize = 1000;
+/// A row that is still being filled is saved at a pause, if saving takes no more than one part in this many of the time.
+const SAVING_RATIO: u32 = 50;
 /// Past this many of a kind, only the count at the end is given.
 const MOST_WARNINGS: u64 = 100;
 
@@ -37,6 +38,8 @@ pub struct Session<'a> {
     /// Whether something was decided and not handed on. A save then would lose it.
     owes_targets: bool,
     flushes: bool,
+    /// Whether a notice in its config may have settled a doubt.
+    checks_again: bool,
     options: LoadOptions,
     joins: Vec<Join>,
     /// When their files had last changed, as of the latest reading.
@@ -45,12 +48,25 @@ pub struct Session<'a> {
     lock: StateLock,
     live: Live,
     parser: BarParser,
-    /// Each symbol's rejected bars since its last good one, which a notice may yet let in.
-    held: BTreeMap<Option<String>, Vec<Bar>>,
-    /// The time of the input's latest bar.
-    last_read: Option<i64>,
-    unsaved: bool,
+    cursor: lines::Cursor,
+    unsaved: Unsaved,
+    /// Whether any bar has been usable.
+    has_begun: bool,
+    has_decided: bool,
+    /// The bars that were unfinished, or placeholders.
+    ignored: u64,
+    /// Why the first bar that was held back was.
+    first_doubt: Option<String>,
     counts: BarCounts,
+}
+
+/// What has changed since the last save.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Unsaved {
+    Nothing,
+    /// Bars that have led to no decision yet.
+    Bars,
+    Books,
 }
 
 /// What became of a feed's bars.
@@ -87,6 +103,7 @@ impl<'a> Session<'a> {
             listener,
             owes_targets: false,
             flushes: config.notices.iter().any(|notice| matches!(notice, Notice::Flush)),
+            checks_again: config.notices.iter().any(Notice::may_settle_doubts),
             parser: BarParser::new("the feed", options.clone()),
             options,
             joins: config.joins.clone(),
@@ -94,19 +111,26 @@ impl<'a> Session<'a> {
             progress,
             lock,
             live,
-            held: BTreeMap::new(),
-            last_read: None,
-            unsaved: false,
+            cursor: lines::Cursor::default(),
+            unsaved: Unsaved::Nothing,
+            has_begun: false,
+            has_decided: false,
+            ignored: 0,
+            first_doubt: None,
             counts: BarCounts::default(),
         })
     }
 
     /// Takes bars and [notices](Notice) until the input ends or a stop is requested, and saves. It is an
-    /// error if a bar was rejected or lost.
+    /// error if a bar was rejected or lost, or if a row waits and none was decided.
     pub fn run(&mut self, input: impl Read + Send + 'static) -> Result<()> {
+        if std::mem::take(&mut self.checks_again) {
+            self.check_held_bars()?;
+        }
         let outcome = self.pump(input);
+        let outcome = outcome.and(self.heed_leading_lines(None));
         if outcome.is_ok() && self.flushes {
-            self.flush()?;
+            self.flush(i64::MAX)?;
         }
         // A model that failed cannot be saved, and its own error says why.
         let saved = self.save();
@@ -125,7 +149,8 @@ impl<'a> Session<'a> {
             Ok(mut lines) => lines.try_for_each(|line| sender.send(line)),
             Err(error) => sender.send(Err(io::Error::other(error))),
         });
-        let mut saved = Instant::now();
+        let (mut saved, mut saving) = (Instant::now(), Duration::ZERO);
+        let mut last_line = Some(Instant::now());
         while !self.progress.stop_requested() {
             let line = match lines.recv_timeout(IDLE) {
                 Ok(line) => {
@@ -138,9 +163,18 @@ impl<'a> Session<'a> {
             for line in line.split_inclusive('\r').filter(|&part| part != "\n") {
                 self.take(line.trim_end_matches(['\r', '\n']), line.ends_with(['\r', '\n']))?;
             }
-            if line.is_empty() || saved.elapsed() > MOST_TIME_UNSAVED {
+            if !line.is_empty() {
+                last_line = Some(Instant::now());
+            } else if last_line.take_if(|last| last.elapsed() > MOST_TIME_UNSAVED).is_some() {
+                self.waiting().inspect(|waiting| self.progress.warn(waiting));
+            }
+            let is_cheap = saved.elapsed() > SAVING_RATIO * saving;
+            let is_due = line.is_empty() && (self.unsaved == Unsaved::Books || is_cheap)
+                || saved.elapsed() > MOST_TIME_UNSAVED;
+            if is_due && self.unsaved != Unsaved::Nothing {
+                let start = Instant::now();
                 self.save()?;
-                saved = Instant::now();
+                (saved, saving) = (Instant::now(), start.elapsed());
             }
         }
         Err(Error::Stopped)
@@ -164,11 +198,14 @@ impl<'a> Session<'a> {
         };
         match bars {
             Ok(bars) => {
-                let time = bars.last().map(Bar::time).or(self.last_read);
-                if std::mem::replace(&mut self.last_read, time) != time {
-                    self.refresh_joins()?;
+                for bar in bars {
+                    if self.cursor.time != Some(bar.time()) {
+                        self.refresh_joins()?;
+                    }
+                    self.advance_to(&bar)?;
+                    self.offer(bar)?;
                 }
-                bars.into_iter().try_for_each(|bar| self.offer(bar))
+                Ok(())
             }
             Err(error) => self.reject(error.into()),
         }
@@ -184,82 +221,6 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    fn heed(&mut self, line: &str, notice: Result<Notice>) -> Result<()> {
-        let place = self
-            .last_read
-            .map_or("before the first bar".into(), |time| format!("after {}", format_time(time)));
-        let apply = |own| {
-            notice::apply(std::slice::from_ref(&own), &mut self.live, Some(&place), self.progress)
-                .map(|()| own)
-        };
-        let notice = match notice.and_then(apply) {
-            Ok(notice) => notice,
-            Err(error) => {
-                self.counts.rejected += 1;
-                self.progress.warn(&format!("rejected `{}`: {error}", line.trim()));
-                return Ok(());
-            }
-        };
-        self.unsaved = true;
-        if notice.may_settle_doubts() {
-            let mut held: Vec<Bar> =
-                std::mem::take(&mut self.held).into_values().flatten().collect();
-            held.sort_by_key(Bar::time);
-            self.counts.rejected -= held.len() as u64;
-            held.into_iter().try_for_each(|bar| self.offer(bar))?;
-        }
-        if matches!(notice, Notice::Flush) { self.flush() } else { Ok(()) }
-    }
-
-    fn offer(&mut self, bar: Bar) -> Result<()> {
-        let symbol = || bar.symbol().map(str::to_owned);
-        match self.live.offer(&bar) {
-            Ok(rows) => {
-                (self.counts.taken, self.unsaved) = (self.counts.taken + 1, true);
-                if !self.held.is_empty() {
-                    self.held.remove(&symbol());
-                }
-                rows.iter().try_for_each(|targets| self.hand_on(targets))
-            }
-            Err(error @ Error::Late { is_lost, .. }) => {
-                // A repeat may have shown how a new download is adjusted.
-                (self.counts.late, self.unsaved) = (self.counts.late + 1, true);
-                self.counts.lost += u64::from(is_lost);
-                if is_lost && self.counts.lost <= MOST_WARNINGS {
-                    let whose = symbol().map(|symbol| format!(" for {symbol}")).unwrap_or_default();
-                    self.progress.warn(&format!("passed over{whose}: {error}"));
-                }
-                Ok(())
-            }
-            Err(error @ Error::Rejected(_)) => {
-                let is_traded = bar.symbol().is_none_or(|symbol| self.live.trades(symbol));
-                let held = is_traded.then(|| self.held.entry(symbol()).or_default());
-                held.filter(|own| own.len() < MOST_HELD)
-                    .into_iter()
-                    .for_each(|own| own.push(bar.clone()));
-                self.reject(error)
-            }
-            Err(error) => Err(error),
-        }
-    }
-
-    fn reject(&mut self, error: Error) -> Result<()> {
-        if self.counts.taken + self.counts.late == 0 {
-            return Err(error);
-        }
-        self.counts.rejected += 1;
-        if self.counts.rejected <= MOST_WARNINGS {
-            self.progress.warn(&format!("rejected: {error}"));
-        }
-        Ok(())
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        let Some(targets) = self.live.flush()? else { return Ok(()) };
-        self.unsaved = true;
-        self.hand_on(&targets)
-    }
-
     fn hand_on(&mut self, targets: &Targets) -> Result<()> {
         let mut gaps =
             self.live.symbols().iter().zip(&targets.assets).filter(|(_, own)| own.skipped_bars > 0);
@@ -273,37 +234,50 @@ impl<'a> Session<'a> {
                 "{symbol} has a gap or a holiday before {time}; bars missing: {count}{others}"
             ));
         }
-        self.owes_targets = true;
+        (self.owes_targets, self.has_decided, self.unsaved) = (true, true, Unsaved::Books);
         (self.listener)(self.live.symbols(), targets).map_err(|error| Error::Own(error.into()))?;
         self.owes_targets = false;
         Ok(())
     }
 
     fn save(&mut self) -> Result<()> {
-        if self.unsaved && !self.owes_targets {
+        if self.unsaved != Unsaved::Nothing && !self.owes_targets {
             self.lock.save(&self.live)?;
-            self.unsaved = false;
+            self.unsaved = Unsaved::Nothing;
         }
         Ok(())
     }
 
     fn conclude(&self) -> Result<()> {
         let BarCounts { taken, late, lost, rejected } = self.counts;
-        if taken + late == 0 {
+        if !self.has_begun {
             self.progress.warn("the feed held no bar");
         }
+        let waiting = self.waiting();
         if late > lost {
             self.progress
                 .note(&format!("{} bars were repeats, and were passed over.", late - lost));
         }
         let fault = match (rejected, lost) {
-            (0, 0) => return Ok(()),
+            (0, 0) => match waiting {
+                Some(waiting) if self.has_begun && !self.has_decided => {
+                    return Err(Error::Rejected(format!("nothing was decided, as {waiting}")));
+                }
+                waiting => {
+                    waiting.inspect(|waiting| self.progress.warn(waiting));
+                    return Ok(());
+                }
+            },
+            _ if let Some(doubt) = self.first_doubt.as_ref().filter(|_| taken + late == 0) => {
+                return Err(Error::Rejected(doubt.clone()));
+            }
             (_, 0) => format!("{rejected} of the bars were rejected"),
             (0, _) => format!(
                 "{lost} of the bars were late and are lost, as a feed must be in time order"
             ),
             _ => format!("{rejected} of the bars were rejected, and {lost} were late"),
         };
+        waiting.inspect(|waiting| self.progress.warn(waiting));
         Err(Error::Rejected(format!("{fault}; the others are in the saved session")))
     }
 }

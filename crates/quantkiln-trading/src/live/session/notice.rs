@@ -61,58 +61,66 @@ impl FromStr for Notice {
 }
 
 impl Notice {
-    /// Whether a bar that was held back may now be taken.
+    /// Whether a bar that was held back may now be taken, or a row decided.
     pub(super) fn may_settle_doubts(&self) -> bool {
-        matches!(self, Self::Confirm(_) | Self::Booking(Booking::Split { .. }, _))
+        matches!(self, Self::Confirm(_) | Self::Delist(_) | Self::Booking(Booking::Split { .. }, _))
     }
 }
 
-/// A line's `place` in the feed is part of a position's or the equity's identity, so that a replay
-/// does not set them again.
-pub(super) fn apply(
-    notices: &[Notice],
-    live: &mut Live,
-    place: Option<&str>,
-    progress: &Progress,
-) -> Result<()> {
-    let mut given = HashMap::new();
-    // Equal parts of an order in one command are all booked.
-    let mut once = |live: &mut Live, booking, content: String, id: &Option<String>| {
-        let part = *given.entry(content.clone()).and_modify(|count| *count += 1).or_insert(1);
-        if !live.book(&id.clone().unwrap_or_else(|| format!("{content} #{part}")), booking)? {
-            progress.warn(&format!(
-                "the {content} was booked before; give a new ID if this is another"
-            ));
-        }
-        Ok::<_, Error>(())
-    };
+/// Applies notices that are given together, as a command's flags are.
+pub(super) fn apply(notices: &[Notice], live: &mut Live, progress: &Progress) -> Result<()> {
+    let mut counts = HashMap::new();
     for notice in notices {
-        match (notice, place) {
-            (Notice::Booking(own @ Booking::Fill { symbol, units, price, fee }, id), _) => once(
-                live,
-                own,
-                format!("fill of {units} {symbol} at {price} for a fee of {fee}"),
-                id,
-            )?,
-            (Notice::Booking(own @ Booking::Split { symbol, ratio }, id), _) => {
-                once(live, own, format!("split of {symbol} by {ratio}"), id)?
-            }
-            (Notice::Booking(own, _), Some(place)) => {
-                let id = format!("{} {place}", serde_json::to_string(own).unwrap_or_default());
-                if !live.book(&id, own)? {
-                    progress.warn(&format!(
-                        "the position or equity {place} was set before, and is passed over"
-                    ));
-                }
-            }
-            (Notice::Booking(Booking::Position { symbol, units, stop, target }, _), None) => {
+        match notice {
+            Notice::Booking(Booking::Position { symbol, units, stop, target }, _) => {
                 live.set_position(symbol, *units, *stop, *target)?
             }
-            (Notice::Booking(Booking::Equity(equity), _), None) => live.set_equity(*equity)?,
-            (Notice::Delist(symbol), _) => live.delist(symbol)?,
-            (Notice::Confirm(time), _) => live.confirm(*time),
-            (Notice::Flush, _) => {}
+            Notice::Booking(Booking::Equity(equity), _) => live.set_equity(*equity)?,
+            Notice::Booking(booking, id) => {
+                // Equal parts of an order in one command are all booked.
+                let content = content(booking);
+                let part =
+                    *counts.entry(content.clone()).and_modify(|count| *count += 1).or_insert(1);
+                book_once(
+                    live,
+                    &id.clone().unwrap_or(format!("{content} #{part}")),
+                    booking,
+                    progress,
+                )?;
+            }
+            Notice::Delist(symbol) => live.delist(symbol)?,
+            Notice::Confirm(time) => live.confirm(*time),
+            Notice::Flush => {}
         }
+    }
+    Ok(())
+}
+
+/// What a booking with no ID is known by. Saved sessions hold these texts.
+pub(super) fn content(booking: &Booking) -> String {
+    match booking {
+        Booking::Fill { symbol, units, price, fee } => {
+            format!("fill of {units} {symbol} at {price} for a fee of {fee}")
+        }
+        Booking::Split { symbol, ratio } => format!("split of {symbol} by {ratio}"),
+        other => serde_json::to_string(other).unwrap_or_default(),
+    }
+}
+
+pub(super) fn book_once(
+    live: &mut Live,
+    id: &str,
+    booking: &Booking,
+    progress: &Progress,
+) -> Result<()> {
+    if !live.book(id, booking)? {
+        progress.warn(&match booking {
+            Booking::Fill { .. } | Booking::Split { .. } => format!(
+                "the {} was booked before; give a new ID if this is another",
+                content(booking)
+            ),
+            _ => "the position or equity on this line was set before, and is passed over".into(),
+        });
     }
     Ok(())
 }

@@ -85,7 +85,7 @@ impl SessionConfig {
                     Live::warmed_up_with(&bundle, &bundle.layout(symbols)?, &self.joins, progress)?
                 }
             };
-            return notice::apply(&self.notices, &mut live, None, progress).map(|()| live);
+            return notice::apply(&self.notices, &mut live, progress).map(|()| live);
         }
 
         let (traded, model) = match Live::saved_bundle(state)? {
@@ -94,7 +94,7 @@ impl SessionConfig {
         };
         let mut live = Live::load(&traded, state)?;
         live.set_joins(&self.joins, progress)?;
-        notice::apply(&self.notices, &mut live, None, progress)?;
+        notice::apply(&self.notices, &mut live, progress)?;
         let is_traded = |model: &Bundle| {
             let alike = || model.clone().selecting(traded.selector().cloned());
             model.is_same_as(&traded)

@@ -87,6 +87,7 @@ pub fn run(flags: Flags, progress: &Progress) -> Result {
     )?;
     let market = flags.account.market(&bars, model.bundle.as_ref(), universe, progress)?;
     let playbook = flags.strategy.playbook(market.bars(), &model, &own.param)?;
+    let volatility_target = flags.strategy.volatility_target(&model, &playbook, progress);
     let experiment = if own.optimize {
         let search = Search::new(playbook)
             .with_method(own.method)
@@ -106,10 +107,7 @@ pub fn run(flags: Flags, progress: &Progress) -> Result {
         .with_engine(flags.common.backend, engine)
         .with_seed(seed)
         .maybe(flags.benchmark.benchmark(&bars, progress)?, Experiment::with_benchmark)
-        .maybe(
-            flags.strategy.volatility_target(&model, progress),
-            Experiment::with_volatility_target,
-        )
+        .maybe(volatility_target, Experiment::with_volatility_target)
         .maybe(folder.clone(), Experiment::with_folder);
     let outcome = match own.optimize && folder.is_some() {
         true => stoppable("run the same command again to go on", progress, || {

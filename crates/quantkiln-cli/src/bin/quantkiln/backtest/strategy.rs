@@ -155,16 +155,20 @@ impl StrategyFlags {
     }
 
     /// A volatility model that no formula names is there to size the positions.
-    pub fn volatility_target(&self, model: &Model, progress: &Progress) -> Option<f64> {
+    pub fn volatility_target(
+        &self,
+        model: &Model,
+        playbook: &Playbook,
+        progress: &Progress,
+    ) -> Option<f64> {
         let holds_one =
             model.bundle.as_ref().is_some_and(|own| own.playbook().portfolio().is_some());
         if model.forecast.is_none() && (holds_one || self.portfolio.top.is_some()) {
             // The portfolio has it, as a whole.
             return None;
         }
-        let formulas = self.signal.iter().chain(&self.weights).chain(&self.define);
         let sizes = model.forecast.is_some()
-            && !{ formulas }.any(|text| text.to_lowercase().contains("forecast"));
+            && !playbook.formulas().columns().any(|name| name == "forecast");
         self.vol_target.or_else(|| {
             sizes.then(|| progress.note("The model sizes each position to a yearly volatility of 10%; --vol-target changes that."))?;
             Some(USUAL_VOLATILITY_TARGET)

@@ -1,0 +1,49 @@
+//! Telling a bar that is still forming, as the last of many a download is, from a finished one.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use super::Live;
+use crate::{DAY, weekday};
+
+const HOUR: i64 = DAY / 24;
+/// By how much the machine's clock may be behind the exchange's.
+const CLOCK_ERROR: i64 = 5_000_000_000;
+
+/// The machine's time.
+pub(super) fn now() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as i64)
+}
+
+impl Live {
+    /// Whether the asset's bar stamped `time` cannot have ended yet. One that is further ahead is misdated.
+    pub(super) fn is_unfinished(&self, time: i64, asset: usize) -> bool {
+        let Some(length) = self.bundle.interval().map(|interval| interval.nanos()) else {
+            return false;
+        };
+        let now = now();
+        (now - length - DAY..=now + length.max(DAY)).contains(&time)
+            && !self.bundle.is_synthetic()
+            && !self.state.confirmed.contains(&time)
+            && self.earliest_end(time, asset) > now + CLOCK_ERROR.min(length / 10)
+    }
+
+    /// In UTC. Where the market's clock is not known, it is taken to be the furthest east.
+    fn earliest_end(&self, time: i64, asset: usize) -> i64 {
+        let (timing, zone) = (self.bundle.timing(), self.layout.zone_of(asset));
+        if self.bundle.interval().is_some_and(|interval| interval.is_intraday()) {
+            return timing.end(time, zone) - if zone.is_some() { 0 } else { 14 * HOUR };
+        }
+        let mut date = timing.last_date(time, None);
+        // The days of a market that never closes are UTC's.
+        if self.state.feeds[asset].timetable.trades_all_week() {
+            return date + DAY;
+        }
+        if date > time {
+            date -= weekday(date).saturating_sub(4) as i64 * DAY;
+        }
+        match timing.session().filter(|hours| hours.zone().is_some()) {
+            Some(hours) => hours.hours_on(date, hours.zone()).end,
+            None => date + 3 * HOUR,
+        }
+    }
+}
