@@ -129,7 +129,7 @@ impl Bundle {
         let selector = match universe {
             Universe::Formula(formula) => {
                 let set = FactorSet::for_bars(self.interval())?.with("universe", formula)?;
-                Selector::Condition(set.for_strategy(true)?)
+                Selector::Condition(set.for_strategy(true)?.into())
             }
             Universe::Members(members) => Selector::Members(members.clone()),
         };

@@ -14,7 +14,7 @@ use crate::{Accounts, Result, book::Book};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Selector {
-    Condition(FactorSet),
+    Condition(Box<FactorSet>),
     Members(Membership),
 }
 
@@ -22,7 +22,7 @@ impl Selector {
     pub fn new(universe: &Universe, bars: &Panel) -> Result<Self> {
         Ok(match universe {
             Universe::Formula(formula) => {
-                Self::Condition(Universe::condition(formula, bars)?.for_strategy(true)?)
+                Self::Condition(Universe::condition(formula, bars)?.for_strategy(true)?.into())
             }
             Universe::Members(members) => Self::Members(members.clone()),
         })
@@ -34,7 +34,7 @@ impl Selector {
 
     /// The columns that it reads.
     pub fn columns(&self) -> impl Iterator<Item = &str> {
-        let condition = if let Self::Condition(set) = self { Some(set) } else { None };
+        let condition = if let Self::Condition(set) = self { Some(&**set) } else { None };
         condition.into_iter().flat_map(FactorSet::columns)
     }
 }
