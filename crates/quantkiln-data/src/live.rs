@@ -36,6 +36,7 @@ pub struct Bar {
     time: i64,
     is_utc: Option<bool>,
     seems_cut_short: bool,
+    is_placeholder: bool,
     symbol: Option<String>,
     names: Arc<[String]>,
     values: Vec<f64>,
@@ -81,6 +82,7 @@ impl Bar {
             time,
             is_utc: None,
             seems_cut_short: false,
+            is_placeholder: false,
             symbol: None,
             names: names.into(),
             values,
@@ -117,6 +119,11 @@ impl Bar {
     /// All names and values.
     pub fn values(&self) -> impl Iterator<Item = (&str, f64)> {
         self.names.iter().map(String::as_str).zip(self.values.iter().copied())
+    }
+
+    /// Whether its line had no volume and only zeros or markers for prices, which are then missing.
+    pub fn is_placeholder(&self) -> bool {
+        self.is_placeholder
     }
 
     /// Whether its line ended the input unfinished, with a last value shorter than any before it.
@@ -235,7 +242,7 @@ impl BarParser {
         self.local_times.convert(&mut batch, plan)?;
         let mut batch = plan.finish(batch, &mut LastQuotes::new());
         let mut names = plan.names().to_vec();
-        self.placeholders.blank(&mut batch, &names, &mut Notes::default());
+        let placeholders = self.placeholders.blank(&mut batch, &names, &mut Notes::default());
         for (from, to) in names::stand_ins(|name| {
             names.iter().position(|n| n == name).map(|at| &batch.values[at][..])
         }) {
@@ -260,6 +267,7 @@ impl BarParser {
             },
             is_utc: Some(self.options.daily != Some(true) && batch.stamp(row).offset.is_some()),
             seems_cut_short,
+            is_placeholder: placeholders.contains(&row),
             symbol: batch
                 .symbols
                 .names

@@ -1,9 +1,13 @@
 //! Whichever model a run's folder holds, and its latest forecasts.
 
-use std::{collections::BTreeMap, fmt, path::Path};
+use std::{
+    collections::{BTreeMap, HashSet},
+    fmt,
+    path::Path,
+};
 
 use quantkiln_core::{Device, Progress, RunFolder, run_folder::names};
-use quantkiln_data::{Panel, TickStore};
+use quantkiln_data::{IN_UNIVERSE, Panel, TickStore};
 use quantkiln_runtime::Hardware;
 use serde::{Serialize, Serializer};
 
@@ -78,8 +82,16 @@ impl Forecaster {
         let synthetic = self.is_synthetic() || measures.is_synthetic();
         let refitted = self.refitted(measures, hardware.device(), progress)?;
         let forecasts = refitted.as_ref().unwrap_or(self).predict(measures, opened.device())?;
-        let latest = Latest::of(forecasts, opened.device(), synthetic)?;
+        let mut latest = Latest::of(forecasts, opened.device(), synthetic)?;
         let (peers, symbols) = (self.peers(), measures.symbols());
+        let is_outside = |asset: &usize| {
+            let last = measures.calendar().rows_of(*asset).next_back();
+            last.zip(measures.column(IN_UNIVERSE))
+                .is_some_and(|(row, flags)| flags[row * symbols.len() + asset] == 0.0)
+        };
+        let outside: HashSet<&String> =
+            (0..symbols.len()).filter(is_outside).map(|asset| &symbols[asset]).collect();
+        latest.forecasts.retain(|forecast| !outside.contains(&forecast.symbol));
         let loaded = symbols.iter().filter(|&own| peers.binary_search(own).is_ok()).count();
         if (1..peers.len()).contains(&loaded) {
             progress.note(&format!(
@@ -87,7 +99,7 @@ impl Forecaster {
                 peers.len()
             ));
         }
-        if let short @ 1.. = measures.assets() - latest.forecasts.len() {
+        if let short @ 1.. = measures.assets() - outside.len() - latest.forecasts.len() {
             progress
                 .warn(&format!("{short} of the assets have under 22 days, and get no forecast"));
         }

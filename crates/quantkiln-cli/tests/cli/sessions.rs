@@ -43,6 +43,19 @@ fn equal_fills_on_different_lines_are_all_booked_and_a_replay_books_none() {
 }
 
 #[test]
+fn a_fill_that_began_a_days_input_is_not_booked_again_from_the_joined_log() {
+    let shell = case("equal-fills-dropped", "--data X.csv --signal 1");
+    let bar = |day| format!("2018-02-{day},100,101,99,100\n");
+    let days = [bar("08"), format!("--fill X,100,100,1\n{}{}", bar("08"), bar("09"))];
+    let log = format!("{}{}", days.concat(), bar("12"));
+    let last = [&days[0], &days[1], &days[1], &log].map(|lines| {
+        shell.write("today.txt", format!("date,open,high,low,close\n{lines}"));
+        held(&feed(&shell, "today.txt", "--history X.csv").0, "X").concat()
+    });
+    assert_eq!(last, ["2018-02-08 0", "2018-02-09 100", "", "2018-02-12 100"]);
+}
+
+#[test]
 fn a_symbol_whose_history_has_ended_gets_no_cash_and_is_not_waited_for() {
     let shell = case("dead-symbol", "--data all.csv --signal 1 --from 2018-02-05");
     let (lines, error) = feed(&shell, "feed.csv", "--history hist.csv");
@@ -111,6 +124,8 @@ fn a_row_that_waits_says_so_and_fails_the_run() {
 fn a_placeholder_of_zeros_changes_nothing() {
     let shell = case("zero-bar", "--data history.csv --signal 1");
     assert_eq!(feed(&shell, "zeros.csv", "--history history.csv").0.len(), 1);
+    shell.write("no-volume.csv", "time,open,high,low,close,volume\n2022-05-31,0,0,0,0,0\n");
+    assert_eq!(feed(&shell, "no-volume.csv", ""), (vec![], None));
     let (lines, error) = feed(&shell, "true.csv", "");
     assert_eq!(
         (lines.iter().map(|line| &line[..10]).collect(), error),

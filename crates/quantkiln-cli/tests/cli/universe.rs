@@ -173,6 +173,31 @@ fn an_agent_and_its_live_session_agree() {
 }
 
 #[test]
+fn a_portfolio_agent_does_not_see_an_asset_that_is_no_member() {
+    let (shell, bars) = (Shell::with(&[]), Simulator::new(300, 3).generate().unwrap());
+    let members: Vec<f64> = (0..900).map(|cell| f64::from(cell % 3 < 2)).collect();
+    let returns = [0.0, 5000.0].map(|added| {
+        let volumes = bars.require("volume").unwrap().iter().enumerate();
+        let volumes: Vec<f64> = volumes
+            .map(|(cell, volume)| volume + added * ((cell % 3 / 2) * (cell % 7)) as f64)
+            .collect();
+        let bars = bars
+            .clone()
+            .with_column("volume", volumes)
+            .unwrap()
+            .with_column("member", &members[..])
+            .unwrap();
+        CsvWriter::default().save(&bars, shell.path("bars.csv")).unwrap();
+        shell.json(
+            "ppo train --env portfolio --data bars.csv --universe member --steps 2048 --episodes 4",
+        )["eval_mean_return"]
+            .as_f64()
+            .unwrap()
+    });
+    assert_eq!(returns[0], returns[1]);
+}
+
+#[test]
 fn a_volatility_model_reads_joined_values_and_measures_members() {
     let files = Files::new();
     let text =
@@ -188,6 +213,17 @@ fn a_volatility_model_reads_joined_values_and_measures_members() {
             "volatility train --data bars.csv {FLAGS} --epochs 1 --seeds 1 --folds 1 --out run"
         ))
         .unwrap();
-    files.shell.run(&format!("volatility predict --data bars.csv {FLAGS} --model run")).unwrap();
+    let latest = files
+        .shell
+        .run(&format!("volatility predict --data bars.csv {FLAGS} --model run"))
+        .unwrap();
+    assert_eq!(
+        files
+            .symbols
+            .iter()
+            .map(|symbol| latest.contains(&format!("\n{symbol}")))
+            .collect::<Vec<_>>(),
+        [true, true, false]
+    );
     files.shell.refuses("volatility predict --data bars.csv --model run", "news");
 }

@@ -25,10 +25,10 @@ enum Verdict {
 }
 
 impl Placeholders {
-    /// Makes the values of placeholder rows missing, apart from the volume and any payments.
-    pub fn blank(&mut self, batch: &mut Batch, names: &[String], notes: &mut Notes) {
+    /// Makes the values of placeholder rows missing, apart from the volume and any payments. Gives those rows.
+    pub fn blank(&mut self, batch: &mut Batch, names: &[String], notes: &mut Notes) -> Vec<usize> {
         let place = |wanted: &str| names.iter().position(|name| name == wanted);
-        let Some(close) = close_among(names) else { return };
+        let Some(close) = close_among(names) else { return Vec::new() };
         let prices = [place("open"), place("high"), place("low"), Some(close)];
         let volume = place("volume");
         let verdict = |row: usize| {
@@ -58,6 +58,7 @@ impl Placeholders {
         }
         let text = "placeholder rows, with no volume and only zeros or markers for prices";
         notes.add(NoteKind::Dropped, text, rows.len(), None);
+        rows
     }
 }
 

@@ -88,7 +88,11 @@ impl Task {
             let (past, own);
             past = window(asset);
             (own, rest) = rest.split_at_mut(past.len() + 1);
-            own[..past.len()].copy_from_slice(past);
+            match holding.is_outside && self.actions == Actions::Portfolio {
+                // That an asset is among the symbols may be known only once it joins the universe.
+                true => own.fill(0.0),
+                false => own[..past.len()].copy_from_slice(past),
+            }
             own[past.len()] = match self.actions {
                 Actions::Choices(_) => holding.held_stance(),
                 // Without any volatility target's size, which training did not have.

@@ -8,12 +8,15 @@ use serde::{Deserialize, Serialize};
 use super::Booking;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Backlog {
     /// Each symbol's doubtful bars since its last good one, by time.
     held: BTreeMap<String, BTreeMap<i64, Bar>>,
     queued: BTreeMap<i64, Queued>,
     /// The place of the newest bar that a feed has brought.
     pub newest_place: Option<String>,
+    /// Up to this time, fills may have been booked without their place in a feed.
+    pub unplaced_until: Option<i64>,
     /// The rows up to this time were flushed, even any whose bars were all doubtful.
     pub flushed_until: Option<i64>,
     /// The time of the latest flushes among a feed's lines, and their IDs.

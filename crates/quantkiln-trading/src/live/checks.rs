@@ -48,8 +48,9 @@ impl Live {
         self.check_clock(bar)?;
         let optional = OPTIONAL.map(|name| bar.value(name).unwrap_or(f64::NAN));
         let actions = bar.values().filter(|(name, _)| CorporateActions::reads(name)).collect();
-        let quote =
-            self.completed(Quote::new(&self.bundle, values, optional), asset, bar.time(), actions);
+        let mut quote = Quote::new(&self.bundle, values, optional);
+        quote.is_placeholder |= bar.is_placeholder();
+        let quote = self.completed(quote, asset, bar.time(), actions);
         Ok((asset, Quote { seems_cut_short: bar.seems_cut_short(), ..quote }))
     }
 

@@ -75,10 +75,14 @@ impl Live {
                 && feed.last_time < Some(time)
                 && std::mem::take(&mut feed.is_dormant)
             {
-                // It trades again, so later rows wait for it.
                 let (ledger, place) = self.state.book.ledger_of(asset);
                 ledger.set_member(place, !self.mind.has_universe());
                 self.count_awaited();
+                return Err(Error::Rejected(format!(
+                    "the bar of {} at {} comes after its row was decided, as its history had ended; later rows wait for it again",
+                    self.symbols()[asset],
+                    format_time(time)
+                )));
             }
             let feed = &self.state.feeds[asset];
             let is_latest =

@@ -115,7 +115,9 @@ impl Manager {
             if let Some(score) =
                 score.filter(|_| !holding.has_left() && self.benchmark != Some(asset))
             {
-                let held = side(holding.units);
+                // A purchase that waits for a closed market has its place already.
+                let waiting = holding.order.filter(|_| !holding.priced && holding.units == 0.0);
+                let held = side(waiting.map_or(holding.units, |order| order.weight));
                 let is_halted = is_halted(last_bar, memory.time);
                 groups[self.groups[asset]].push(Candidate { asset, score, held, is_halted });
             }

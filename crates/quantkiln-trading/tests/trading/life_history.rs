@@ -1,7 +1,7 @@
 //! Listings, membership, delistings, price limits and fees, against hand arithmetic.
 
 use quantkiln_core::Progress;
-use quantkiln_trading::{Costs, Market, Order, Playbook, Reason, factors::Universe};
+use quantkiln_trading::{Costs, Market, Order, Playbook, Portfolio, Reason, factors::Universe};
 
 use crate::support::*;
 
@@ -53,4 +53,12 @@ fn a_fee_may_differ_between_purchases_and_sales() {
         &result.fills().iter().map(|fill| fill.cost).collect::<Vec<_>>(),
         &[0.005 * value, 0.001 * value],
     );
+}
+
+#[test]
+fn a_purchase_that_waits_for_a_halted_asset_keeps_its_place_in_a_portfolio() {
+    let bars = steps(3, &[10.0, 10.0, 10.0, 10.0, NAN, 10.0, 10.0, 10.0, 10.0]);
+    let bars = with(bars, "s", &[1.0, 3.0, 2.0, 1.0, NAN, 2.0, 1.0, 3.0, 2.0]);
+    let best = Playbook::signal("s").unwrap().with_portfolio(Portfolio::top(2)).unwrap();
+    assert_near(&run(&free(&bars), &best).positions()[6..], &[0.0, 0.5, 0.5]);
 }

@@ -21,20 +21,25 @@ pub(super) struct Cursor {
 
 impl Cursor {
     /// Counts a notice at a place, from 1.
-    fn count(&mut self, content: &str, place: &Place) -> usize {
-        let count = self.counts.entry(format!("{content} {}", place.name)).or_default();
+    fn count(&mut self, content: &str, place: &str) -> usize {
+        let count = self.counts.entry(format!("{content} {place}")).or_default();
         *count += 1;
         *count
+    }
+
+    /// The ID of the next such notice at a place.
+    fn next_id(&mut self, content: &str, place: &str) -> String {
+        format!("{content} {place} #{}", self.count(content, place))
     }
 }
 
 /// Where a line stands among the bars.
 struct Place {
     name: String,
-    /// Its name in a replay of the same input, if that is another.
+    /// For a line before the input's first bar, its name in a replay of that input.
     in_replay: Option<String>,
-    /// As a session's state named it up to version 3.
-    in_version_3: String,
+    /// Its name in a state of version 3, if the session had come so far by then.
+    in_version_3: Option<String>,
     /// The time of the bar before it.
     time: i64,
     /// Whether the session has gone past it.
@@ -51,7 +56,7 @@ impl Session<'_> {
                 && Some(bar.time()) > self.live.state.backlog.flushed_until
                 && !self.live.state.backlog.has(&self.live.symbols()[asset], bar.time())
         });
-        self.heed_leading_lines(Some((&place, is_new)))?;
+        self.heed_leading_lines(Some((&place, bar.time(), is_new)))?;
         if is_new {
             self.live.state.backlog.newest_place = Some(place.clone());
         }
@@ -64,22 +69,25 @@ impl Session<'_> {
         self.live.state.backlog.last_time().max(self.live.clock())
     }
 
-    /// `first_bar` is the place of the input's first bar, if it has one, and whether that bar is new.
-    pub(super) fn heed_leading_lines(&mut self, first_bar: Option<(&str, bool)>) -> Result<()> {
+    /// `first_bar` is the place and time of the input's first bar, if it has one, and whether that bar is new.
+    pub(super) fn heed_leading_lines(
+        &mut self,
+        first_bar: Option<(&str, i64, bool)>,
+    ) -> Result<()> {
         if self.cursor.leading.is_empty() {
             return Ok(());
         }
         let newest = self.live.state.backlog.newest_place.as_deref().unwrap_or("the start");
-        let (after, before) =
-            (format!("after {newest}"), first_bar.map(|(place, _)| format!("before {place}")));
-        let is_past = first_bar.is_some_and(|(_, is_new)| !is_new);
-        let (name, in_replay) = match before {
-            Some(before) if is_past => (before, None),
-            before => (after, before),
-        };
         let time = self.latest_time().unwrap_or(i64::MIN);
-        let place =
-            Place { name, in_replay, in_version_3: "before the first bar".into(), time, is_past };
+        let replays = first_bar.filter(|&(.., is_new)| !is_new).map(|(_, time, _)| time);
+        let is_early = replays.or(self.latest_time()) <= self.live.state.backlog.unplaced_until;
+        let place = Place {
+            name: format!("after {newest}"),
+            in_replay: first_bar.map(|(place, ..)| format!("before {place}")),
+            in_version_3: is_early.then(|| "before the first bar".into()),
+            time,
+            is_past: replays.is_some(),
+        };
         std::mem::take(&mut self.cursor.leading)
             .into_iter()
             .try_for_each(|(line, notice)| self.heed_at(&line, Ok(notice), &place))
@@ -96,7 +104,8 @@ impl Session<'_> {
         let place = Place {
             name: format!("after {}", self.cursor.place),
             in_replay: None,
-            in_version_3: format!("after {}", format_time(time)),
+            in_version_3: (Some(time) <= self.live.state.backlog.unplaced_until)
+                .then(|| format!("after {}", format_time(time))),
             time,
             is_past: false,
         };
@@ -115,7 +124,7 @@ impl Session<'_> {
         self.unsaved = Unsaved::Books;
         match notice {
             Notice::Flush if !place.is_past => {
-                let id = format!("{} #{}", place.name, self.cursor.count("flush", place));
+                let id = self.cursor.next_id("flush", &place.name);
                 // With no bar before it, it is no replay.
                 let is_new = self.live.state.backlog.note_flush(place.time, id)
                     || self.cursor.time.is_none();
@@ -141,21 +150,24 @@ impl Session<'_> {
             }
         };
         let content = notice::content(booking);
-        let count = self.cursor.count(&content, place);
-        let at = |place: &String| format!("{content} {place} #{count}");
-        let (id, other_ids) = match (id, booking) {
-            (Some(id), _) => (id.clone(), Vec::new()),
+        let in_replay = match (id, booking) {
+            (Some(id), _) => return self.book(id.clone(), booking.clone(), place.time),
             // A split that is declared twice would be far worse than one that needs an ID.
-            (None, Booking::Split { .. }) => (format!("{content} #1"), Vec::new()),
-            // A flag may have given it before.
-            (None, Booking::Fill { .. }) => (at(&place.name), vec![format!("{content} #{count}")]),
-            (None, _) => (at(&place.name), vec![format!("{content} {}", place.in_version_3)]),
+            (None, Booking::Split { .. }) => {
+                return self.book(format!("{content} #1"), booking.clone(), place.time);
+            }
+            _ => place.in_replay.as_ref().map(|name| self.cursor.next_id(&content, name)),
         };
-        let in_replay = place.in_replay.as_ref().filter(|_| !other_ids.is_empty()).map(at);
-        match other_ids.into_iter().find(|id| self.live.state.booked.contains_key(id)) {
-            Some(known) => self.book(known, booking.clone(), place.time)?,
-            None => self.book(id, booking.clone(), place.time)?,
-        }
+        let in_version_3 = place.in_version_3.as_ref().map(|name| match booking {
+            Booking::Fill { .. } => format!("{content} #{}", self.cursor.count(&content, name)),
+            _ => format!("{content} {name}"),
+        });
+        let known = in_replay
+            .iter()
+            .chain(&in_version_3)
+            .find(|id| self.live.state.booked.contains_key(*id));
+        let id = known.cloned().unwrap_or_else(|| self.cursor.next_id(&content, &place.name));
+        self.book(id, booking.clone(), place.time)?;
         self.live.state.booked.extend(in_replay.map(|id| (id, booking.clone())));
         Ok(())
     }

@@ -92,7 +92,10 @@ impl<'a> Session<'a> {
     ) -> Result<Self> {
         let lock = StateLock::take(&config.state)?;
         let joins_changed = last_changes(&config.joins);
-        let live = config.live(lock.path(), progress)?;
+        let mut live = config.live(lock.path(), progress)?;
+        if live.state.backlog.newest_place.is_none() {
+            live.state.backlog.unplaced_until = live.clock();
+        }
         if live.bundle().is_synthetic() {
             progress.warn("The strategy was made on SYNTHETIC data.");
         }
