@@ -98,7 +98,8 @@ fn steps_a_second(envs: &mut dyn BatchEnv, seed: u64) -> f64 {
 
 fn market() -> Result<Market> {
     let bars = Simulator::new(BARS, 1).with_interval("15m".parse()?).generate()?;
-    Ok(Market::new(&bars, Costs::default())?)
+    // The peer has a fixed cost, and no market impact or cap on volume.
+    Ok(Market::new(&bars, Costs::default().with_impact(0.0).with_volume_share(0.0))?)
 }
 
 fn search(market: &Market, method: Method) -> Result<Found> {
