@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use crate::{
     IN_UNIVERSE, Interval, Panel, Result, error::excerpt, error::invalid, format_time,
-    read::vendors::Role, time::Spacing,
+    time::Spacing,
 };
 
 pub(crate) const OHLC: [&str; 4] = ["open", "high", "low", "close"];
@@ -35,7 +35,7 @@ pub fn is_bar<'a>(values: impl IntoIterator<Item = (&'a str, f64)>) -> bool {
 
 /// Whether a column tells of an asset's life, and not of trading in it.
 fn is_corporate_action(name: &str) -> bool {
-    name == IN_UNIVERSE || Role::of(name).is_some_and(Role::adjusts_prices)
+    name == IN_UNIVERSE || crate::CorporateActions::reads(name)
 }
 
 const VALUE: u8 = 1;

@@ -29,14 +29,6 @@ impl Panel {
         Ok(self)
     }
 
-    /// Each asset's label in a grouping at `time`.
-    pub fn group_at(&self, name: &str, time: i64) -> Option<Vec<Option<String>>> {
-        let mut labels = self.group(name)?.to_vec();
-        let moves = self.group_moves(name).take_while(|&(from, ..)| from <= time);
-        moves.for_each(|(_, asset, label)| labels[asset] = Some(label.into()));
-        Some(labels)
-    }
-
     /// The time, the asset's place and the new label of each change to this panel's assets.
     pub fn group_moves(&self, name: &str) -> impl Iterator<Item = (i64, usize, &str)> + use<'_> {
         let changes = self.group_changes(name);

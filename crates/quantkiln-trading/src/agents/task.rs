@@ -85,15 +85,15 @@ impl Task {
     ) {
         let (equity, mut rest) = (ledger.equity(), observation);
         for (asset, holding) in ledger.holdings().iter().enumerate() {
-            let (past, own);
+            let (past, inputs);
             past = window(asset);
-            (own, rest) = rest.split_at_mut(past.len() + 1);
+            (inputs, rest) = rest.split_at_mut(past.len() + 1);
             match holding.is_outside && self.actions == Actions::Portfolio {
                 // That an asset is among the symbols may be known only once it joins the universe.
-                true => own.fill(0.0),
-                false => own[..past.len()].copy_from_slice(past),
+                true => inputs.fill(0.0),
+                false => inputs[..past.len()].copy_from_slice(past),
             }
-            own[past.len()] = match self.actions {
+            inputs[past.len()] = match self.actions {
                 Actions::Choices(_) => holding.held_stance(),
                 // Without any volatility target's size, which training did not have.
                 _ if holding.units != 0.0 => ledger.weight(asset, equity * holding.size),

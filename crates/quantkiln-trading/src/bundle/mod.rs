@@ -276,9 +276,7 @@ impl Bundle {
     pub(crate) fn thinks_like(&self, other: &Self) -> Result<bool> {
         let mind = |bundle: &Self| -> Result<_> {
             // A list of members has no state, so a newer one can simply take its place.
-            let condition = bundle.selector().map(|selector| {
-                if let Selector::Condition(set) = selector { Some(set) } else { None }
-            });
+            let condition = bundle.selector().map(Selector::condition);
             let bars = (bundle.columns(), bundle.interval(), bundle.is_adjusted(), condition);
             Ok((
                 bundle.playbook.model_files()?,

@@ -17,7 +17,7 @@ use serde_json::json;
 
 use crate::{
     Benchmark, Comparison, Error, FORECAST, Market, Playbook, Result, Search, WalkForward,
-    backtest, market::Selector, playbook::Logic,
+    backtest, playbook::Logic,
 };
 
 /// A backtest beside the baselines, or a walk forward that searches afresh before each fold.
@@ -148,10 +148,7 @@ impl Experiment {
         // Newer files on the same paths are the same settings.
         let has_paths = self.folder.as_ref().is_some_and(|folder| folder.input_names().is_some());
         let has_listed_members = market.has_universe()
-            && !matches!(
-                market.selector().map(|selector| &**selector),
-                Some(Selector::Condition(_))
-            );
+            && market.selector().and_then(|selector| selector.condition()).is_none();
         Ok(market
             .fingerprint()
             .maybe((has_paths && has_listed_members).then_some("the input"), |all, source| {

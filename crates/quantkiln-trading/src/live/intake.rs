@@ -53,43 +53,49 @@ impl Live {
         if quote.is_placeholder || self.is_unfinished(bar.time(), asset) {
             return Ok(Vec::new());
         }
-        self.offer_quote(bar.time(), asset, quote)
+        if !self.is_new(bar.time(), asset) {
+            return self.take_again(bar.time(), asset, &quote).map(|()| Vec::new());
+        }
+        self.check(bar.time(), asset, &quote)?;
+        self.take_checked(bar.time(), asset, &quote)
     }
 
-    pub(super) fn offer_quote(
+    /// The answer to a bar that is not [new](Self::is_new).
+    pub(super) fn take_again(&mut self, time: i64, asset: usize, quote: &Quote) -> Result<()> {
+        let latest = self.clock().unwrap_or(time);
+        if self.state.book.holding(asset).delisted {
+            return Ok(());
+        }
+        let feed = &mut self.state.feeds[asset];
+        let is_lost = !feed.knows(time, quote, self.bundle.columns());
+        if !is_lost {
+            feed.repeat(time, quote);
+        } else if quote.is_bar
+            && feed.last_time < Some(time)
+            && std::mem::take(&mut feed.is_dormant)
+        {
+            let (ledger, place) = self.state.book.ledger_of(asset);
+            ledger.set_member(place, !self.mind.has_universe());
+            self.count_awaited();
+            return Err(Error::Rejected(format!(
+                "the bar of {} at {} comes after its row was decided, as its history had ended; later rows wait for it again",
+                self.symbols()[asset],
+                format_time(time)
+            )));
+        }
+        let feed = &self.state.feeds[asset];
+        let is_latest = !is_lost && [feed.last_time, self.state.last_time].contains(&Some(time));
+        pass_over(time, if is_latest { time } else { latest }, is_lost)
+    }
+
+    /// Takes a new bar that has passed the checks, and gives the targets of each row that this completes.
+    pub(super) fn take_checked(
         &mut self,
         time: i64,
         asset: usize,
-        quote: Quote,
+        quote: &Quote,
     ) -> Result<Vec<Targets>> {
         let (is_awaited, mut done) = (self.is_awaited(time, asset), Vec::new());
-        if let Some(latest) = self.clock().filter(|&latest| time <= latest && !is_awaited) {
-            if self.state.book.holding(asset).delisted {
-                return Ok(done);
-            }
-            let feed = &mut self.state.feeds[asset];
-            let is_lost = !feed.knows(time, &quote, self.bundle.columns());
-            if !is_lost {
-                feed.repeat(time, &quote);
-            } else if quote.is_bar
-                && feed.last_time < Some(time)
-                && std::mem::take(&mut feed.is_dormant)
-            {
-                let (ledger, place) = self.state.book.ledger_of(asset);
-                ledger.set_member(place, !self.mind.has_universe());
-                self.count_awaited();
-                return Err(Error::Rejected(format!(
-                    "the bar of {} at {} comes after its row was decided, as its history had ended; later rows wait for it again",
-                    self.symbols()[asset],
-                    format_time(time)
-                )));
-            }
-            let feed = &self.state.feeds[asset];
-            let is_latest =
-                !is_lost && [feed.last_time, self.state.last_time].contains(&Some(time));
-            return pass_over(time, if is_latest { time } else { latest }, is_lost).map(|()| done);
-        }
-        self.check(time, asset, &quote)?;
         self.require_whole()?;
         if !is_awaited {
             done.extend(self.flush()?);
@@ -98,9 +104,9 @@ impl Live {
             self.state.filling = Some((row, vec![false; assets]));
             self.count_awaited();
         }
-        self.state.feeds[asset].accept(time, &quote, &self.bundle, &self.layout, asset);
+        self.state.feeds[asset].accept(time, quote, &self.bundle, &self.layout, asset);
         if let Some((row, has)) = &mut self.state.filling {
-            row.set(asset, &quote);
+            row.set(asset, quote);
             has[asset] = true;
             self.awaited -= usize::from(
                 !self.state.book.holding(asset).delisted && !self.state.feeds[asset].is_dormant,
@@ -134,8 +140,13 @@ impl Live {
         self.state.filling.as_ref().map(|(row, _)| row.time).or(self.last_time())
     }
 
+    /// Whether the session has yet to take the asset's bar of this time.
+    pub(super) fn is_new(&self, time: i64, asset: usize) -> bool {
+        self.clock() < Some(time) || self.is_awaited(time, asset)
+    }
+
     /// Whether the row being filled is of this time, and lacks the asset.
-    pub(super) fn is_awaited(&self, time: i64, asset: usize) -> bool {
+    fn is_awaited(&self, time: i64, asset: usize) -> bool {
         self.state.filling.as_ref().is_some_and(|(row, has)| row.time == time && !has[asset])
     }
 

@@ -28,14 +28,18 @@ impl Selector {
         })
     }
 
+    /// Its formula, unless it is a list of members.
+    pub fn condition(&self) -> Option<&FactorSet> {
+        if let Self::Condition(set) = self { Some(set) } else { None }
+    }
+
     pub fn needs_history(&self) -> bool {
-        matches!(self, Self::Condition(set) if set.warm_up() > 0)
+        self.condition().is_some_and(|set| set.warm_up() > 0)
     }
 
     /// The columns that it reads.
     pub fn columns(&self) -> impl Iterator<Item = &str> {
-        let condition = if let Self::Condition(set) = self { Some(&**set) } else { None };
-        condition.into_iter().flat_map(FactorSet::columns)
+        self.condition().into_iter().flat_map(FactorSet::columns)
     }
 }
 

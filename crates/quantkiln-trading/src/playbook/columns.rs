@@ -126,7 +126,7 @@ impl Playbook {
 
 /// Whether a column is a price, the universe, or one that the formulas name.
 pub(crate) fn is_read(formulas: &FactorSet, name: &str) -> bool {
-    OHLC.contains(&name) || name == IN_UNIVERSE || formulas.columns().any(|own| own == name)
+    OHLC.contains(&name) || name == IN_UNIVERSE || formulas.columns().any(|column| column == name)
 }
 
 /// A value that the formulas do not read makes no bar, as a live session would not be given it.

@@ -3,7 +3,7 @@
 use quantkiln_data::{Bar, format_time};
 
 use super::{MOST_WARNINGS, Session, Unsaved};
-use crate::{Error, Result, live::quote::Quote};
+use crate::{Error, Result, Targets};
 
 /// After this many rows, the session goes on without the earliest doubtful bar.
 const MOST_ROWS_HELD: usize = 1000;
@@ -27,8 +27,9 @@ impl Session<'_> {
             return Ok(());
         }
         self.unsaved = self.unsaved.max(Unsaved::Bars);
-        if !self.is_new(time, asset) {
-            return self.take_quote(&symbol, time, asset, quote);
+        if !self.live.is_new(time, asset) {
+            let outcome = self.live.take_again(time, asset, &quote);
+            return self.record(&symbol, outcome.map(|()| Vec::new()));
         }
         let backlog = &self.live.state.backlog;
         if Some(time) <= backlog.flushed_until {
@@ -53,7 +54,7 @@ impl Session<'_> {
         } else {
             self.live.doubt_about(time, asset, &quote)
         };
-        let backlog = &mut self.live.state.backlog;
+        let (is_new, backlog) = (self.live.is_new(time, asset), &mut self.live.state.backlog);
         match doubt {
             Err(error) => return self.reject(error),
             Ok(Some(doubt)) => {
@@ -68,7 +69,12 @@ impl Session<'_> {
                 return self.take_queued();
             }
             Ok(None) if is_behind => backlog.queue(symbol, bar),
-            Ok(None) => return self.take_quote(&symbol, time, asset, quote),
+            // What had waited may have ended its row meanwhile.
+            Ok(None) if !is_new => return self.offer(bar),
+            Ok(None) => {
+                let outcome = self.live.take_checked(time, asset, &quote);
+                return self.record(&symbol, outcome);
+            }
         }
         self.has_begun = true;
         let backlog = &mut self.live.state.backlog;
@@ -79,13 +85,9 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Whether the session has yet to take the asset's bar of this time.
-    pub(super) fn is_new(&self, time: i64, asset: usize) -> bool {
-        self.live.clock() < Some(time) || self.live.is_awaited(time, asset)
-    }
-
-    fn take_quote(&mut self, symbol: &str, time: i64, asset: usize, quote: Quote) -> Result<()> {
-        match self.live.offer_quote(time, asset, quote) {
+    /// Counts what became of a symbol's bar, and hands on any targets.
+    fn record(&mut self, symbol: &str, outcome: Result<Vec<Targets>>) -> Result<()> {
+        match outcome {
             Ok(rows) => {
                 (self.counts.taken, self.has_begun) = (self.counts.taken + 1, true);
                 rows.iter().try_for_each(|targets| self.hand_on(targets))

@@ -52,7 +52,7 @@ impl Session<'_> {
         let place = format!("{} {}", format_time(bar.time()), bar.symbol().unwrap_or_default());
         let asset = bar.symbol().map_or(Some(0), |symbol| self.live.asset(symbol).ok());
         let is_new = asset.is_none_or(|asset| {
-            self.is_new(bar.time(), asset)
+            self.live.is_new(bar.time(), asset)
                 && Some(bar.time()) > self.live.state.backlog.flushed_until
                 && !self.live.state.backlog.has(&self.live.symbols()[asset], bar.time())
         });
@@ -78,14 +78,14 @@ impl Session<'_> {
             return Ok(());
         }
         let newest = self.live.state.backlog.newest_place.as_deref().unwrap_or("the start");
-        let time = self.latest_time().unwrap_or(i64::MIN);
+        let latest = self.latest_time();
         let replays = first_bar.filter(|&(.., is_new)| !is_new).map(|(_, time, _)| time);
-        let is_early = replays.or(self.latest_time()) <= self.live.state.backlog.unplaced_until;
+        let is_early = replays.or(latest) <= self.live.state.backlog.unplaced_until;
         let place = Place {
             name: format!("after {newest}"),
             in_replay: first_bar.map(|(place, ..)| format!("before {place}")),
             in_version_3: is_early.then(|| "before the first bar".into()),
-            time,
+            time: latest.unwrap_or(i64::MIN),
             is_past: replays.is_some(),
         };
         std::mem::take(&mut self.cursor.leading)
